@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The store: regions that clients open by name. A server offers the files of a directory and any
+ * memory that its program shares. It runs on threads of its own, so the program makes no further
+ * call. An open region is a struct yd_remote, used with the operations of <yonder/core.h>.
+ *
+ * A name is a relative path, such as "log" or "jobs/7/out". No part of it may be empty, ".", ".."
+ * or ".yonder", or be a symbolic link on the server.
+ */
+#ifndef YONDER_STORE_H
+#define YONDER_STORE_H
+
+#include <yonder/core.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define YD_NAME_MAX 4096    /* bytes in a name, with its terminator; 255 in each of 64 parts */
+#define YD_CLIENTS_MAX 4096 /* clients of one server */
+#define YD_OPEN_MAX 4096    /* regions that one client holds open */
+
+struct yd_server;
+struct yd_client;
+
+/* ---- The server; any number of threads may call these at once, but for yd_server_stop() ---- */
+
+struct yd_server_options {
+	size_t size;
+	const char *directory; /* must exist; default: serve only shared memory */
+	const char *key_file;  /* default: $XDG_CONFIG_HOME/yonder/key */
+	int read_only;	       /* clients change nothing, and nor does the server */
+	enum yd_link link;
+	int timeout_ms; /* for a silent client; default 10 s */
+};
+
+/**
+ * yd_server_start() - serve regions at @address until yd_server_stop()
+ *
+ * The server locks its directory, which only read-only servers can share, and keeps its own state
+ * in .yonder there. Port 0 picks a free port.
+ * Return: 0 once clients can connect, or
+ * -EADDRINUSE      the port is taken
+ * -EBUSY           another server has the directory
+ * -EBADMSG         the state in .yonder is damaged; it is left untouched
+ * -EPROTONOSUPPORT a newer version of Yonder wrote that state
+ */
+YD_API int yd_server_start(const char *address, const struct yd_server_options *options,
+			   struct yd_server **server);
+
+/** yd_server_address() - where the server listens, as HOST:PORT */
+YD_API int yd_server_address(struct yd_server *server, char address[YD_ADDRESS_MAX]);
+
+/**
+ * yd_server_share() - let clients open the program's memory as @name
+ *
+ * @access is a set of enum yd_access. The memory must stay mapped until it is unshared or the
+ * server stops, and be aligned to 8 bytes for YD_ATOMIC. It hides a file of the same name.
+ * Return: 0, or
+ * -EEXIST @name is shared already
+ * -EINVAL @name is not a valid name, or @access is empty
+ */
+YD_API int yd_server_share(struct yd_server *server, const char *name, void *address, size_t length,
+			   unsigned access);
+
+/**
+ * yd_server_share_region() - as yd_server_share(), with the memory and the rights of @region
+ *
+ * Clients on this host reach memory from yd_region_alloc() fastest. @region cannot be closed while
+ * it is shared.
+ */
+YD_API int yd_server_share_region(struct yd_server *server, const char *name,
+				  struct yd_region *region);
+
+/**
+ * yd_server_unshare() - withdraw shared memory, from clients that have it open too
+ *
+ * A client's next operation on it fails that client's connection.
+ * Return: 0 once no client can touch the memory, or
+ * -ENOENT @name is not shared
+ */
+YD_API int yd_server_unshare(struct yd_server *server, const char *name);
+
+/**
+ * yd_server_stop() - drop every client, unshare everything and free the server
+ *
+ * Waits for disk work that has begun. Accepts NULL.
+ */
+YD_API int yd_server_stop(struct yd_server *server);
+
+/* ---- The client, which belongs to the thread of its queue ---- */
+
+enum yd_open_flags {
+	YD_CREATE = 1,	     /* if missing: zeroed, with its space allocated and its name durable */
+	YD_EXCL = 2,	     /* with YD_CREATE: -EEXIST if present */
+	YD_NEED_DURABLE = 4, /* -EOPNOTSUPP now, not at the first durable flush */
+};
+
+struct yd_open_options {
+	size_t size;
+	unsigned flags;
+	unsigned access; /* default: all that the server allows */
+	uint64_t length; /* of a region that YD_CREATE makes; one that exists keeps its own */
+};
+
+struct yd_entry {
+	char name[YD_NAME_MAX];
+	uint64_t length;
+};
+
+/**
+ * yd_client_connect() - connect to a server and prove the key
+ *
+ * Return: 0, or an error of yd_channel_connect().
+ */
+YD_API int yd_client_connect(const char *address, const struct yd_conn_options *options,
+			     struct yd_client **client);
+
+/** yd_client_conn() - borrow the client's connection, for yd_conn_query() */
+YD_API int yd_client_conn(struct yd_client *client, struct yd_conn **conn);
+
+/**
+ * yd_client_open() - open the region @name, or create it with any directories above it
+ *
+ * Close @remote with yd_remote_close(), or with the client. A refusal changes nothing on the
+ * server and leaves the connection usable.
+ * Return: 0, or
+ * -ENOENT     there is no such region
+ * -EEXIST     YD_EXCL, and there is one
+ * -EINVAL     @name is not a valid name, or names something other than an ordinary file
+ * -ELOOP      @name passes through a symbolic link
+ * -EACCES     the region does not allow the access asked for
+ * -EROFS      the server is read-only, or has no directory to create in
+ * -ENOSPC     the server's disk cannot hold the region
+ * -EOPNOTSUPP YD_NEED_DURABLE, and the region is in memory or on a file system that is
+ * -EMFILE     the client holds YD_OPEN_MAX regions, or the server has no descriptor left
+ */
+YD_API int yd_client_open(struct yd_client *client, const char *name,
+			  const struct yd_open_options *options, struct yd_remote **remote);
+
+/**
+ * yd_client_list() - list regions in strcmp() order, beginning after @after, or at the start if NULL
+ *
+ * Return: 0; *@count is below @capacity only at the end of the list.
+ */
+YD_API int yd_client_list(struct yd_client *client, const char *after, size_t capacity,
+			  struct yd_entry *entries, size_t *count);
+
+/**
+ * yd_client_remove() - durably remove a region's file
+ *
+ * As with unlink(2), clients that have the region open keep it, nameless, until they close it.
+ * Return: 0, an error of yd_client_open(), or
+ * -EPERM @name is memory that the server's program shares
+ */
+YD_API int yd_client_remove(struct yd_client *client, const char *name);
+
+/** yd_client_close() - disconnect, and free the client and its remotes; accepts NULL */
+YD_API int yd_client_close(struct yd_client *client);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
