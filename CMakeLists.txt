@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.20)
+project(yonder VERSION 0.1.0 LANGUAGES C)
+
+set(CMAKE_C_STANDARD 11)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
+add_library(yonder STATIC ${library_sources})
+target_include_directories(yonder PUBLIC include PRIVATE src)
+target_compile_definitions(yonder PRIVATE _GNU_SOURCE)
+target_compile_options(yonder PRIVATE -Wall -Wextra -Wconversion -Werror)

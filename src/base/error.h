@@ -1,0 +1,27 @@
+/* The sentence that goes with a thread's last failure. */
+#ifndef YD_BASE_ERROR_H
+#define YD_BASE_ERROR_H
+
+#include <stddef.h>
+
+#define YD_ERROR_MAX 512
+
+/*
+ * Sets this thread's sentence, which names the cause and the cure. An argument may be
+ * yd_error_text() itself, to add context. %m works. Control characters are replaced, so text from
+ * a peer may be quoted. errno is kept.
+ */
+void yd_error_set(const char *format, ...) __attribute__((format(printf, 1, 2), cold));
+
+/* return yd_fail(-ERANGE, "...", ...); a macro, so that analysers see the value. */
+#define yd_fail(status, ...) (yd_error_set(__VA_ARGS__), (status))
+
+const char *yd_error_text(void);
+
+/* errno as a negative status; -EIO if the failed call left it 0. */
+int yd_errno(void) __attribute__((cold));
+
+/* Replaces with '?' each byte that is a control character or not part of valid UTF-8. */
+void yd_text_clean(char *text);
+
+#endif

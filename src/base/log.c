@@ -1,0 +1,49 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+static int threshold;
+
+static void read_threshold(void)
+{
+	const char *setting = getenv("YONDER_LOG");
+
+	if (!setting || !*setting || !strcmp(setting, "0"))
+		threshold = 0;
+	else if (!strcmp(setting, "warn"))
+		threshold = YD_LOG_WARN;
+	else if (!strcmp(setting, "debug"))
+		threshold = YD_LOG_DEBUG;
+	else
+		threshold = YD_LOG_INFO;
+}
+
+void yd_log(enum yd_log_level level, const char *format, ...)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	char text[2 * YD_ERROR_MAX];
+	int saved = errno, cancel;
+	va_list arguments;
+
+	pthread_once(&once, read_threshold);
+	errno = saved;
+	if ((int)level > threshold)
+		return;
+	va_start(arguments, format);
+	(void)vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	yd_text_clean(text);
+	/* The caller may hold a lock. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+	(void)fprintf(stderr, "yonder[%d]: %s\n", (int)getpid(), text);
+	pthread_setcancelstate(cancel, NULL);
+	errno = saved;
+}

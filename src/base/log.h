@@ -1,0 +1,11 @@
+/* Lines on stderr, only when YONDER_LOG is "warn", "info" or "debug". */
+#ifndef YD_BASE_LOG_H
+#define YD_BASE_LOG_H
+
+enum yd_log_level { YD_LOG_WARN = 1, YD_LOG_INFO, YD_LOG_DEBUG };
+
+/* One line, cleaned as yd_text_clean() does. %m works, and errno is kept. */
+void yd_log(enum yd_log_level level, const char *format, ...)
+	__attribute__((format(printf, 2, 3), cold));
+
+#endif

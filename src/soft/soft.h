@@ -1,0 +1,118 @@
+/*
+ * The software RDMA device: all that the floors above may call.
+ *
+ * soft_x() is the twin of ibv_x() or rdma_x(): the same arguments, structures and error
+ * convention. Work is posted and polled with the ordinary inline verbs. The device behaves as a
+ * RoCE adapter does; docs/device.md has the details. Every call may be made from any thread.
+ */
+#ifndef YD_SOFT_SOFT_H
+#define YD_SOFT_SOFT_H
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+#include <stdbool.h>
+
+#define SOFT_MAX_MESSAGE (1U << 31)
+#define SOFT_MAX_INLINE 512
+#define SOFT_MAX_SGE 32
+#define SOFT_MAX_WR 32768
+#define SOFT_MAX_READS 128
+
+/* ---- Verbs ---- */
+
+/* The context of every CM id. It lasts as long as the process and is never closed. */
+struct ibv_context *soft_context(void);
+
+int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr);
+int soft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
+
+struct ibv_pd *soft_alloc_pd(struct ibv_context *context);
+int soft_dealloc_pd(struct ibv_pd *pd);
+
+struct ibv_mr *soft_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access);
+struct ibv_mr *soft_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				unsigned access);
+int soft_dereg_mr(struct ibv_mr *mr);
+
+struct ibv_comp_channel *soft_create_comp_channel(struct ibv_context *context);
+int soft_destroy_comp_channel(struct ibv_comp_channel *channel);
+struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq_context,
+			      struct ibv_comp_channel *channel, int vector);
+int soft_resize_cq(struct ibv_cq *cq, int entries);
+int soft_destroy_cq(struct ibv_cq *cq);
+int soft_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context);
+void soft_ack_cq_events(struct ibv_cq *cq, unsigned count);
+
+struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init);
+int soft_destroy_srq(struct ibv_srq *srq);
+
+struct ibv_qp *soft_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init);
+int soft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+int soft_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
+		  struct ibv_qp_init_attr *init);
+int soft_destroy_qp(struct ibv_qp *qp);
+
+int soft_get_async_event(struct ibv_context *context, struct ibv_async_event *event);
+
+/* ---- Connection manager ---- */
+
+struct rdma_event_channel *soft_create_event_channel(void);
+void soft_destroy_event_channel(struct rdma_event_channel *channel);
+/*
+ * Failure to connect is REJECTED with status 8 (nobody listens) or 28 (the peer said no), or else
+ * UNREACHABLE or CONNECT_ERROR with a negative errno: -EPROTO if what answered is no RDMA peer.
+ */
+int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event);
+int soft_ack_cm_event(struct rdma_cm_event *event);
+
+int soft_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
+		   enum rdma_port_space space);
+int soft_destroy_id(struct rdma_cm_id *id);
+int soft_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel);
+int soft_set_option(struct rdma_cm_id *id, int level, int name, void *value, size_t length);
+int soft_bind_addr(struct rdma_cm_id *id, struct sockaddr *address);
+int soft_listen(struct rdma_cm_id *id, int backlog);
+int soft_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockaddr *target,
+		      int timeout_ms);
+int soft_resolve_route(struct rdma_cm_id *id, int timeout_ms);
+/* The twins of rdma_create_qp() and rdma_destroy_qp(). */
+int soft_id_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *init);
+void soft_id_destroy_qp(struct rdma_cm_id *id);
+/* Private data keeps its exact length, up to 255 bytes. */
+int soft_connect(struct rdma_cm_id *id, struct rdma_conn_param *param);
+int soft_accept(struct rdma_cm_id *id, struct rdma_conn_param *param);
+int soft_reject(struct rdma_cm_id *id, const void *private_data, uint8_t length);
+int soft_disconnect(struct rdma_cm_id *id);
+
+/* ---- What an adapter lacks ---- */
+
+enum soft_links { SOFT_LINK_SHM = 1, SOFT_LINK_TCP = 2 };
+
+/*
+ * The links that an id may listen or connect on; call it before binding or resolving. With both,
+ * the default, shm is tried first. With shm alone, another host's address gives ADDR_ERROR.
+ */
+void soft_id_set_links(struct rdma_cm_id *id, unsigned links);
+/* The link of a request or an established connection; 0 before that. */
+unsigned soft_id_link(struct rdma_cm_id *id);
+/*
+ * Whether an established connection's peer is another make of iWARP. Then, as on any iWARP
+ * device, a write or send completes before the peer has it, and atomics and immediates may fail.
+ */
+bool soft_id_is_foreign(struct rdma_cm_id *id);
+
+/*
+ * Zeroed memory that a peer on shm maps once it is registered, which makes its operations plain
+ * copies. NULL with errno on failure. Deregister it before freeing it.
+ */
+void *soft_alloc_shareable(size_t length);
+void soft_free_shareable(void *address);
+
+/*
+ * A region over the first length bytes of a file, for peers alone: addresses are file offsets, so
+ * mr->addr is NULL. The device uses pread(2) and pwrite(2); if one fails, or the file has shrunk,
+ * that request ends in IBV_WC_REM_OP_ERR. It has no atomics. Keep fd open until deregistration.
+ */
+struct ibv_mr *soft_reg_file(struct ibv_pd *pd, int fd, uint64_t length, int access);
+
+#endif
