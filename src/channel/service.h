@@ -1,0 +1,65 @@
+/*
+ * What channel/ offers the floor above: a second stream of messages on a channel, with credits of
+ * its own, so that neither it nor the user's stream holds up the other. Nothing here waits, except
+ * yd_service_connect() without options->nonblocking.
+ *
+ * A service's client and a plain listener refuse each other, as do the reverse.
+ */
+#ifndef YD_CHANNEL_SERVICE_H
+#define YD_CHANNEL_SERVICE_H
+
+#include <stddef.h>
+#include <yonder/channel.h>
+
+/* The longest message on the service stream, whatever options->max_message is. */
+#define YD_SERVICE_MESSAGE_MAX (1U << 20)
+
+/*
+ * Callbacks run inside the queue's poll or one of its blocking calls, never from within
+ * yd_service_send() or yd_service_fail(). They may send and fail, but must not wait. Only closed()
+ * may call yd_channel_close(), which does not wait once a channel has closed.
+ */
+struct yd_service_ops {
+	/*
+	 * The peer is authenticated. On a listener the channel is now the service's to close, and
+	 * yd_service_attach() gives it an owner other than the listener's.
+	 */
+	void (*ready)(void *owner, struct yd_channel *channel);
+	/* A whole message, 8-byte aligned, which is borrowed until the callback returns. */
+	void (*message)(void *owner, const void *message, size_t length);
+	/*
+	 * The last callback; status is 0 if the peer closed in order, and yd_error_text() is the
+	 * reason. A dead or silent peer ends here. A listener never reports a peer that was not
+	 * ready; a client reports every failure unless yd_service_connect() itself returns it.
+	 */
+	void (*closed)(void *owner, int status);
+};
+
+/*
+ * As yd_channel_listen(), but peers go to ops->ready(), each with a protection domain of its own.
+ * Neither it nor its channels put any event on the queue. Close it with yd_listener_close().
+ */
+int yd_service_listen(const char *address, const struct yd_conn_options *options,
+		      const struct yd_service_ops *ops, void *owner, struct yd_listener **listener);
+
+/* As yd_channel_connect(), with the same events for the user. */
+int yd_service_connect(const char *address, const struct yd_conn_options *options,
+		       const struct yd_service_ops *ops, void *owner, struct yd_channel **channel);
+
+void yd_service_attach(struct yd_channel *channel, void *owner);
+
+/*
+ * Sends header and payload as one message, behind every write that the connection has started.
+ * Both are copied, and queued for as long as the peer gives no credit. Returns 0, -EMSGSIZE,
+ * -ENOMEM or the status of the failed channel; never -EAGAIN.
+ */
+int yd_service_send(struct yd_channel *channel, const void *header, size_t header_length,
+		    const void *payload, size_t payload_length);
+
+/* Bytes of memory held by messages that yd_service_send() has queued. */
+size_t yd_service_backlog(const struct yd_channel *channel);
+
+/* Fails the channel with yd_error_text() as its reason; closed() follows from the poll. */
+void yd_service_fail(struct yd_channel *channel, int status);
+
+#endif
