@@ -1,0 +1,9 @@
+/* Yonder: read, write and persist another process's memory. yonder/core.h has the common rules. */
+#ifndef YONDER_H
+#define YONDER_H
+
+#include <yonder/channel.h>
+#include <yonder/core.h>
+#include <yonder/store.h>
+
+#endif

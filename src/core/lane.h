@@ -1,0 +1,78 @@
+/*
+ * The owner's lane: sends, receives, reads and writes that yield no event for the user, and wait
+ * for neither the user's depth nor a fence. Also the memory that they use.
+ */
+#ifndef YD_CORE_LANE_H
+#define YD_CORE_LANE_H
+
+#include <yonder/core.h>
+
+#include "base/list.h"
+
+/* With enum yd_access: the memory is the destination of local reads, or receives. */
+#define YD_MR_SINK 0x100U
+
+/* A registration in one connection's domain. Close it in the owner's release() at the latest. */
+struct yd_mr {
+	uint64_t address; /* as the peer names the first byte */
+	uint32_t lkey, rkey;
+	/* The rest is core's. */
+	struct ibv_mr *verbs;
+	struct yd_domain *domain;
+};
+
+/* On iWARP a sink is writable by whoever has its rkey. length must not be 0. */
+int yd_mr_open(struct yd_conn *conn, void *address, size_t length, unsigned access,
+	       struct yd_mr *mr);
+/* For peers alone, without atomics; -EOPNOTSUPP unless facts->files. Keep fd open meanwhile. */
+int yd_mr_open_file(struct yd_conn *conn, int fd, uint64_t length, unsigned access,
+		    struct yd_mr *mr);
+/* Afterwards no peer can touch the memory. Harmless on a zeroed or closed one. */
+void yd_mr_close(struct yd_mr *mr);
+
+/* Zeroed, untouched pages that a peer on shm maps once they are registered. NULL on failure. */
+void *yd_shareable_alloc(size_t length);
+void yd_shareable_free(void *address);
+
+struct yd_region_facts {
+	void *address;
+	size_t length;
+	unsigned access;
+	bool persistent;
+};
+
+/* From any thread. While a region is held, yd_region_close() answers -EBUSY. */
+const struct yd_region_facts *yd_region_hold(struct yd_region *region);
+void yd_region_release(struct yd_region *region);
+
+enum yd_work_type { YD_WORK_SEND, YD_WORK_WRITE, YD_WORK_READ };
+
+/*
+ * The owner's memory, borrowed until done() or the connection's end. Core changes none of the
+ * owner's fields but a receive's length, so a work can be posted again as it is.
+ */
+struct yd_work {
+	/* Success only: a failure ends the connection. May be NULL, except for a receive. */
+	void (*done)(struct yd_work *work);
+	enum yd_work_type type; /* ignored for a receive */
+	uint32_t lkey;
+	void *local;
+	uint64_t length; /* reads and writes are split to fit; a receive gets what arrived */
+	uint64_t remote_address;
+	uint32_t rkey;
+	/* The rest is core's, and needs no initialising. */
+	uint32_t sequence;
+	struct yd_work *next;
+};
+
+/*
+ * Never refuses and never calls back: work waits, in order, for the connection and for room, and
+ * is dropped once the connection has ended. It follows every operation that has been started, held
+ * ones too, and precedes all that start later; works finish in order. flags is 0 or YD_MORE.
+ * A read of length 0 needs no keys, and proves that the peer's device answers.
+ */
+void yd_work_post(struct yd_conn *conn, struct yd_work *work, unsigned flags);
+/* May precede yd_conn_begin(). At most setup.receives at once. They are filled in order. */
+void yd_work_receive(struct yd_conn *conn, struct yd_work *work);
+
+#endif

@@ -1,0 +1,72 @@
+/*
+ * What a queue offers the floors above: timers, bells, events and waiting. Every callback runs on
+ * the queue's thread, from inside a poll or a blocking call, and must not itself poll or block.
+ */
+#ifndef YD_CORE_LOOP_H
+#define YD_CORE_LOOP_H
+
+#include <stdatomic.h>
+#include <yonder/core.h>
+
+#include "base/list.h"
+
+struct yd_context *yd_queue_context(struct yd_queue *queue);
+/* A private queue was made for a caller who gave none. It drops events, and refuses posts. */
+bool yd_queue_is_private(const struct yd_queue *queue);
+/*
+ * A private queue is freed with its last listener or connection. A hold keeps it beyond that;
+ * on any other queue these two do nothing.
+ */
+void yd_queue_hold(struct yd_queue *queue);
+void yd_queue_release(struct yd_queue *queue);
+
+/* Makes progress until ready(argument), leaving events queued. -ETIMEDOUT has no sentence. */
+int yd_queue_wait(struct yd_queue *queue, bool (*ready)(void *argument), void *argument,
+		  int timeout_ms);
+
+/* Copies the event for the user. source is any pointer, to forget it by. -ENOMEM if it is lost. */
+int yd_queue_push(struct yd_queue *queue, const void *source, const struct yd_event *event);
+void yd_queue_forget(struct yd_queue *queue, const void *source);
+
+/* Fires once for each start. The callback may free the timer, and destroy any connection. */
+struct yd_timer {
+	struct yd_list link;
+	uint64_t deadline;
+	void (*fire)(struct yd_timer *timer);
+};
+
+static inline void yd_timer_init(struct yd_timer *timer, void (*fire)(struct yd_timer *timer))
+{
+	yd_list_init(&timer->link);
+	timer->fire = fire;
+}
+
+static inline bool yd_timer_is_running(const struct yd_timer *timer)
+{
+	return !yd_list_empty(&timer->link);
+}
+
+static inline void yd_timer_stop(struct yd_timer *timer)
+{
+	yd_list_remove(&timer->link);
+}
+
+/* Restarts a running timer; a negative delay stops it. Reads the clock. */
+void yd_timer_start(struct yd_queue *queue, struct yd_timer *timer, int delay_ms);
+
+/* How another thread gets a callback run on the queue's thread. Rings may merge. */
+struct yd_bell {
+	struct yd_list link;
+	struct yd_queue *queue;
+	atomic_bool rung;
+	void (*answer)(struct yd_bell *bell);
+};
+
+/* On the queue's thread. A queue with a bell refuses to be destroyed. */
+void yd_bell_attach(struct yd_queue *queue, struct yd_bell *bell,
+		    void (*answer)(struct yd_bell *bell));
+void yd_bell_detach(struct yd_bell *bell);
+/* From any thread, while it is attached. */
+void yd_bell_ring(struct yd_bell *bell);
+
+#endif

@@ -1,0 +1,135 @@
+/*
+ * Operations, and how a floor above carries one out: it keeps its place in the user's order, is
+ * started in that order, and completes once it and all before it are finished.
+ */
+#ifndef YD_CORE_OP_H
+#define YD_CORE_OP_H
+
+#include <yonder/core.h>
+
+#include "base/list.h"
+
+enum yd_op_code {
+	YD_OP_WRITE,
+	YD_OP_READ,
+	YD_OP_WRITE64,
+	YD_OP_FETCH_ADD,
+	YD_OP_COMPARE_SWAP,
+	YD_OP_FLUSH_VISIBLE,
+	YD_OP_FLUSH_DURABLE,
+	YD_OP_WRITE_IMMEDIATE,
+	YD_OP_SEND,
+	YD_OP_SEND_IMMEDIATE,
+	YD_OP_OWN, /* from yd_op_prepare() */
+};
+
+#define YD_OP_BIT(code) (1U << (code))
+
+enum yd_patience {
+	YD_PATIENCE_NORMAL, /* the connection's timeout_ms */
+	YD_PATIENCE_DISK, /* its flush_timeout_ms */
+	YD_PATIENCE_ENDLESS, /* the owner watches the peer by other means */
+};
+
+struct yd_op;
+
+struct yd_delegate {
+	/*
+	 * Called when the connection is up and all earlier operations have been started, maybe from
+	 * inside the post. Returns 0, having taken a hold for each thing still to be waited for; or
+	 * -EAGAIN, to be called again after yd_conn_resume(), while later operations wait. It may
+	 * advance offset, local and length to remember how far it got. It may fail the connection.
+	 * Work that it posts should carry YD_MORE: core flushes as the user's flags require.
+	 * For a vector it is called for each piece that it takes, with the same op.
+	 */
+	int (*start)(struct yd_op *op);
+	/*
+	 * May be NULL. The connection has ended or is being freed, and op, started or not, will not
+	 * complete normally, though its holds may all be released. Forget it; do not release it.
+	 */
+	void (*cancel)(struct yd_op *op);
+};
+
+/* At a fixed address until it completes. Ranges, rights and alignment have been checked. */
+struct yd_op {
+	struct yd_conn *conn;
+	const struct yd_delegate *delegate; /* NULL: the device does it */
+	struct yd_remote *remote;
+	uint64_t offset;
+	void *local; /* no lkey comes with it */
+	uint64_t length;
+	union {
+		struct {
+			uint64_t operand; /* to write, to add, or to swap in */
+			uint64_t expected;
+		};
+		void *argument; /* YD_OP_OWN: this and the four fields above are the delegate's */
+	};
+	union { /* for the event; starts as 0 */
+		uint64_t value;
+		struct yd_remote *opened;
+	};
+	uint64_t total; /* the event's length; counted as bytes out if YD_OP_OWN */
+	int status; /* set it to refuse this one operation, and leave the connection usable */
+	uint8_t code; /* enum yd_op_code */
+	uint8_t patience; /* enum yd_patience; applies while this is the oldest operation */
+	/* The rest is core's. */
+	uint8_t flags;
+	bool barrier;
+	uint32_t holds, sequence, lkey;
+	uint64_t tag;
+	struct yd_region *region;
+	const void *vector;
+	size_t count;
+};
+
+/* With enum yd_post_flags, for yd_op_prepare(): finish with yd_op_run(). */
+#define YD_BLOCKING 0x80U
+
+/*
+ * Gives the next operation, to fill in and then submit or run; or to abandon, at no cost. Refuses,
+ * with a sentence, as a post does. A blocking one is never refused for lack of room. Since
+ * YD_BLOCKING is accepted here, check the user's flags with yd_flags_check() first.
+ */
+int yd_op_prepare(struct yd_conn *conn, const struct yd_delegate *delegate, unsigned flags,
+		  uint64_t tag, struct yd_op **op);
+int yd_flags_check(unsigned flags);
+void yd_op_submit(struct yd_op *op);
+/*
+ * Submits and waits. Returns the connection's failure with its sentence, or else op->status with
+ * none. On 0 it gives op->value, unless value is NULL.
+ */
+int yd_op_run(struct yd_op *op, uint64_t *value);
+
+static inline void yd_op_hold(struct yd_op *op)
+{
+	op->holds++;
+}
+
+/* Never calls back; the completion comes from the same poll, or the next. */
+void yd_op_release(struct yd_op *op);
+/* From start(), after a hold: until op has none left, only this delegate's operations start. */
+void yd_op_bar(struct yd_op *op);
+
+/* Has a start() that answered -EAGAIN called again, later in this poll. Cheap if none did. */
+void yd_conn_resume(struct yd_conn *conn);
+/* The oldest operation is getting somewhere: restarts its time-out, as any release does. */
+void yd_conn_progressed(struct yd_conn *conn);
+
+struct yd_remote_setup {
+	struct yd_remote_info info; /* size is ignored */
+	uint64_t address;
+	uint32_t rkey;
+	unsigned taken; /* YD_OP_BIT()s of the operations that go to the delegate */
+	const struct yd_delegate *delegate;
+	void *owner;
+	/* May be NULL. From yd_remote_close(), or with the connection, which has then ended. */
+	void (*release)(void *owner);
+};
+
+int yd_remote_create(struct yd_conn *conn, const struct yd_remote_setup *setup,
+		     struct yd_remote **remote);
+const struct yd_remote_setup *yd_remote_setup(const struct yd_remote *remote);
+struct yd_conn *yd_remote_conn(const struct yd_remote *remote);
+
+#endif

@@ -1,0 +1,17 @@
+/* Structs that begin with their size, so that they can grow. Failures have a sentence. */
+#ifndef YD_CORE_OPTIONS_H
+#define YD_CORE_OPTIONS_H
+
+#include <yonder/core.h>
+
+/* Copies the caller's options, which may be NULL, into a struct of size bytes. */
+int yd_options_read(const void *given, const char *type, size_t size, void *options);
+/* Copies an info struct of size bytes into the caller's, whose own size stays. */
+int yd_info_write(const void *info, const char *type, size_t size, void *given);
+
+/* Also checks each field, and fills in the link (from YONDER_LINK), the time-outs and the depth. */
+int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_options *options);
+
+const char *yd_link_name(enum yd_link link);
+
+#endif
