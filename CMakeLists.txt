@@ -1,10 +1,74 @@
 cmake_minimum_required(VERSION 3.20)
-project(yonder VERSION 0.1.0 LANGUAGES C)
+project(yonder VERSION 0.1.0 LANGUAGES C
+	DESCRIPTION "Read, write and persist another process's memory")
 
-set(CMAKE_C_STANDARD 11)
+include(cmake/Flags.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+set(packages libibverbs librdmacm libisal libxxhash libsodium)
+pkg_check_modules(dependencies REQUIRED IMPORTED_TARGET ${packages})
+
+# Linking this lets a program of the project include the library's internal headers.
+add_library(internals INTERFACE)
+target_include_directories(internals INTERFACE include src)
+target_compile_definitions(internals INTERFACE _GNU_SOURCE _FILE_OFFSET_BITS=64
+	YD_BUILD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(internals INTERFACE PkgConfig::dependencies Threads::Threads m)
+
+# ---- libyonder: compiled once, for both forms ----
+
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
-add_library(yonder STATIC ${library_sources})
-target_include_directories(yonder PUBLIC include PRIVATE src)
-target_compile_definitions(yonder PRIVATE _GNU_SOURCE)
-target_compile_options(yonder PRIVATE -Wall -Wextra -Wconversion -Werror)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(REMOVE_ITEM library_sources ${cli_sources} "")
+
+add_library(objects OBJECT ${library_sources})
+target_link_libraries(objects PRIVATE internals optimised)
+set_target_properties(objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+add_library(yonder_static STATIC $<TARGET_OBJECTS:objects>)
+add_library(yonder_shared SHARED $<TARGET_OBJECTS:objects>)
+foreach(library yonder_static yonder_shared)
+	target_include_directories(${library} INTERFACE include)
+	target_link_libraries(${library} PRIVATE internals)
+	set_target_properties(${library} PROPERTIES OUTPUT_NAME yonder)
+endforeach()
+
+set(version_script ${PROJECT_SOURCE_DIR}/cmake/libyonder.map)
+target_link_libraries(yonder_shared PRIVATE optimised)
+# The engine thread may outlive a dlclose(), so the code stays loaded.
+target_link_options(yonder_shared PRIVATE LINKER:--version-script=${version_script}
+	LINKER:-z,nodelete)
+set_target_properties(yonder_shared PROPERTIES LINK_DEPENDS ${version_script}
+	VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# ---- Programs ----
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+	list(FILTER cli_sources EXCLUDE REGEX "/src/cli/main\\.c$")
+	add_library(cli STATIC ${cli_sources})
+	target_link_libraries(cli PUBLIC yonder_static internals optimised)
+
+	add_executable(yonder src/cli/main.c)
+	target_link_libraries(yonder PRIVATE cli)
+
+	file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.c)
+	foreach(source ${benchmarks})
+		cmake_path(GET source STEM name)
+		add_executable(yonder-${name} ${source})
+		target_link_libraries(yonder-${name} PRIVATE cli)
+	endforeach()
+	include(cmake/Install.cmake)
+endif()
+
+# Examples get what users get: the public headers and the shared library.
+file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+foreach(source ${examples})
+	cmake_path(GET source STEM name)
+	add_executable(example_${name} ${source})
+	target_link_libraries(example_${name} PRIVATE yonder_shared)
+	set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
+		RUNTIME_OUTPUT_DIRECTORY examples)
+endforeach()
+
+include(cmake/Tests.cmake)

@@ -1,0 +1,45 @@
+# How everything is compiled.
+
+option(YONDER_WERROR "Treat warnings as errors" ON)
+option(YONDER_LTO "Optimise across files, if the compiler can" ON)
+set(YONDER_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+	set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The kind of build" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wconversion -fstack-protector-strong)
+add_link_options(LINKER:--as-needed LINKER:-z,relro LINKER:-z,now)
+if(YONDER_WERROR)
+	add_compile_options(-Werror)
+endif()
+
+if(YONDER_SANITIZE)
+	add_compile_options(-fsanitize=${YONDER_SANITIZE} -fno-sanitize-recover=all
+		-fno-omit-frame-pointer -O1 -g1 -UNDEBUG)
+	add_link_options(-fsanitize=${YONDER_SANITIZE})
+endif()
+# GCC warns of each atomic_thread_fence(), which ThreadSanitizer does not model.
+if(YONDER_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+	add_compile_options(-Wno-tsan)
+endif()
+
+# Linking this gives a target the flags of the code that ships.
+add_library(optimised INTERFACE)
+target_compile_options(optimised INTERFACE -fno-semantic-interposition -fno-plt)
+
+# Fat objects hold ordinary code too. So libyonder.a suits any linker, and the many test programs
+# link quickly.
+if(YONDER_LTO AND NOT YONDER_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+	include(CheckCCompilerFlag)
+	set(CMAKE_REQUIRED_LINK_OPTIONS -flto=auto)
+	check_c_compiler_flag("-Werror -flto=auto -ffat-lto-objects" have_fat_lto)
+	unset(CMAKE_REQUIRED_LINK_OPTIONS)
+	if(have_fat_lto)
+		target_compile_options(optimised INTERFACE -flto=auto -ffat-lto-objects)
+		target_link_options(optimised INTERFACE -flto=auto)
+	endif()
+endif()
