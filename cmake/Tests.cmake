@@ -6,10 +6,13 @@ add_custom_target(tests)
 set(time_limit 120)
 set(two_hosts ${PROJECT_SOURCE_DIR}/tests/support/two-hosts)
 set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_BINARY_DIR}
-	UBSAN_OPTIONS=print_stacktrace=1 "TSAN_OPTIONS=halt_on_error=1 second_deadlock_stack=1")
+	YONDER_SANITIZE=${YONDER_SANITIZE} UBSAN_OPTIONS=print_stacktrace=1
+	"TSAN_OPTIONS=halt_on_error=1 second_deadlock_stack=1")
 
 # The programs of these folders open no connection, so the link makes no difference to them.
 set(linkless_folders base support)
+# Those of these folders do not run on the kernel's devices.
+set(software_folders soft system)
 
 function(register_test name label)
 	add_test(NAME ${name} COMMAND ${ARGN})
@@ -27,6 +30,11 @@ function(register_program folder name program)
 	endif()
 	if(NOT name MATCHES "_shm$")
 		register_test(${folder}/${name}:tcp tcp ${two_hosts} env YONDER_LINK=tcp ${program})
+	endif()
+	# Only `ctest -C hardware` sees these.
+	if(NOT name MATCHES "_(shm|tcp)$" AND NOT folder IN_LIST software_folders)
+		register_test(${folder}/${name}:hardware hardware env YONDER_LINK=hardware ${program}
+			CONFIGURATIONS hardware)
 	endif()
 endfunction()
 
