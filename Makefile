@@ -1,0 +1,56 @@
+# A thin front for CMake.
+#
+#   make            build/yonder, libyonder and the examples
+#   make demo       write a file to a server, kill it, and read the file back (FILE= chooses it)
+#   make test       the tests on shm and TCP (TESTS= is a pattern; SANITIZE= as YONDER_SANITIZE)
+#   make test-vm    the library's tests on the kernel's rxe and siw
+#   make lint       clang-format, clang-tidy and shellcheck
+#   make install    into PREFIX
+#
+# demo, test, test-vm and lint first install the packages that they lack.
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+TESTS ?= .
+
+# CMake looks at this only when it makes a new build folder.
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+
+configure = cmake -S . -B $(BUILD) --log-level=WARNING -DYONDER_SANITIZE=$(SANITIZE)
+compile = $(configure) && MAKEFLAGS=-s cmake --build $(BUILD) --parallel $(JOBS) --target
+
+.PHONY: all demo test test-vm lint install clean
+.NOTPARALLEL:
+.SILENT:
+
+all:
+	tools/packages --check build
+	$(compile) all
+
+demo:
+	tools/packages build
+	$(compile) yonder
+	YONDER=$(BUILD)/yonder tools/demo $${FILE:+"$$FILE"}
+
+test:
+	tools/packages build test
+	$(compile) all tests
+	ctest --test-dir $(BUILD) --parallel $(JOBS) -R '$(TESTS)' --no-tests=error --output-on-failure
+
+test-vm:
+	tools/packages build vm
+	$(compile) tests
+	tools/test-vm $(BUILD)
+
+lint:
+	tools/packages build lint
+	$(configure)
+	tools/lint $(BUILD)
+
+install: all
+	cmake --install $(BUILD) --prefix '$(PREFIX)'
+
+clean:
+	rm -rf $(BUILD)
