@@ -33,6 +33,8 @@ struct yd_service_ops {
 	 * ready; a client reports every failure unless yd_service_connect() itself returns it.
 	 */
 	void (*closed)(void *owner, int status);
+	/* May be NULL. The channel is being freed, by yd_channel_close() or with its queue. */
+	void (*release)(void *owner);
 };
 
 /*
@@ -55,6 +57,9 @@ void yd_service_attach(struct yd_channel *channel, void *owner);
  */
 int yd_service_send(struct yd_channel *channel, const void *header, size_t header_length,
 		    const void *payload, size_t payload_length);
+
+/* Messages travel together, at the end of the post or the poll. Outside both, this sends them. */
+void yd_service_flush(struct yd_channel *channel);
 
 /* Bytes of memory held by messages that yd_service_send() has queued. */
 size_t yd_service_backlog(const struct yd_channel *channel);
