@@ -38,16 +38,16 @@ struct yd_owner_ops {
 };
 
 enum yd_device_choice {
-	YD_DEVICE_BY_LINK, /* as for a bare connection */
+	YD_DEVICE_BY_LINK,  /* as for a bare connection */
 	YD_DEVICE_SOFTWARE, /* on shm or tcp if the link says so, else on both */
-	YD_DEVICE_ADAPTER, /* whatever the link says; -ENODEV if the address has none */
+	YD_DEVICE_ADAPTER,  /* whatever the link says; -ENODEV if the address has none */
 };
 
 struct yd_conn_setup {
 	const struct yd_owner_ops *ops;
 	void *owner;
 	enum yd_device_choice device; /* ignored when accepting */
-	unsigned receives; /* the most that the owner posts at once */
+	unsigned receives;	      /* the most that the owner posts at once */
 	bool private_domain; /* the peer reaches only what is registered for this connection */
 };
 
@@ -55,17 +55,17 @@ struct yd_conn_setup {
 struct yd_conn_facts {
 	struct yd_queue *queue;
 	struct yd_conn_options options; /* with defaults; source and key_file are NULL */
-	enum yd_link link; /* YD_LINK_AUTO until known; a request's is known */
-	union yd_address local, peer; /* an outgoing connection's are known once connected */
-	bool atomics; /* the device has them */
-	bool coherent_atomics; /* and they are atomic with the CPU's */
-	bool files; /* yd_mr_open_file() works */
-	bool iwarp; /* an iWARP adapter, or a foreign peer of the software device */
-	bool rejected; /* it was the peer's program that refused */
-	uint32_t max_inline; /* a send or write this short needs no lkey */
-	uint64_t completions; /* grows whenever the device finishes something */
-	int status; /* the first failure */
-	const char *reason; /* and its sentence, or "" */
+	enum yd_link link;		/* YD_LINK_AUTO until known; a request's is known */
+	union yd_address local, peer;	/* an outgoing connection's are known once connected */
+	bool atomics;			/* the device has them */
+	bool coherent_atomics;		/* and they are atomic with the CPU's */
+	bool files;			/* yd_mr_open_file() works */
+	bool iwarp;	       /* an iWARP adapter, or a foreign peer of the software device */
+	bool rejected;	       /* it was the peer's program that refused */
+	uint32_t max_inline;   /* a send or write this short needs no lkey */
+	uint64_t completions;  /* grows whenever the device finishes something */
+	int status;	       /* the first failure */
+	const char *reason;    /* and its sentence, or "" */
 	size_t private_length; /* from the request, the acceptance or the rejection; maybe padded */
 	uint8_t private_data[256];
 };
@@ -75,8 +75,6 @@ int yd_conn_open(const char *address, const struct yd_conn_options *options,
 		 const struct yd_conn_setup *setup, struct yd_conn **conn);
 /* yd_conn_start() that never waits. After 0, connected() or closed() follows. */
 int yd_conn_begin(struct yd_conn *conn, const void *private_data, size_t length);
-/* Instead of yd_conn_begin(), for a request; destroy the connection next. */
-void yd_conn_reject(struct yd_conn *conn, const void *private_data, size_t length);
 /* yd_conn_close(), which itself refuses an owned connection. Never waits. */
 void yd_conn_destroy(struct yd_conn *conn);
 
@@ -94,7 +92,11 @@ bool yd_conn_has_ended(const struct yd_conn *conn);
 void yd_conn_fail(struct yd_conn *conn, int status, const char *format, ...)
 	__attribute__((format(printf, 3, 4), cold));
 
-/* Pushes an event with the connection's user pointer, or fails the connection for lack of memory. */
+/* From closed(): replaces the cause with status and this thread's sentence. */
+void yd_conn_restate(struct yd_conn *conn, int status);
+
+/* Pushes an event with the connection's user pointer, or fails the connection for lack of memory.
+ */
 void yd_conn_push(struct yd_conn *conn, enum yd_event_type type, int status, uint64_t length);
 /* Adds to what yd_conn_query() reports. Core counts the user's operations by itself. */
 void yd_conn_count(struct yd_conn *conn, uint64_t bytes_out, uint64_t bytes_in);
@@ -113,7 +115,20 @@ bool yd_adapter_has_address(struct yd_context *context, const union yd_address *
 /* The same, for the local address that target is reached from. */
 bool yd_adapter_reaches(struct yd_context *context, const union yd_address *target);
 
+/* A request, before anything has been spent on it. */
+struct yd_knock {
+	enum yd_link link;
+	union yd_address peer;
+	const uint8_t *data; /* its private data, maybe padded */
+	size_t length;
+	uint8_t answer[YD_REJECT_DATA_MAX];
+	size_t answer_length;
+};
+
+/* Each may be NULL. */
 struct yd_listener_ops {
+	/* Whether to keep the request. If not, it is rejected with the answer. */
+	bool (*admit)(void *owner, struct yd_knock *knock);
 	/* In place of YD_EVENT_REQUEST: yd_listener_take() will find one. Must not close it. */
 	void (*request)(void *owner);
 	/* The listener is being freed, by yd_listener_close() or with its queue. */
