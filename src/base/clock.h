@@ -6,9 +6,9 @@
 #include <stdint.h>
 #include <time.h>
 
-#define YD_US 1000ULL
-#define YD_MS 1000000ULL
-#define YD_SECOND 1000000000ULL
+#define YD_US UINT64_C(1000)
+#define YD_MS UINT64_C(1000000)
+#define YD_SECOND UINT64_C(1000000000)
 #define YD_NEVER UINT64_MAX
 
 static inline uint64_t yd_clock_ns(clockid_t clock)
