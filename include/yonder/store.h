@@ -5,7 +5,8 @@
  * call. An open region is a struct yd_remote, used with the operations of <yonder/core.h>.
  *
  * A name is a relative path, such as "log" or "jobs/7/out". No part of it may be empty, ".", ".."
- * or ".yonder", or be a symbolic link on the server.
+ * or ".yonder", or be a symbolic link on the server. It has at most 64 parts of 255 bytes, and
+ * fits YD_NAME_MAX with its terminator.
  */
 #ifndef YONDER_STORE_H
 #define YONDER_STORE_H
@@ -16,9 +17,7 @@
 extern "C" {
 #endif
 
-#define YD_NAME_MAX 4096    /* bytes in a name, with its terminator; 255 in each of 64 parts */
-#define YD_CLIENTS_MAX 4096 /* clients of one server */
-#define YD_OPEN_MAX 4096    /* regions that one client holds open */
+#define YD_OPEN_MAX 4096 /* regions that one client holds open */
 
 struct yd_server;
 struct yd_client;
@@ -32,13 +31,14 @@ struct yd_server_options {
 	int read_only;	       /* clients change nothing, and nor does the server */
 	enum yd_link link;
 	int timeout_ms; /* for a silent client; default 10 s */
+	unsigned max_clients; /* default 4,096 */
 };
 
 /**
  * yd_server_start() - serve regions at @address until yd_server_stop()
  *
  * The server locks its directory, which only read-only servers can share, and keeps its own state
- * in .yonder there. Port 0 picks a free port.
+ * in .yonder there. Port 0 picks a free port; a NULL @address means port 7477 on loopback.
  * Return: 0 once clients can connect, or
  * -EADDRINUSE      the port is taken
  * -EBUSY           another server has the directory
@@ -111,7 +111,8 @@ struct yd_entry {
 /**
  * yd_client_connect() - connect to a server and prove the key
  *
- * Return: 0, or an error of yd_channel_connect().
+ * Return: 0, an error of yd_channel_connect(), or
+ * -EUSERS the server has all the clients that it takes
  */
 YD_API int yd_client_connect(const char *address, const struct yd_conn_options *options,
 			     struct yd_client **client);
@@ -132,7 +133,8 @@ YD_API int yd_client_conn(struct yd_client *client, struct yd_conn **conn);
  * -EACCES     the region does not allow the access asked for
  * -EROFS      the server is read-only, or has no directory to create in
  * -ENOSPC     the server's disk cannot hold the region
- * -EOPNOTSUPP YD_NEED_DURABLE, and the region is in memory or on a file system that is
+ * -EOPNOTSUPP YD_NEED_DURABLE, and the region is shared memory, or a file on tmpfs
+ * -EIO        a sync of the region has failed, so it opens for YD_READ alone
  * -EMFILE     the client holds YD_OPEN_MAX regions, or the server has no descriptor left
  */
 YD_API int yd_client_open(struct yd_client *client, const char *name,

@@ -1,0 +1,50 @@
+/* A client's requests: sending them in the connection's order, and matching their replies. */
+#ifndef YD_STORE_CALLER_H
+#define YD_STORE_CALLER_H
+
+#include "base/error.h"
+#include "core/op.h"
+#include "store/protocol.h"
+
+/* A request that awaits its reply. Its id gives its place in the table. */
+struct yd_pending {
+	struct yd_op *op; /* NULL if the place is free */
+	void *sink;	  /* for the bytes of a read */
+	uint32_t length;  /* that it reads or writes */
+	uint8_t type;
+};
+
+struct yd_client {
+	struct yd_channel *channel;
+	uint32_t oldest_id, next_id; /* ids are given in turn, and wrap */
+	uint32_t bytes_pending;
+	struct yd_pending pending[YD_WINDOW_REQUESTS];
+};
+
+/* The owner of a remote that a client has opened. */
+struct yd_opened {
+	struct yd_client *client;
+	uint32_t handle;
+};
+
+/* A blocking request. A refusal leaves the connection usable. */
+struct yd_exchange {
+	struct yd_client *client;
+	struct yd_request request;
+	void *payload; /* gets the first capacity bytes of the reply's */
+	size_t capacity;
+	size_t length; /* of the reply's payload, whole */
+	uint64_t value;
+	char sentence[YD_ERROR_MAX];
+};
+
+/* Carries out the operations that a remote takes from the device. Its owner is a yd_opened. */
+extern const struct yd_delegate yd_caller_delegate;
+
+int yd_caller_exchange(struct yd_exchange *exchange);
+/* For a request that has no reply. */
+void yd_caller_tell(struct yd_client *client, const struct yd_request *request);
+/* The channel's message callback; owner is the client. */
+void yd_caller_receive(void *owner, const void *message, size_t length);
+
+#endif

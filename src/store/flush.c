@@ -1,0 +1,122 @@
+/* Durable flushes. A flush is answered by the first sync of its file that begins after it came. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "store/session.h"
+
+/* A client that made this many requests in a row has the server to itself. */
+#define LONE_STREAK 4
+
+struct flush {
+	struct yd_list link;
+	struct yd_ticket ticket;
+	uint64_t opened_length;
+};
+
+static struct yd_served *file_of(struct yd_job *job)
+{
+	return container_of(job, struct yd_served, sync.job);
+}
+
+static void run_sync(struct yd_job *job)
+{
+	struct yd_sync *sync = &file_of(job)->sync;
+
+	sync->status = yd_file_sync_data(sync->fd);
+	if (!sync->status)
+		sync->status = yd_file_length(sync->fd, &sync->length);
+}
+
+static void answer_all(struct yd_served *file, struct yd_list *flushes)
+{
+	struct yd_list *node;
+
+	while ((node = yd_list_pop(flushes))) {
+		struct flush *flush = container_of(node, struct flush, link);
+		int rc = yd_served_failure(file);
+
+		if (!rc)
+			rc = yd_check_not_truncated(file->sync.length, flush->opened_length);
+		if (rc)
+			yd_ticket_refuse(&flush->ticket, rc);
+		else
+			yd_ticket_answer(&flush->ticket, 0, NULL, 0);
+		free(flush);
+	}
+}
+
+/* Gives the waiting flushes to the next sync, and counts them. */
+static size_t cover_waiting(struct yd_served *file)
+{
+	struct yd_list *node;
+	size_t count = 0;
+
+	for (; (node = yd_list_pop(&file->sync.waiting)); count++)
+		yd_list_append(&file->sync.covered, node);
+	file->sync.fd = yd_served_fd(file);
+	return count;
+}
+
+static void finish_sync(struct yd_job *job)
+{
+	struct yd_served *file = file_of(job);
+
+	if (file->sync.status) {
+		yd_served_fail(file, file->sync.status);
+		cover_waiting(file);
+	}
+	answer_all(file, &file->sync.covered);
+	if (cover_waiting(file)) {
+		yd_crew_submit(file->server->crew, job);
+		return;
+	}
+	file->sync.active = false;
+	yd_served_release(file);
+}
+
+static void begin_sync(struct yd_job *job)
+{
+	struct yd_served *file = file_of(job);
+	struct yd_server *server = file->server;
+
+	job->run = run_sync;
+	job->finish = finish_sync;
+	if (cover_waiting(file) == 1 && server->streak >= LONE_STREAK)
+		yd_crew_step_out(server->crew, job);
+	else
+		yd_crew_submit(server->crew, job);
+}
+
+/* Not begun at once, so that flushes which arrived together share the sync. */
+static void want_sync(struct yd_served *file)
+{
+	if (file->sync.active)
+		return;
+	file->sync.active = true;
+	file->sync.job.finish = begin_sync;
+	yd_served_hold(file);
+	yd_crew_defer(file->server->crew, &file->sync.job);
+}
+
+int yd_serve_flush(struct yd_session *session, const struct yd_request *request)
+{
+	struct yd_handle *handle;
+	struct flush *flush;
+	int rc = yd_handle_check(session, request, 0, request->length, &handle);
+
+	if (!rc)
+		rc = yd_served_failure(handle->served);
+	if (rc)
+		return rc;
+	if (!handle->served->durable)
+		return yd_fail(-EOPNOTSUPP, "the region is not on durable storage");
+	flush = malloc(sizeof(*flush));
+	if (!flush)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	flush->ticket = yd_ticket_take(session, request);
+	flush->opened_length = handle->length;
+	yd_list_append(&handle->served->sync.waiting, &flush->link);
+	want_sync(handle->served);
+	return 0;
+}

@@ -1,0 +1,58 @@
+#include "store/name.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+#include <yonder/store.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+/* Some file systems ignore case. */
+static bool part_is(const char *part, size_t length, const char *word)
+{
+	return length == strlen(word) && strncasecmp(part, word, length) == 0;
+}
+
+static const char *part_fault(const char *part, size_t length)
+{
+	if (!length)
+		return "it has an empty part";
+	if (length > YD_NAME_PART_MAX)
+		return "a part of it is longer than 255 bytes";
+	if (part_is(part, length, ".") || part_is(part, length, ".."))
+		return "'.' and '..' are not allowed in it";
+	/* At any depth, since another server may have a subdirectory. */
+	if (part_is(part, length, YD_STATE_DIRECTORY))
+		return YD_STATE_DIRECTORY " is reserved for the server";
+	return NULL;
+}
+
+const char *yd_name_fault(const char *name)
+{
+	if (!*name)
+		return "it is empty";
+	if (*name == '/')
+		return "it is absolute; give it relative to the served directory";
+	if (strnlen(name, YD_NAME_MAX) == YD_NAME_MAX)
+		return "it is longer than 4095 bytes";
+	for (unsigned parts = 0; parts < YD_NAME_PARTS_MAX; parts++) {
+		size_t length = strcspn(name, "/");
+		const char *fault = part_fault(name, length);
+
+		if (fault || !name[length])
+			return fault;
+		name += length + 1;
+	}
+	return "it has more than 64 parts";
+}
+
+int yd_name_check(const char *name)
+{
+	const char *fault;
+
+	if (!name)
+		return yd_fail(-EINVAL, "the region's name is NULL");
+	fault = yd_name_fault(name);
+	return fault ? yd_fail(-EINVAL, YD_QUOTED " is not a valid name: %s", name, fault) : 0;
+}

@@ -1,0 +1,205 @@
+#include "store/protocol.h"
+
+#include <errno.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/util.h"
+
+/* Every version begins its messages with its number, a type, two more bytes and an id. */
+#define PREFIX_SIZE 8
+
+/* The index is the code on the wire, since errno values differ between machines. Only append. */
+static const int errors[] = {
+	0,	EREMOTEIO, EINVAL, ENOSYS, EPROTONOSUPPORT, ENOMEM,	ENOENT,	      EEXIST,
+	EACCES, EPERM,	   EROFS,  ERANGE, ELOOP,	    ENOTDIR,	EISDIR,	      ENOSPC,
+	EDQUOT, EFBIG,	   EIO,	   EMFILE, EUSERS,	    EOPNOTSUPP, ENAMETOOLONG, EXDEV,
+};
+
+#define CODE_OTHER 1
+
+static uint16_t code_of(int status)
+{
+	for (size_t code = 0; code < ARRAY_LEN(errors); code++)
+		if (errors[code] == -status)
+			return (uint16_t)code;
+	return CODE_OTHER;
+}
+
+static int status_of(uint16_t code)
+{
+	return -errors[code < ARRAY_LEN(errors) ? code : CODE_OTHER];
+}
+
+static int cut_short(size_t length)
+{
+	return yd_fail(-EPROTO, "the peer sent a store message of only %zu bytes", length);
+}
+
+static int check_header(const uint8_t *bytes, size_t length, size_t header_size)
+{
+	if (length < PREFIX_SIZE)
+		return cut_short(length);
+	if (bytes[0] != YD_STORE_VERSION)
+		return yd_fail(-EPROTONOSUPPORT,
+			       "one end speaks version %u of the store's protocol and the other "
+			       "version %u; upgrade the older",
+			       bytes[0], YD_STORE_VERSION);
+	if (length < header_size)
+		return cut_short(length);
+	if (length - header_size > YD_PAYLOAD_MAX)
+		return yd_fail(-EPROTO, "the peer sent an oversized store message of %zu bytes",
+			       length);
+	return 0;
+}
+
+void yd_request_encode(const struct yd_request *request, uint8_t header[YD_REQUEST_SIZE])
+{
+	header[0] = YD_STORE_VERSION;
+	header[1] = request->type;
+	yd_put_le16(header + 2, request->flags);
+	yd_put_le32(header + 4, request->id);
+	yd_put_le32(header + 8, request->handle);
+	yd_put_le32(header + 12, request->access);
+	yd_put_le64(header + 16, request->offset);
+	yd_put_le64(header + 24, request->length);
+	yd_put_le64(header + 32, request->operand);
+	yd_put_le64(header + 40, request->expected);
+}
+
+int yd_request_decode(const void *message, size_t length, struct yd_request *request)
+{
+	const uint8_t *bytes = message;
+	int rc = check_header(bytes, length, YD_REQUEST_SIZE);
+
+	if (rc == -EPROTO)
+		return rc;
+	request->type = bytes[1];
+	request->id = yd_get_le32(bytes + 4);
+	if (rc)
+		return rc;
+	request->flags = yd_get_le16(bytes + 2);
+	request->handle = yd_get_le32(bytes + 8);
+	request->access = yd_get_le32(bytes + 12);
+	request->offset = yd_get_le64(bytes + 16);
+	request->length = yd_get_le64(bytes + 24);
+	request->operand = yd_get_le64(bytes + 32);
+	request->expected = yd_get_le64(bytes + 40);
+	request->payload = bytes + YD_REQUEST_SIZE;
+	request->payload_length = length - YD_REQUEST_SIZE;
+	return 0;
+}
+
+void yd_reply_encode(const struct yd_reply *reply, uint8_t header[YD_REPLY_SIZE])
+{
+	header[0] = YD_STORE_VERSION;
+	header[1] = reply->type;
+	yd_put_le16(header + 2, code_of(reply->status));
+	yd_put_le32(header + 4, reply->id);
+	yd_put_le64(header + 8, reply->value);
+}
+
+int yd_reply_decode(const void *message, size_t length, struct yd_reply *reply)
+{
+	const uint8_t *bytes = message;
+	int rc = check_header(bytes, length, YD_REPLY_SIZE);
+
+	if (rc)
+		return rc;
+	*reply = (struct yd_reply){
+		.type = bytes[1],
+		.status = status_of(yd_get_le16(bytes + 2)),
+		.id = yd_get_le32(bytes + 4),
+		.value = yd_get_le64(bytes + 8),
+		.payload = bytes + YD_REPLY_SIZE,
+		.payload_length = length - YD_REPLY_SIZE,
+	};
+	return 0;
+}
+
+void yd_grant_encode(const struct yd_grant *grant, uint8_t payload[YD_GRANT_SIZE])
+{
+	yd_put_le32(payload, grant->handle);
+	yd_put_le32(payload + 4, grant->access);
+	yd_put_le32(payload + 8, grant->flags);
+	yd_put_le32(payload + 12, grant->rkey);
+	yd_put_le64(payload + 16, grant->address);
+	yd_put_le64(payload + 24, grant->length);
+	yd_put_le64(payload + 32, grant->id);
+	yd_put_le64(payload + 40, grant->epoch);
+}
+
+int yd_grant_decode(const void *payload, size_t length, struct yd_grant *grant)
+{
+	const uint8_t *bytes = payload;
+
+	if (length < YD_GRANT_SIZE)
+		return cut_short(length);
+	*grant = (struct yd_grant){
+		.handle = yd_get_le32(bytes),
+		.access = yd_get_le32(bytes + 4) & YD_ACCESS_ALL,
+		.flags = yd_get_le32(bytes + 8),
+		.rkey = yd_get_le32(bytes + 12),
+		.address = yd_get_le64(bytes + 16),
+		.length = yd_get_le64(bytes + 24),
+		.id = yd_get_le64(bytes + 32),
+		.epoch = yd_get_le64(bytes + 40),
+	};
+	if (!yd_range_fits(UINT64_MAX, grant->address, grant->length))
+		return yd_fail(-EPROTO, "the server described a region whose addresses wrap");
+	return 0;
+}
+
+bool yd_page_append(struct yd_page *page, uint64_t limit, const struct yd_listed *entry)
+{
+	size_t size = YD_ENTRY_HEADER_SIZE + entry->name_length;
+	uint8_t *to = page->bytes + page->length;
+
+	if (page->count == limit || !yd_range_fits(sizeof(page->bytes), page->length, size)) {
+		page->more = true;
+		return false;
+	}
+	yd_put_le64(to, entry->length);
+	yd_put_le16(to + 8, (uint16_t)entry->name_length);
+	memcpy(to + YD_ENTRY_HEADER_SIZE, entry->name, entry->name_length);
+	page->length += size;
+	page->count++;
+	return true;
+}
+
+bool yd_page_next(const struct yd_page *page, size_t *position, struct yd_listed *entry)
+{
+	const uint8_t *from = page->bytes + *position;
+
+	if (!yd_range_fits(page->length, *position, YD_ENTRY_HEADER_SIZE))
+		return false;
+	entry->length = yd_get_le64(from);
+	entry->name_length = yd_get_le16(from + 8);
+	entry->name = (const char *)from + YD_ENTRY_HEADER_SIZE;
+	if (!yd_range_fits(page->length, *position, YD_ENTRY_HEADER_SIZE + entry->name_length))
+		return false;
+	*position += YD_ENTRY_HEADER_SIZE + entry->name_length;
+	return true;
+}
+
+int yd_name_decode(const void *bytes, size_t length, char name[YD_NAME_MAX])
+{
+	if (length >= YD_NAME_MAX)
+		return yd_fail(-EINVAL, "a name is longer than %d bytes", YD_NAME_MAX - 1);
+	if (memchr(bytes, 0, length))
+		return yd_fail(-EINVAL, "a name holds a zero byte");
+	memcpy(name, bytes, length);
+	name[length] = '\0';
+	return 0;
+}
+
+int yd_open_options_check(const struct yd_open_options *options)
+{
+	if (options->flags & ~YD_OPEN_FLAGS_ALL)
+		return yd_fail(-EINVAL, "unknown open flags %#x", options->flags);
+	if ((options->flags & YD_EXCL) && !(options->flags & YD_CREATE))
+		return yd_fail(-EINVAL, "YD_EXCL needs YD_CREATE");
+	if (options->access & ~YD_ACCESS_ALL)
+		return yd_fail(-EINVAL, "unknown access rights %#x", options->access);
+	return 0;
+}

@@ -1,0 +1,194 @@
+#include "store/served.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "core/lane.h"
+#include "store/name.h"
+
+static struct yd_served *served_of(struct yd_list *node)
+{
+	return container_of(node, struct yd_served, link);
+}
+
+static struct yd_served *new_served(struct yd_server *server, const struct yd_served *template)
+{
+	struct yd_served *served = malloc(sizeof(*served));
+
+	if (!served)
+		return NULL;
+	*served = *template;
+	served->server = server;
+	served->references = 1;
+	served->read_fd = -1;
+	served->write_fd = -1;
+	yd_list_init(&served->handles);
+	yd_list_init(&served->sync.waiting);
+	yd_list_init(&served->sync.covered);
+	return served;
+}
+
+/* The first share whose name is not below this one, or the end of the list. */
+static struct yd_list *share_position(struct yd_server *server, const char *name)
+{
+	yd_list_for_each(node, &server->shares)
+		if (strcmp(served_of(node)->name, name) >= 0)
+			return node;
+	return &server->shares;
+}
+
+struct yd_served *yd_served_find_share(struct yd_server *server, const char *name)
+{
+	struct yd_list *node = share_position(server, name);
+
+	if (node == &server->shares || strcmp(served_of(node)->name, name) != 0)
+		return NULL;
+	return served_of(node);
+}
+
+int yd_served_share(struct yd_server *server, const char *name, const struct yd_served *template)
+{
+	struct yd_served *share;
+
+	if (yd_served_find_share(server, name))
+		return yd_fail(-EEXIST, YD_QUOTED " is shared already; unshare it first", name);
+	share = new_served(server, template);
+	if (share)
+		share->name = strdup(name);
+	if (!share || !share->name) {
+		free(share);
+		return yd_fail(-ENOMEM, "out of memory");
+	}
+	share->id = server->epoch + ++server->shares_made;
+	yd_list_append(share_position(server, name), &share->link);
+	return 0;
+}
+
+void yd_served_unshare(struct yd_served *share)
+{
+	if (share->region)
+		yd_region_release(share->region);
+	yd_served_release(share);
+}
+
+static struct yd_served *find_file(struct yd_server *server, const struct yd_file_info *info)
+{
+	yd_list_for_each(node, &server->files) {
+		struct yd_served *file = served_of(node);
+
+		if (file->inode == info->inode && file->device == info->device)
+			return file;
+	}
+	return NULL;
+}
+
+static struct yd_served *hold_file(struct yd_server *server, const struct yd_opened_file *opened)
+{
+	struct yd_served *file = find_file(server, &opened->info);
+
+	if (file) {
+		yd_served_hold(file);
+		return file;
+	}
+	file = new_served(server, &(struct yd_served){ .is_file = true,
+						       .id = opened->id,
+						       .device = opened->info.device,
+						       .inode = opened->info.inode,
+						       .durable = opened->durable });
+	if (file)
+		yd_list_append(&server->files, &file->link);
+	return file;
+}
+
+int yd_served_adopt_file(struct yd_server *server, const struct yd_opened_file *opened,
+			 struct yd_served **served)
+{
+	struct yd_served *file = hold_file(server, opened);
+
+	if (file && opened->writable && file->write_fd < 0)
+		file->write_fd = opened->fd;
+	else if (file && yd_served_fd(file) < 0)
+		file->read_fd = opened->fd;
+	else
+		yd_file_close(opened->fd);
+	if (!file)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	*served = file;
+	return 0;
+}
+
+int yd_served_fd(const struct yd_served *file)
+{
+	return file->write_fd >= 0 ? file->write_fd : file->read_fd;
+}
+
+void yd_served_fail(struct yd_served *file, int status)
+{
+	yd_log(YD_LOG_WARN, "the sync of inode %llu failed: %s", (unsigned long long)file->inode,
+	       strerror(-status));
+	file->failure = status;
+	file->remembered = !file->server->stopping;
+	if (file->remembered)
+		yd_served_hold(file);
+}
+
+int yd_served_failure(const struct yd_served *served)
+{
+	if (!served->failure)
+		return 0;
+	return yd_fail(served->failure,
+		       "the server could not sync the region (%s), so recent writes may be lost; "
+		       "repair its disk, then restart it or remove the region",
+		       strerror(-served->failure));
+}
+
+static bool is_removed(const struct yd_served *file)
+{
+	struct yd_file_info info;
+
+	return !yd_file_stat(yd_served_fd(file), "", &info) && info.unlinked;
+}
+
+void yd_served_forget_failures(struct yd_server *server, bool all)
+{
+	yd_list_for_each(node, &server->files) {
+		struct yd_served *file = served_of(node);
+
+		if (file->remembered && (all || is_removed(file))) {
+			file->remembered = false;
+			yd_served_release(file);
+		}
+	}
+}
+
+static void close_file(struct yd_job *job)
+{
+	struct yd_served *file = container_of(job, struct yd_served, closing);
+
+	yd_file_close(file->read_fd);
+	yd_file_close(file->write_fd);
+}
+
+static void free_served(struct yd_job *job)
+{
+	struct yd_served *served = container_of(job, struct yd_served, closing);
+
+	free(served->name);
+	free(served);
+}
+
+void yd_served_release(struct yd_served *served)
+{
+	if (--served->references)
+		return;
+	yd_list_remove(&served->link);
+	served->closing = (struct yd_job){ .run = close_file, .finish = free_served };
+	/* The last close of a removed file frees its blocks, which takes time. */
+	if (served->is_file)
+		yd_crew_submit(served->server->crew, &served->closing);
+	else
+		free_served(&served->closing);
+}

@@ -1,0 +1,205 @@
+/* The server's public calls. Those that touch its state have the crew's leader do so. */
+#include "store/server.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "core/options.h"
+#include "store/name.h"
+#include "store/session.h"
+#include "store/state.h"
+
+#define DEFAULT_ADDRESS "127.0.0.1"
+#define DEFAULT_MAX_CLIENTS 4096U
+
+struct sharing {
+	struct yd_server *server;
+	const char *name;
+	struct yd_served memory;
+};
+
+static int listen_for_clients(struct yd_server *server, const char *address,
+			      const struct yd_server_options *options)
+{
+	int rc = yd_context_create(NULL, &server->context);
+
+	if (!rc)
+		rc = yd_queue_create(server->context, &server->queue);
+	if (!rc)
+		rc = yd_sessions_listen(server, address && *address ? address : DEFAULT_ADDRESS,
+					YD_OPTIONS(yd_conn_options, .queue = server->queue,
+						   .link = options->link,
+						   .timeout_ms = options->timeout_ms,
+						   .key_file = options->key_file));
+	return rc ? rc : yd_listener_address(server->listener, server->address);
+}
+
+/* The port comes first, so that a server which cannot have it leaves the directory untouched. */
+static int start(struct yd_server *server, const char *address,
+		 const struct yd_server_options *options)
+{
+	int rc = listen_for_clients(server, address, options);
+
+	if (!rc && options->directory)
+		rc = yd_directory_open(options->directory, server->read_only, &server->directory);
+	if (rc)
+		return rc;
+	server->epoch = server->directory ? server->directory->epoch : yd_epoch_after(0);
+	return yd_crew_start(server->queue, &server->crew);
+}
+
+static void free_server(struct yd_server *server)
+{
+	yd_listener_close(server->listener);
+	yd_queue_destroy(server->queue);
+	yd_context_destroy(server->context);
+	yd_directory_close(server->directory);
+	free(server->staging);
+	free(server);
+}
+
+int yd_server_start(const char *address, const struct yd_server_options *given,
+		    struct yd_server **out)
+{
+	struct yd_server_options options;
+	struct yd_server *server;
+	int rc = yd_options_read(given, "yd_server_options", sizeof(options), &options);
+
+	if (rc)
+		return rc;
+	if (!out)
+		return yd_fail(-EINVAL, "yd_server_start() has nowhere to put the server");
+	server = calloc(1, sizeof(*server));
+	if (!server)
+		return yd_fail(-ENOMEM, "out of memory");
+	server->read_only = options.read_only;
+	server->max_clients = options.max_clients ? options.max_clients : DEFAULT_MAX_CLIENTS;
+	yd_list_init(&server->sessions);
+	yd_list_init(&server->shares);
+	yd_list_init(&server->files);
+	rc = start(server, address, &options);
+	if (rc)
+		free_server(server);
+	else
+		*out = server;
+	return rc;
+}
+
+int yd_server_address(struct yd_server *server, char address[YD_ADDRESS_MAX])
+{
+	if (!server || !address)
+		return yd_fail(-EINVAL, "yd_server_address() was given NULL");
+	memcpy(address, server->address, YD_ADDRESS_MAX);
+	return 0;
+}
+
+static int check_memory(const struct yd_served *memory)
+{
+	uintptr_t address = (uintptr_t)memory->address;
+
+	if (!memory->access || (memory->access & ~YD_ACCESS_ALL))
+		return yd_fail(-EINVAL,
+			       "shared memory needs rights out of YD_READ, YD_WRITE and YD_ATOMIC");
+	if ((!address && memory->length) || !yd_range_fits(UINTPTR_MAX, address, memory->length))
+		return yd_fail(-EINVAL, "%zu bytes at %p are no memory to share", memory->length,
+			       memory->address);
+	if ((memory->access & YD_ATOMIC) && address % sizeof(uint64_t))
+		return yd_fail(-EINVAL, "memory for YD_ATOMIC must be aligned to 8 bytes");
+	return 0;
+}
+
+static int add_share(void *argument)
+{
+	struct sharing *sharing = argument;
+
+	return yd_served_share(sharing->server, sharing->name, &sharing->memory);
+}
+
+static int share(struct sharing *sharing)
+{
+	int rc;
+
+	if (!sharing->server)
+		return yd_fail(-EINVAL, "the server is NULL");
+	rc = yd_name_check(sharing->name);
+	if (!rc)
+		rc = check_memory(&sharing->memory);
+	return rc ? rc : yd_crew_call(sharing->server->crew, add_share, sharing);
+}
+
+int yd_server_share(struct yd_server *server, const char *name, void *address, size_t length,
+		    unsigned access)
+{
+	return share(&(struct sharing){
+		server, name, { .address = address, .length = length, .access = access } });
+}
+
+int yd_server_share_region(struct yd_server *server, const char *name, struct yd_region *region)
+{
+	struct sharing sharing = { .server = server, .name = name };
+	const struct yd_region_facts *facts;
+	int rc;
+
+	if (!region)
+		return yd_fail(-EINVAL, "the region to share is NULL");
+	facts = yd_region_hold(region);
+	sharing.memory = (struct yd_served){ .address = facts->address,
+					     .length = facts->length,
+					     .access = facts->access,
+					     .persistent = facts->persistent,
+					     .region = region };
+	rc = share(&sharing);
+	if (rc)
+		yd_region_release(region);
+	return rc;
+}
+
+static void withdraw(struct yd_served *share)
+{
+	yd_list_for_each(node, &share->handles)
+		yd_handle_revoke(container_of(node, struct yd_handle, link));
+	yd_served_unshare(share);
+}
+
+static int remove_share(void *argument)
+{
+	struct sharing *sharing = argument;
+	struct yd_served *share = yd_served_find_share(sharing->server, sharing->name);
+
+	if (!share)
+		return yd_fail(-ENOENT, YD_QUOTED " is not shared", sharing->name);
+	withdraw(share);
+	return 0;
+}
+
+int yd_server_unshare(struct yd_server *server, const char *name)
+{
+	if (!server || !name)
+		return yd_fail(-EINVAL, "yd_server_unshare() was given NULL");
+	return yd_crew_call(server->crew, remove_share,
+			    &(struct sharing){ .server = server, .name = name });
+}
+
+static int wind_down(void *argument)
+{
+	struct yd_server *server = argument;
+
+	server->stopping = true;
+	yd_sessions_end(server);
+	yd_list_for_each(node, &server->shares)
+		withdraw(container_of(node, struct yd_served, link));
+	yd_served_forget_failures(server, true);
+	return 0;
+}
+
+int yd_server_stop(struct yd_server *server)
+{
+	if (!server)
+		return 0;
+	yd_crew_call(server->crew, wind_down, server);
+	yd_crew_stop(server->crew);
+	free_server(server);
+	return 0;
+}
