@@ -1,0 +1,252 @@
+/* Durable flushes, on a disk that this program's own fdatasync() can stall and break. */
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "site.h"
+
+#define PIPELINED 100
+
+static struct {
+	atomic_uint syncs;
+	atomic_int next_error;
+	atomic_bool stall_next;
+	sem_t stalled, released;
+} disk;
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int fdatasync(int fd)
+{
+	int error;
+
+	disk.syncs++;
+	if (atomic_exchange(&disk.stall_next, false)) {
+		sem_post(&disk.stalled);
+		sem_wait(&disk.released);
+	}
+	error = atomic_exchange(&disk.next_error, 0);
+	if (!error)
+		return (int)syscall(SYS_fdatasync, fd);
+	errno = error;
+	return -1;
+}
+
+enum disk_command { COUNT_SYNCS, STALL_NEXT, AWAIT_STALL, RELEASE, FAIL_NEXT };
+
+static uint64_t control_disk(struct host *host, uint64_t command)
+{
+	(void)host;
+	if (command == STALL_NEXT)
+		disk.stall_next = true;
+	else if (command == AWAIT_STALL)
+		sem_wait(&disk.stalled);
+	else if (command == RELEASE)
+		sem_post(&disk.released);
+	else if (command == FAIL_NEXT)
+		disk.next_error = EIO;
+	return disk.syncs;
+}
+
+static void stall_a_flush(const struct site *site, struct yd_remote *remote, uint64_t tag)
+{
+	site_call(site, control_disk, STALL_NEXT);
+	assert_ok(yd_post_flush(remote, 0, 8, YD_DURABLE, 0, tag));
+	site_call(site, control_disk, AWAIT_STALL);
+}
+
+static void assert_no_event(const struct poster *poster)
+{
+	struct yd_event event;
+	size_t count = 1;
+
+	assert_ok(yd_queue_poll(poster->queue, 1, 0, &event, &count));
+	assert_int_equal(count, 0);
+}
+
+/* Polls until the server has run an atomic of the poster's, and so has seen all before it. */
+static void await_word(const struct poster *poster, struct yd_remote *observer, uint64_t offset)
+{
+	int64_t deadline = now_ms() + 30000;
+	uint64_t word = 0;
+
+	while (!word) {
+		assert_true(now_ms() < deadline);
+		assert_no_event(poster);
+		assert_ok(yd_read(observer, offset, sizeof(word), &word));
+	}
+}
+
+static void test_flushed_data_survives_a_kill(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct yd_client *client = site_connect(&site);
+	struct yd_remote *remote = create_region(client, "log", MIB);
+	struct yd_remote_info before = remote_info(remote);
+	static uint8_t bytes[MIB];
+
+	fill_pattern(bytes, MIB, 1);
+	assert_ok(yd_write(remote, 0, bytes, MIB));
+	assert_ok(yd_flush(remote, 0, MIB, YD_VISIBLE));
+	assert_int_equal(site_call(&site, control_disk, COUNT_SYNCS), 0);
+	assert_ok(yd_flush(remote, 0, MIB, YD_DURABLE));
+	assert_int_equal(site_call(&site, control_disk, COUNT_SYNCS), 1);
+	peer_kill(site.peer);
+	assert_ok(yd_client_close(client));
+
+	site = site_start(&site.options);
+	client = site_connect(&site);
+	remote = open_region(client, "log");
+	memset(bytes, 0, MIB);
+	assert_ok(yd_read(remote, 0, MIB, bytes));
+	assert_pattern(bytes, MIB, 1);
+	assert_int_equal(remote_info(remote).id, before.id);
+	assert_true(remote_info(remote).epoch > before.epoch);
+	assert_ok(yd_client_close(client));
+	site_stop(&site);
+}
+
+/* Exactly two syncs: the one under way began too early for the rest, and they share the next. */
+static void test_waiting_flushes_share_a_sync(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, KIB);
+	struct yd_client *observer = site_connect(&site);
+	struct yd_remote *remote = create_region(poster.client, "log", MIB);
+	uint64_t tag = 0;
+
+	stall_a_flush(&site, remote, tag++);
+	for (uint64_t i = 1; i <= PIPELINED; i++) {
+		assert_ok(yd_post_write(remote, i * KIB, poster.region, 0, KIB, YD_MORE, tag++));
+		assert_ok(yd_post_flush(remote, i * KIB, KIB, YD_DURABLE, 0, tag++));
+	}
+	assert_ok(yd_post_fetch_add(remote, 0, 1, 0, tag++));
+	await_word(&poster, open_region(observer, "log"), 0);
+	site_call(&site, control_disk, RELEASE);
+	for (uint64_t i = 0; i < tag; i++)
+		poster_expect(&poster, i, 0);
+	assert_int_equal(site_call(&site, control_disk, COUNT_SYNCS), 2);
+	assert_ok(yd_client_close(observer));
+	poster_close(&poster);
+	site_stop(&site);
+}
+
+/* After a run of lone flushes the serving thread does the sync itself, and must be relieved. */
+static void test_a_stalled_sync_holds_up_nobody_else(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, KIB);
+	struct yd_remote *remote = create_region(poster.client, "slow", KIB);
+
+	for (int lone_flushes = 0; lone_flushes <= 20; lone_flushes += 10) {
+		struct yd_client *other;
+
+		for (int i = 0; i < lone_flushes; i++)
+			assert_ok(yd_flush(remote, 0, 8, YD_DURABLE));
+		stall_a_flush(&site, remote, 7);
+		other = site_connect(&site);
+		assert_usable(other);
+		assert_ok(yd_flush(create_region(other, "fast", KIB), 0, 8, YD_DURABLE));
+		assert_ok(yd_client_close(other));
+		assert_no_event(&poster);
+		site_call(&site, control_disk, RELEASE);
+		poster_expect(&poster, 7, 0);
+	}
+	poster_close(&poster);
+	site_stop(&site);
+}
+
+static void test_a_fence_waits_for_the_flush(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, KIB);
+	struct yd_client *observer = site_connect(&site);
+	struct yd_remote *remote = create_region(poster.client, "log", KIB);
+	struct yd_remote *observed = open_region(observer, "log");
+	uint64_t word = 1;
+
+	stall_a_flush(&site, remote, 0);
+	assert_ok(yd_post_write64(remote, 0, 1, 0, 1));
+	assert_ok(yd_post_write64(remote, 8, 1, YD_FENCE, 2));
+	await_word(&poster, observed, 0);
+	site_call(&site, control_disk, FAIL_NEXT);
+	site_call(&site, control_disk, RELEASE);
+	poster_expect(&poster, 0, -EIO);
+	poster_expect(&poster, 1, -ECANCELED);
+	poster_expect(&poster, 2, -ECANCELED);
+	assert_ok(yd_read(observed, 8, sizeof(word), &word));
+	assert_int_equal(word, 0);
+	assert_ok(yd_client_close(observer));
+	poster_close(&poster);
+	site_stop(&site);
+}
+
+static void test_a_failed_sync_stays_failed(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct yd_client *clients[] = { site_connect(&site), site_connect(&site) }, *late;
+	struct yd_remote *remotes[] = { create_region(clients[0], "log", KIB),
+					open_region(clients[1], "log") };
+	struct yd_remote *remote;
+
+	site_call(&site, control_disk, FAIL_NEXT);
+	for (size_t i = 0; i < ARRAY_LEN(clients); i++) {
+		assert_rc(yd_flush(remotes[i], 0, 8, YD_DURABLE), -EIO);
+		assert_contains(yd_last_error(), "could not sync");
+		assert_ok(yd_client_close(clients[i]));
+	}
+	late = site_connect(&site);
+	assert_ok(yd_flush(create_region(late, "other", KIB), 0, 8, YD_DURABLE));
+	assert_ok(yd_client_remove(late, "other"));
+	assert_rc(yd_client_open(late, "log", NULL, &remote), -EIO);
+	assert_contains(yd_last_error(), "could not sync");
+	assert_ok(yd_client_open(late, "log", YD_OPTIONS(yd_open_options, .access = YD_READ),
+				 &remote));
+	assert_ok(yd_client_remove(late, "log"));
+	assert_ok(yd_flush(create_region(late, "log", KIB), 0, 8, YD_DURABLE));
+	assert_ok(yd_client_close(late));
+	site_stop(&site);
+}
+
+static void test_a_slow_disk_has_its_own_time_out(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct yd_client *client = NULL;
+	struct yd_remote *remote;
+	int64_t began;
+
+	assert_ok(yd_client_connect(
+		site.address,
+		YD_OPTIONS(yd_conn_options, .timeout_ms = 700, .flush_timeout_ms = 1500), &client));
+	remote = create_region(client, "log", KIB);
+	site_call(&site, control_disk, STALL_NEXT);
+	began = now_ms();
+	assert_rc(yd_flush(remote, 0, 8, YD_DURABLE), -ETIMEDOUT);
+	assert_in_range(now_ms() - began, 1400, 5000);
+	assert_ok(yd_client_close(client));
+
+	/* The sync outlives the client that asked for it. */
+	client = site_connect(&site);
+	assert_usable(client);
+	site_call(&site, control_disk, RELEASE);
+	assert_ok(yd_flush(open_region(client, "log"), 0, 8, YD_DURABLE));
+	assert_ok(yd_client_close(client));
+	site_stop(&site);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_flushed_data_survives_a_kill),
+		cmocka_unit_test(test_waiting_flushes_share_a_sync),
+		cmocka_unit_test(test_a_stalled_sync_holds_up_nobody_else),
+		cmocka_unit_test(test_a_fence_waits_for_the_flush),
+		cmocka_unit_test(test_a_failed_sync_stays_failed),
+		cmocka_unit_test(test_a_slow_disk_has_its_own_time_out),
+	};
+
+	sem_init(&disk.stalled, 0, 0);
+	sem_init(&disk.released, 0, 0);
+	return run_all(tests);
+}

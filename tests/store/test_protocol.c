@@ -1,0 +1,364 @@
+/* Each end checks for itself what the other sends: here the other is not the library. */
+#include <stdlib.h>
+
+#include "channel/service.h"
+#include "core/loop.h"
+#include "core/op.h"
+#include "core/owner.h"
+#include "site.h"
+#include "store/protocol.h"
+
+#define PATIENCE_MS 30000
+
+/* A bare service channel, with the last message that came. */
+struct wire {
+	struct yd_channel *channel;
+	struct yd_queue *queue;
+	bool arrived, closed;
+	size_t length;
+	uint8_t message[YD_REPLY_SIZE + YD_PAYLOAD_MAX];
+};
+
+static struct wire wire;
+
+static void on_ready(void *owner, struct yd_channel *channel)
+{
+	(void)owner;
+	wire.channel = channel;
+}
+
+static void on_message(void *owner, const void *message, size_t length)
+{
+	(void)owner;
+	wire.length = YD_MIN(length, sizeof(wire.message));
+	memcpy(wire.message, message, wire.length);
+	wire.arrived = true;
+}
+
+static void on_closed(void *owner, int status)
+{
+	(void)owner;
+	(void)status;
+	wire.closed = true;
+}
+
+static const struct yd_service_ops wire_ops = { .ready = on_ready,
+						.message = on_message,
+						.closed = on_closed };
+
+static bool has_news(void *unused)
+{
+	(void)unused;
+	return wire.arrived || wire.closed;
+}
+
+/* False if the channel closed instead. */
+static bool await_message(void)
+{
+	bool arrived;
+
+	assert_ok(yd_queue_wait(wire.queue, has_news, NULL, PATIENCE_MS));
+	arrived = wire.arrived;
+	wire.arrived = false;
+	return arrived;
+}
+
+static struct yd_conn *connect_wire(const struct site *site)
+{
+	struct yd_conn *conn = NULL;
+
+	wire.closed = false;
+	assert_ok(yd_service_connect(site->address, NULL, &wire_ops, NULL, &wire.channel));
+	assert_ok(yd_channel_conn(wire.channel, &conn));
+	wire.queue = yd_conn_facts(conn)->queue;
+	return conn;
+}
+
+static struct yd_reply ask(const struct yd_request *request)
+{
+	uint8_t header[YD_REQUEST_SIZE];
+	struct yd_reply reply;
+
+	yd_request_encode(request, header);
+	assert_ok(yd_service_send(wire.channel, header, sizeof(header), request->payload,
+				  request->payload_length));
+	assert_true(await_message());
+	assert_ok(yd_reply_decode(wire.message, wire.length, &reply));
+	assert_int_equal(reply.id, request->id);
+	return reply;
+}
+
+static struct yd_grant open_by_wire(const char *name, unsigned access)
+{
+	struct yd_reply reply = ask(&(struct yd_request){ .type = YD_REQUEST_OPEN,
+							  .flags = YD_CREATE,
+							  .access = access,
+							  .length = MIB,
+							  .payload = name,
+							  .payload_length = strlen(name) });
+	struct yd_grant grant;
+
+	assert_ok(reply.status);
+	assert_ok(yd_grant_decode(reply.payload, reply.payload_length, &grant));
+	return grant;
+}
+
+#define TEXT(text) .payload = (text), .payload_length = sizeof(text) - 1
+
+/* Handle 0 is a file with every right, 1 the same to read, and 2 is memory to read. */
+static const struct {
+	const char *name;
+	int status;
+	struct yd_request request;
+} bad_requests[] = {
+	{ "no type", -ENOSYS, { .type = 0 } },
+	{ "future type", -ENOSYS, { .type = 200 } },
+	{ "future flag", -EINVAL, { YD_REQUEST_FLUSH, .flags = 1 } },
+	{ "future open flag", -EINVAL, { YD_REQUEST_OPEN, .flags = 0x8001, TEXT("new") } },
+	{ "future right", -EINVAL, { YD_REQUEST_OPEN, .access = 8, TEXT("file") } },
+	{ "parent", -EINVAL, { YD_REQUEST_OPEN, .flags = YD_CREATE, TEXT("a/../new") } },
+	{ "zero in name", -EINVAL, { YD_REQUEST_REMOVE, TEXT("file\0x") } },
+	{ "state", -EINVAL, { YD_REQUEST_REMOVE, TEXT(".yonder/state") } },
+	{ "unopened handle", -EINVAL, { YD_REQUEST_READ, .handle = 3 } },
+	{ "wild handle", -EINVAL, { YD_REQUEST_FLUSH, .handle = UINT32_MAX } },
+	{ "write past end", -ERANGE, { YD_REQUEST_WRITE, .offset = MIB - 1, TEXT("xx") } },
+	{ "write wraps", -ERANGE, { YD_REQUEST_WRITE, .offset = UINT64_MAX, TEXT("xx") } },
+	{ "read wraps", -ERANGE, { YD_REQUEST_READ, .offset = 2, .length = UINT64_MAX } },
+	{ "long read", -EINVAL, { YD_REQUEST_READ, .length = YD_PAYLOAD_MAX + 1 } },
+	{ "word past end", -ERANGE, { YD_REQUEST_FETCH_ADD, .offset = MIB, .operand = 1 } },
+	{ "odd word", -EINVAL, { YD_REQUEST_WRITE64, .offset = 1, .operand = 1 } },
+	{ "write, no right", -EACCES, { YD_REQUEST_WRITE, .handle = 1, TEXT("x") } },
+	{ "word, no right", -EACCES, { YD_REQUEST_WRITE64, .handle = 2, .operand = 1 } },
+	{ "add, no right", -EACCES, { YD_REQUEST_FETCH_ADD, .handle = 1, .operand = 1 } },
+	{ "flush of memory", -EOPNOTSUPP, { YD_REQUEST_FLUSH, .handle = 2 } },
+};
+
+static void test_bad_requests_are_refused(void **state)
+{
+	struct site site = SITE(.shares = true);
+	static const uint8_t zeros[MIB];
+	uint64_t before;
+	void *contents;
+
+	connect_wire(&site);
+	open_by_wire("file", 0);
+	open_by_wire("file", YD_READ);
+	open_by_wire("sealed", 0);
+	before = tree_digest(site.options.directory);
+	for (size_t i = 0; i < ARRAY_LEN(bad_requests); i++) {
+		struct yd_reply reply = ask(&bad_requests[i].request);
+
+		if (reply.status != bad_requests[i].status || !reply.payload_length)
+			fail_msg("%s: %d", bad_requests[i].name, reply.status);
+	}
+	assert_int_equal(tree_digest(site.options.directory), before);
+	contents = read_file(site_path(&site, "file"), NULL);
+	assert_int_equal(memcmp(contents, zeros, MIB), 0);
+	free(contents);
+	yd_channel_close(wire.channel);
+	site_stop(&site);
+}
+
+static uint64_t edgy_number(uint64_t *random)
+{
+	static const uint64_t edges[] = { 0, 0, 1, 2, 8, MIB - 8, MIB, INT64_MAX, UINT64_MAX };
+
+	return edges[random_below(random, ARRAY_LEN(edges))];
+}
+
+static void test_random_requests_are_all_answered(void **state)
+{
+	struct site site = SITE(.shares = true);
+	uint64_t random = test_seed();
+
+	connect_wire(&site);
+	open_by_wire("file", 0);
+	open_by_wire("heap", 0);
+	open_by_wire("sealed", 0);
+	for (uint32_t id = 0; id < 1000; id++) {
+		struct yd_request request = { .id = id, .payload = "file/x\0." };
+
+		request.type = (uint8_t)random_below(&random, YD_REQUEST_FLUSH + 2);
+		request.handle = (uint32_t)edgy_number(&random);
+		request.access = (uint32_t)edgy_number(&random);
+		request.offset = edgy_number(&random);
+		request.length = edgy_number(&random);
+		request.operand = edgy_number(&random);
+		request.payload_length = random_below(&random, 9);
+		if (request.type != YD_REQUEST_CLOSE)
+			assert_int_equal(ask(&request).type, request.type);
+	}
+	yd_channel_close(wire.channel);
+	site_stop(&site);
+}
+
+/* These bytes are the format: they must not change. */
+static void test_versions_and_short_messages(void **state)
+{
+	static const uint8_t newer[] = { 2, 1, 0, 0, 7, 0, 0, 0 };
+	static const uint8_t refusal[] = { 1, 1, 4, 0, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 };
+	static const uint8_t add[48] = { 1, 9, [4] = 5, [8] = 1, [16] = 8, [32] = 2, 1 };
+	static const uint8_t added[] = { 1, 9, 0, 0, 5, 0, 0, 0, 2, 1, 0, 0, 0, 0, 0, 0 };
+	struct site site = SITE(.shares = true);
+
+	connect_wire(&site);
+	assert_ok(yd_service_send(wire.channel, newer, sizeof(newer), NULL, 0));
+	assert_true(await_message());
+	assert_memory_equal(wire.message, refusal, sizeof(refusal));
+	open_by_wire("sealed", 0);
+	open_by_wire("file", 0);
+	for (int i = 0; i < 2; i++) {
+		assert_ok(yd_service_send(wire.channel, add, sizeof(add), NULL, 0));
+		assert_true(await_message());
+	}
+	assert_int_equal(wire.length, sizeof(added));
+	assert_memory_equal(wire.message, added, sizeof(added));
+	assert_ok(yd_service_send(wire.channel, add, sizeof(add) - 1, NULL, 0));
+	assert_false(await_message());
+	yd_channel_close(wire.channel);
+	site_stop(&site);
+}
+
+static void test_a_key_is_good_on_its_own_connection_only(void **state)
+{
+	struct site site = SITE(.shares = true);
+	struct yd_client *stranger = site_connect(&site);
+	struct yd_remote *remote = NULL;
+	struct yd_conn *conn = NULL;
+	struct yd_grant grant;
+
+	connect_wire(&site);
+	grant = open_by_wire("heap", 0);
+	assert_ok(yd_client_conn(stranger, &conn));
+	assert_ok(yd_remote_create(conn,
+				   &(struct yd_remote_setup){
+					   .info = { .length = grant.length, .access = grant.access },
+					   .address = grant.address,
+					   .rkey = grant.rkey },
+				   &remote));
+	assert_int_not_equal(yd_write(remote, 0, "x", 1), 0);
+	assert_int_equal(ask(&(struct yd_request){ .type = YD_REQUEST_FETCH_ADD }).value, 0);
+	assert_ok(yd_client_close(stranger));
+	yd_channel_close(wire.channel);
+	site_stop(&site);
+}
+
+/* A server that greets its client properly, and then answers everything with this. */
+struct script {
+	const char *name;
+	enum { LIST, OPEN, READ } call;
+	struct yd_reply reply; /* its id is added to the request's */
+};
+
+static void send_reply(struct yd_reply reply, uint32_t id)
+{
+	uint8_t header[YD_REPLY_SIZE];
+
+	reply.id += id;
+	yd_reply_encode(&reply, header);
+	assert_ok(yd_service_send(wire.channel, header, sizeof(header), reply.payload,
+				  reply.payload_length));
+}
+
+static void follow_script(const struct script *script, const struct yd_request *request)
+{
+	struct yd_reply proper = { .type = request->type };
+	uint8_t grant[YD_GRANT_SIZE];
+
+	if (request->type == YD_REQUEST_OPEN && script->call == READ) {
+		yd_grant_encode(&(struct yd_grant){ .access = YD_READ,
+						    .flags = YD_GRANT_STAGED,
+						    .length = KIB },
+				grant);
+		proper.payload = grant;
+		proper.payload_length = sizeof(grant);
+	} else if (request->type != YD_REQUEST_HELLO) {
+		proper = script->reply;
+	}
+	send_reply(proper, request->id);
+}
+
+#define ENTRY(length, name) "\0\0\0\0\0\0\0\0" length "\0" name
+
+static const struct script scripts[] = {
+	{ "wrong id", OPEN, { YD_REQUEST_OPEN, .id = YD_WINDOW_REQUESTS } },
+	{ "wrong type", OPEN, { .type = YD_REQUEST_READ } },
+	{ "short grant", OPEN, { YD_REQUEST_OPEN, TEXT("short") } },
+	{ "long read", READ, { YD_REQUEST_READ, TEXT("123456789") } },
+	{ "short read", READ, { YD_REQUEST_READ, TEXT("1234567") } },
+	{ "name leaves", LIST, { YD_REQUEST_LIST, TEXT(ENTRY("\4", "../x")) } },
+	{ "name cut short", LIST, { YD_REQUEST_LIST, TEXT(ENTRY("\4", "x")) } },
+	{ "out of order", LIST, { YD_REQUEST_LIST, TEXT(ENTRY("\1", "y") ENTRY("\1", "x")) } },
+	{ "too many",
+	  LIST,
+	  { YD_REQUEST_LIST, TEXT(ENTRY("\1", "x") ENTRY("\1", "y") ENTRY("\1", "z")) } },
+	{ "endless", LIST, { YD_REQUEST_LIST, .value = 1 } },
+};
+
+static void serve_scripts(struct peer *test, const void *unused)
+{
+	struct yd_listener *listener = NULL;
+	struct yd_context *context = NULL;
+	char address[YD_ADDRESS_MAX];
+	struct yd_request request;
+
+	(void)unused;
+	assert_ok(yd_context_create(NULL, &context));
+	assert_ok(yd_queue_create(context, &wire.queue));
+	assert_ok(yd_service_listen(listen_address(),
+				    YD_OPTIONS(yd_conn_options, .queue = wire.queue), &wire_ops, NULL,
+				    &listener));
+	assert_ok(yd_listener_address(listener, address));
+	for (size_t i = 0; i < ARRAY_LEN(scripts); i++) {
+		peer_send_text(test, address);
+		for (wire.closed = false; await_message();) {
+			assert_ok(yd_request_decode(wire.message, wire.length, &request));
+			follow_script(&scripts[i], &request);
+		}
+		yd_channel_close(wire.channel);
+	}
+	assert_ok(yd_context_destroy(context));
+}
+
+static int make_call(struct yd_client *client, const struct script *script)
+{
+	static struct yd_entry entries[2];
+	struct yd_remote *remote;
+	uint64_t word;
+	size_t count;
+
+	if (script->call == LIST)
+		return yd_client_list(client, NULL, ARRAY_LEN(entries), entries, &count);
+	if (script->call == OPEN)
+		return yd_client_open(client, "x", NULL, &remote);
+	return yd_read(open_region(client, "x"), 0, sizeof(word), &word);
+}
+
+static void test_bad_replies_fail_the_connection(void **state)
+{
+	struct peer *server = peer_start(serve_scripts, NULL, 0);
+
+	for (size_t i = 0; i < ARRAY_LEN(scripts); i++) {
+		struct yd_client *client = NULL;
+
+		assert_ok(yd_client_connect(peer_recv_text(server), NULL, &client));
+		if (make_call(client, &scripts[i]) != -EPROTO)
+			fail_msg("%s: %s", scripts[i].name, yd_last_error());
+		assert_rc(yd_client_remove(client, "x"), -ESTALE);
+		assert_ok(yd_client_close(client));
+	}
+	peer_join(server);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_bad_requests_are_refused),
+		cmocka_unit_test(test_random_requests_are_all_answered),
+		cmocka_unit_test(test_versions_and_short_messages),
+		cmocka_unit_test(test_a_key_is_good_on_its_own_connection_only),
+		cmocka_unit_test(test_bad_replies_fail_the_connection),
+	};
+
+	return run_all(tests);
+}
