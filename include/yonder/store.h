@@ -30,7 +30,7 @@ struct yd_server_options {
 	const char *key_file;  /* default: $XDG_CONFIG_HOME/yonder/key */
 	int read_only;	       /* clients change nothing, and nor does the server */
 	enum yd_link link;
-	int timeout_ms; /* for a silent client; default 10 s */
+	int timeout_ms;	      /* for a silent client; default 10 s */
 	unsigned max_clients; /* default 4,096 */
 };
 
@@ -141,7 +141,8 @@ YD_API int yd_client_open(struct yd_client *client, const char *name,
 			  const struct yd_open_options *options, struct yd_remote **remote);
 
 /**
- * yd_client_list() - list regions in strcmp() order, beginning after @after, or at the start if NULL
+ * yd_client_list() - list regions in strcmp() order, beginning after @after, or at the start if
+ * NULL
  *
  * Return: 0; *@count is below @capacity only at the end of the list.
  */

@@ -132,8 +132,8 @@ int yd_serve_word(struct yd_session *session, const struct yd_request *request)
 		return rc;
 	if (request->offset % sizeof(old))
 		return yd_fail(-EINVAL, "a word's offset must be a multiple of 8");
-	rc = handle->served->is_file ? change_file_word(handle, request, &old) :
-				       change_memory_word(handle, request, &old);
+	rc = handle->served->is_file ? change_file_word(handle, request, &old)
+				     : change_memory_word(handle, request, &old);
 	if (!rc)
 		yd_session_answer(session, request, old, NULL, 0);
 	return rc;

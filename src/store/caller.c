@@ -36,7 +36,8 @@ static int ask(struct yd_client *client, struct yd_op *op, struct yd_request *re
 	if (!has_room(client, length))
 		return -EAGAIN;
 	request->id = client->next_id++;
-	*place_of(client, request->id) = (struct yd_pending){ op, op->local, length, request->type };
+	*place_of(client, request->id) =
+		(struct yd_pending){ op, op->local, length, request->type };
 	client->bytes_pending += length;
 	yd_op_hold(op);
 	/* The device must not overtake a change that the server has yet to make. */

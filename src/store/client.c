@@ -116,9 +116,10 @@ static void close_handle(struct yd_client *client, uint32_t handle)
 {
 	struct yd_conn *conn;
 
-	if (!yd_channel_conn(client->channel, &conn) && !yd_conn_has_ended(conn))
-		yd_caller_tell(client,
-			       &(struct yd_request){ .type = YD_REQUEST_CLOSE, .handle = handle });
+	if (yd_channel_conn(client->channel, &conn) || yd_conn_has_ended(conn))
+		return;
+	yd_caller_tell(client, &(struct yd_request){ .type = YD_REQUEST_CLOSE, .handle = handle });
+	yd_service_flush(client->channel);
 }
 
 static void release_opened(void *owner)
@@ -164,8 +165,8 @@ static int make_remote(struct yd_client *client, const struct yd_grant *grant,
 {
 	struct yd_opened *opened = malloc(sizeof(*opened));
 	struct yd_conn *conn;
-	int rc = opened ? yd_channel_conn(client->channel, &conn) :
-			  yd_fail(-ENOMEM, "out of memory");
+	int rc = opened ? yd_channel_conn(client->channel, &conn)
+			: yd_fail(-ENOMEM, "out of memory");
 
 	if (!rc) {
 		*opened = (struct yd_opened){ client, grant->handle };
@@ -192,7 +193,9 @@ int yd_client_open(struct yd_client *client, const char *name, const struct yd_o
 		   struct yd_remote **remote)
 {
 	uint8_t payload[YD_GRANT_SIZE];
-	struct yd_exchange exchange = { .client = client, .payload = payload, .capacity = sizeof(payload) };
+	struct yd_exchange exchange = { .client = client,
+					.payload = payload,
+					.capacity = sizeof(payload) };
 	struct yd_open_options options;
 	struct yd_grant grant;
 	int rc = yd_options_read(given, "yd_open_options", sizeof(options), &options);

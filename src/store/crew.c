@@ -24,8 +24,8 @@ struct yd_crew {
 	/* The leader's own. */
 	bool woken;
 	struct yd_list deferred;
-	struct yd_job *errand;	/* to step out for */
-	unsigned unfinished;	/* jobs submitted, and the errand */
+	struct yd_job *errand; /* to step out for */
+	unsigned unfinished;   /* jobs submitted, and the errand */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t work, answered;
@@ -147,7 +147,8 @@ static void lead(struct yd_crew *crew)
 	}
 }
 
-/* Watching goes on while the leader keeps stepping out, which spares it waking a thread each time. */
+/* Watching goes on while the leader keeps stepping out, which spares it waking a thread each time.
+ */
 static void watch(struct yd_crew *crew)
 {
 	uint64_t deadline = yd_now() + WATCH_INTERVAL;
@@ -158,7 +159,8 @@ static void watch(struct yd_crew *crew)
 	crew->outings_seen = crew->outings;
 	rc = pthread_cond_clockwait(&crew->work, &crew->lock, CLOCK_MONOTONIC, &until);
 	crew->watched = false;
-	if (rc == ETIMEDOUT && crew->lead == LEAD_STEPPED_OUT && crew->outings == crew->outings_seen)
+	if (rc == ETIMEDOUT && crew->lead == LEAD_STEPPED_OUT &&
+	    crew->outings == crew->outings_seen)
 		crew->lead = LEAD_VACANT;
 }
 

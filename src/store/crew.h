@@ -3,7 +3,8 @@
  * touches the server's state. The others do the jobs that wait for the disk.
  *
  * Handing a job to another thread and back costs about as much as a fast sync. So the leader may
- * step out to do a job itself; if it is still out after a millisecond or two, another takes the lead.
+ * step out to do a job itself; if it is still out after a millisecond or two, another takes the
+ * lead.
  */
 #ifndef YD_STORE_CREW_H
 #define YD_STORE_CREW_H

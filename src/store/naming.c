@@ -149,7 +149,8 @@ static int grant_share(struct task *task, struct yd_served *share, struct yd_gra
 	if ((flags & YD_NEED_DURABLE) && !(share->persistent && on_adapter))
 		return yd_fail(-EOPNOTSUPP, YD_QUOTED " is shared memory, which is not durable",
 			       task->name);
-	return grant(task, share, share->access & (task->server->read_only ? YD_READ : YD_ACCESS_ALL),
+	return grant(task, share,
+		     share->access & (task->server->read_only ? YD_READ : YD_ACCESS_ALL),
 		     share->length, granted);
 }
 
@@ -159,8 +160,8 @@ static void conclude_open(struct task *task, int rc)
 	struct yd_grant granted;
 
 	if (!rc)
-		rc = task->open.share ? grant_share(task, task->open.share, &granted) :
-					grant_file(task, &granted);
+		rc = task->open.share ? grant_share(task, task->open.share, &granted)
+				      : grant_file(task, &granted);
 	if (rc) {
 		if (task->open.handle)
 			yd_handle_free(task->ticket.session, task->open.handle);
@@ -297,7 +298,8 @@ static void merge_shares(struct task *task, const struct yd_page *files, struct 
 
 	merged->more = files->more;
 	while (has_file || (has_share && !files->more)) {
-		int order = has_file && has_share ? compare_listed(&file, &share) : has_share - has_file;
+		int order = has_file && has_share ? compare_listed(&file, &share)
+						  : has_share - has_file;
 
 		if (!yd_page_append(merged, task->list.limit, order < 0 ? &file : &share))
 			return;
@@ -332,9 +334,9 @@ int yd_serve_list(struct yd_session *session, const struct yd_request *request)
 		return out_of_memory();
 	task->list.limit = request->length;
 	task->list.pages = calloc(1, sizeof(*task->list.pages));
-	rc = task->list.pages ?
-		     yd_name_decode(request->payload, request->payload_length, task->name) :
-		     out_of_memory();
+	rc = task->list.pages
+		     ? yd_name_decode(request->payload, request->payload_length, task->name)
+		     : out_of_memory();
 	if (rc || !task->server->directory)
 		conclude_task(task, rc);
 	else

@@ -33,7 +33,7 @@ struct yd_served {
 	uint64_t device, inode;
 	int read_fd, write_fd; /* -1 until a client needs it; then fixed */
 	bool durable;
-	int failure; /* of a sync: the kernel reports it only once, so it is kept here */
+	int failure;	 /* of a sync: the kernel reports it only once, so it is kept here */
 	bool remembered; /* the failure holds a reference */
 	struct yd_sync sync;
 	struct yd_job closing;

@@ -176,7 +176,8 @@ static void on_closed(void *owner, int status)
 
 	if (!session)
 		return;
-	log_session(session, status ? YD_LOG_INFO : YD_LOG_DEBUG, status ? yd_error_text() : "left");
+	log_session(session, status ? YD_LOG_INFO : YD_LOG_DEBUG,
+		    status ? yd_error_text() : "left");
 	end_session(session);
 }
 

@@ -7,9 +7,8 @@
 #define PATIENCE_MS 30000
 #define FNV_PRIME 0x100000001b3U
 
-/* Functions lie at other addresses in the peer, but at the same distance from each other. */
 struct command {
-	intptr_t distance; /* from serve(); 0 stops the server */
+	site_function *function; /* NULL stops the server */
 	uint64_t argument;
 };
 
@@ -53,13 +52,9 @@ static void serve(struct peer *test, const void *argument)
 		share_memory(&host, &context);
 	assert_ok(yd_server_address(host.server, address));
 	peer_send_text(test, address);
-	for (peer_recv(test, &command, sizeof(command)); command.distance;
-	     peer_recv(test, &command, sizeof(command))) {
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-		site_function *function = (site_function *)((intptr_t)serve + command.distance);
-
-		peer_send_u64(test, function(&host, command.argument));
-	}
+	for (peer_recv(test, &command, sizeof(command)); command.function;
+	     peer_recv(test, &command, sizeof(command)))
+		peer_send_u64(test, command.function(&host, command.argument));
 	assert_ok(yd_server_stop(host.server));
 	assert_ok(yd_context_destroy(context));
 	free(host.heap);
@@ -84,7 +79,7 @@ void site_stop(struct site *site)
 
 uint64_t site_call(const struct site *site, site_function *function, uint64_t argument)
 {
-	struct command command = { (intptr_t)function - (intptr_t)serve, argument };
+	struct command command = { function, argument };
 
 	peer_send(site->peer, &command, sizeof(command));
 	return peer_recv_u64(site->peer);
@@ -169,9 +164,9 @@ struct poster poster_connect(const struct site *site, size_t length)
 	assert_ok(yd_context_create(NULL, &poster.context));
 	assert_ok(yd_queue_create(poster.context, &poster.queue));
 	assert_ok(yd_region_alloc(poster.context, length, NULL, &poster.region, &bytes));
-	assert_ok(yd_client_connect(site->address,
-				    YD_OPTIONS(yd_conn_options, .queue = poster.queue, .depth = 1024),
-				    &poster.client));
+	assert_ok(yd_client_connect(
+		site->address, YD_OPTIONS(yd_conn_options, .queue = poster.queue, .depth = 1024),
+		&poster.client));
 	poster.bytes = bytes;
 	return poster;
 }

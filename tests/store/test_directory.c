@@ -82,8 +82,14 @@ static void test_names_that_are_refused(void **state)
 
 static void test_unusual_names_are_kept(void **state)
 {
-	const char *names[] = { "-rf", "...",	   ".hidden",	   ".yonder2",
-				"a b\n\033[2J%s", "caf\xc3\xa9\xff", temp_text("x%0254d", 0), "" };
+	const char *names[] = { "-rf",
+				"...",
+				".hidden",
+				".yonder2",
+				"a b\n\033[2J%s",
+				"caf\xc3\xa9\xff",
+				temp_text("x%0254d", 0),
+				"" };
 	struct site site = SITE(.shares = false);
 	struct yd_client *client = site_connect(&site);
 	static struct yd_entry entries[ARRAY_LEN(names) + 1];

@@ -17,7 +17,8 @@ static int connect_with_key(const struct site *site, const char *key)
 	int rc;
 
 	write_file(path, key, strlen(key));
-	rc = yd_client_connect(site->address, YD_OPTIONS(yd_conn_options, .key_file = path), &client);
+	rc = yd_client_connect(site->address, YD_OPTIONS(yd_conn_options, .key_file = path),
+			       &client);
 	if (rc)
 		return rc;
 	assert_usable(client);
@@ -44,7 +45,9 @@ static void test_addresses_as_users_type_them(void **state)
 {
 	static const struct {
 		const char *listen, *host;
-	} rows[] = { { "[::1]:0", "[::1]" }, { "127.0.0.1:0", "localhost" }, { ":0", "localhost" } };
+	} rows[] = { { "[::1]:0", "[::1]" },
+		     { "127.0.0.1:0", "localhost" },
+		     { ":0", "localhost" } };
 
 	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
 		struct yd_server *server = NULL;
@@ -97,7 +100,8 @@ static void test_garbage_and_silence_disturb_nobody(void **state)
 
 static void test_a_silent_port_times_out(void **state)
 {
-	struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_addr = { htonl(INADDR_LOOPBACK) } };
 	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	socklen_t length = sizeof(address);
 	struct yd_client *client;

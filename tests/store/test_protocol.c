@@ -231,10 +231,10 @@ static void test_a_key_is_good_on_its_own_connection_only(void **state)
 	grant = open_by_wire("heap", 0);
 	assert_ok(yd_client_conn(stranger, &conn));
 	assert_ok(yd_remote_create(conn,
-				   &(struct yd_remote_setup){
-					   .info = { .length = grant.length, .access = grant.access },
-					   .address = grant.address,
-					   .rkey = grant.rkey },
+				   &(struct yd_remote_setup){ .info = { .length = grant.length,
+									.access = grant.access },
+							      .address = grant.address,
+							      .rkey = grant.rkey },
 				   &remote));
 	assert_int_not_equal(yd_write(remote, 0, "x", 1), 0);
 	assert_int_equal(ask(&(struct yd_request){ .type = YD_REQUEST_FETCH_ADD }).value, 0);
@@ -306,8 +306,8 @@ static void serve_scripts(struct peer *test, const void *unused)
 	assert_ok(yd_context_create(NULL, &context));
 	assert_ok(yd_queue_create(context, &wire.queue));
 	assert_ok(yd_service_listen(listen_address(),
-				    YD_OPTIONS(yd_conn_options, .queue = wire.queue), &wire_ops, NULL,
-				    &listener));
+				    YD_OPTIONS(yd_conn_options, .queue = wire.queue), &wire_ops,
+				    NULL, &listener));
 	assert_ok(yd_listener_address(listener, address));
 	for (size_t i = 0; i < ARRAY_LEN(scripts); i++) {
 		peer_send_text(test, address);

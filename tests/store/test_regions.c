@@ -15,7 +15,9 @@ static const char *const kinds[] = { "heap", "mapped", "file" };
 
 static void test_round_trip(void **state)
 {
-	static const size_t lengths[] = { 0, 1, 8, 4097, 256 * KIB, 256 * KIB + 1, SHARE_LENGTH - 3 };
+	static const size_t lengths[] = {
+		0, 1, 8, 4097, 256 * KIB, 256 * KIB + 1, SHARE_LENGTH - 3
+	};
 	struct site site = SITE(.shares = true);
 	struct yd_client *client = site_connect(&site);
 	uint8_t *buffer = malloc(SHARE_LENGTH);
@@ -167,7 +169,8 @@ static void post_transfer(struct model *model, size_t kind, bool writes, uint64_
 				  length };
 
 	if (writes) {
-		fill_pattern(model->poster.bytes + model->used, length, random_next(&model->random));
+		fill_pattern(model->poster.bytes + model->used, length,
+			     random_next(&model->random));
 		memcpy(model->contents[kind] + offset, model->poster.bytes + model->used, length);
 		assert_ok(yd_post_writev(&piece, 1, post_flags(model, true), tag));
 	} else {
@@ -207,7 +210,8 @@ static void post_at_random(struct model *model, uint64_t tag)
 	else if (choice < 6)
 		post_word(model, kind, choice == 4, tag);
 	else
-		assert_ok(yd_post_flush(model->remotes[kind], 0, 8, kind == 2 ? YD_DURABLE : YD_VISIBLE,
+		assert_ok(yd_post_flush(model->remotes[kind], 0, 8,
+					kind == 2 ? YD_DURABLE : YD_VISIBLE,
 					post_flags(model, false), tag));
 }
 
@@ -258,8 +262,9 @@ static void test_a_vector_mixes_memory_and_files(void **state)
 	struct yd_piece pieces[6];
 
 	for (size_t i = 0; i < ARRAY_LEN(pieces); i++)
-		pieces[i] = (struct yd_piece){ create_region(poster.client, kinds[2 - i % 3], 2 * MIB),
-					       i / 3 * MIB, poster.region, i * MIB, MIB };
+		pieces[i] =
+			(struct yd_piece){ create_region(poster.client, kinds[2 - i % 3], 2 * MIB),
+					   i / 3 * MIB, poster.region, i * MIB, MIB };
 	fill_pattern(poster.bytes, 6 * MIB, 1);
 	assert_ok(yd_post_writev(pieces, ARRAY_LEN(pieces), 0, 1));
 	poster_expect(&poster, 1, 0);

@@ -133,10 +133,12 @@ static void test_misuse(void **state)
 
 	assert_rc(yd_client_open(NULL, "a", NULL, &remote), -EINVAL);
 	assert_rc(yd_client_open(client, "a", NULL, NULL), -EINVAL);
-	assert_rc(yd_client_open(client, "a", YD_OPTIONS(yd_open_options, .flags = 1 << 16), &remote),
-		  -EINVAL);
-	assert_rc(yd_client_open(client, "a", YD_OPTIONS(yd_open_options, .flags = YD_EXCL), &remote),
-		  -EINVAL);
+	assert_rc(
+		yd_client_open(client, "a", YD_OPTIONS(yd_open_options, .flags = 1 << 16), &remote),
+		-EINVAL);
+	assert_rc(
+		yd_client_open(client, "a", YD_OPTIONS(yd_open_options, .flags = YD_EXCL), &remote),
+		-EINVAL);
 	assert_rc(yd_client_remove(client, NULL), -EINVAL);
 	assert_rc(yd_client_list(client, NULL, 1, NULL, &count), -EINVAL);
 	assert_usable(client);
