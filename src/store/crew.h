@@ -21,8 +21,8 @@ struct yd_job {
 	void (*finish)(struct yd_job *job); /* afterwards, on the leader; may free the job */
 };
 
-/* The leader polls the queue, which is the crew's until it stops. *crew is set before any poll. */
-int yd_crew_start(struct yd_queue *queue, struct yd_crew **crew);
+/* The leader polls the queue, which is the crew's until it stops. *out is set before any poll. */
+int yd_crew_start(struct yd_queue *queue, struct yd_crew **out);
 /* Finishes every job, and ends the threads. The caller then leads. Accepts NULL. */
 void yd_crew_stop(struct yd_crew *crew);
 

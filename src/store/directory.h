@@ -26,13 +26,13 @@ struct yd_opened_file {
 	bool durable;
 };
 
-int yd_directory_open(const char *path, bool read_only, struct yd_directory **directory);
+int yd_directory_open(const char *path, bool read_only, struct yd_directory **out);
 /* Accepts NULL. */
 void yd_directory_close(struct yd_directory *directory);
 
 /* A writable file comes with its space allocated and its name durable. */
 int yd_directory_open_file(struct yd_directory *directory, const char *name,
-			   const struct yd_open_options *options, struct yd_opened_file *file);
+			   const struct yd_open_options *options, struct yd_opened_file *out);
 int yd_directory_remove(struct yd_directory *directory, const char *name);
 
 #endif

@@ -45,8 +45,8 @@ struct yd_served *yd_served_find_share(struct yd_server *server, const char *nam
 /* No handle may be left. */
 void yd_served_unshare(struct yd_served *share);
 
-/* Takes file->fd, whatever the result. Gives a reference. */
-int yd_served_adopt_file(struct yd_server *server, const struct yd_opened_file *file,
+/* Takes opened->fd, whatever the result. Gives a reference. */
+int yd_served_adopt_file(struct yd_server *server, const struct yd_opened_file *opened,
 			 struct yd_served **served);
 int yd_served_fd(const struct yd_served *file);
 /* Records a failed sync. The file then stays open, and so remembered, while it has a name. */

@@ -63,13 +63,13 @@ void yd_ticket_refuse(const struct yd_ticket *ticket, int status);
 
 /* handle.c */
 
-int yd_handle_reserve(struct yd_session *session, struct yd_handle **handle);
+int yd_handle_reserve(struct yd_session *session, struct yd_handle **out);
 /* Gives the session's client the rights and length that the caller has set in the handle. */
 int yd_handle_grant(struct yd_session *session, struct yd_handle *handle, struct yd_served *served,
 		    struct yd_grant *grant);
 /* The handle that a request names, if it is open, has the rights and covers the range. */
 int yd_handle_check(struct yd_session *session, const struct yd_request *request, unsigned access,
-		    uint64_t length, struct yd_handle **handle);
+		    uint64_t length, struct yd_handle **out);
 /* NULL unless the client has been told of that number. */
 struct yd_handle *yd_handle_find(struct yd_session *session, uint32_t number);
 /* Afterwards the client cannot touch the region, though the number stays taken. */
