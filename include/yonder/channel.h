@@ -24,9 +24,9 @@ struct yd_channel;
 /**
  * yd_channel_listen() - listen for channels
  *
- * @address is HOST[:PORT]; port 0 picks one, which yd_listener_address() tells. Handshakes run side
- * by side while the listener's queue is polled or yd_channel_accept() waits. YD_EVENT_REQUEST
- * reports each peer that has completed one; the others are dropped and never seen.
+ * @address is HOST[:PORT]; port 0 picks one, which yd_listener_address() tells. Peers are
+ * challenged while the listener's queue is polled or yd_channel_accept() waits, and none can delay
+ * another. YD_EVENT_REQUEST reports each that has proved the key; the others are never seen.
  * Close it with yd_listener_close(), which leaves accepted channels open.
  * Return: 0, or
  * -EADDRINUSE the port is taken
@@ -39,15 +39,15 @@ YD_API int yd_channel_listen(const char *address, const struct yd_conn_options *
 /**
  * yd_channel_accept() - take the next authenticated peer of a yd_channel_listen() listener
  *
- * The channel has the listener's queue and options. Of @options, which may be NULL, only user is
- * taken, and a queue other than the listener's is refused.
+ * @options are taken as by yd_listener_accept(), but the key and the link are the listener's. The
+ * channel can be used at once. If options->nonblocking is set, YD_EVENT_CONNECTED follows too.
  * Return: 0, or -EAGAIN if none came within @timeout_ms.
  */
 YD_API int yd_channel_accept(struct yd_listener *listener, const struct yd_conn_options *options,
 			     int timeout_ms, struct yd_channel **channel);
 
 /**
- * yd_channel_connect() - connect to a yd_channel_listen() listener
+ * yd_channel_connect() - connect to a yd_channel_listen() listener, and wait to be accepted
  *
  * With options->nonblocking it returns at once, and YD_EVENT_CONNECTED or YD_EVENT_CLOSED follows.
  * Return: 0, or
@@ -73,10 +73,10 @@ YD_API int yd_channel_conn(struct yd_channel *channel, struct yd_conn **conn);
  *
  * As with send(2), success means that the message is on its way and the buffer is free. It waits
  * while the peer is behind with receiving; a message above 32 KiB waits until the peer takes it.
- * Meanwhile it sets aside up to max_message bytes of the peer's messages, so both ends may send
+ * Meanwhile it sets the peer's messages aside, until they reach 64 MiB, so both ends may send
  * before they receive.
  * Return: 0, or
- * -EMSGSIZE the peer's max_message is smaller; nothing was sent
+ * -EMSGSIZE the peer's max_message, 1 GiB by default, is smaller; nothing was sent
  * -EPIPE    the peer has closed the channel
  * or the status of the failed connection.
  */
@@ -121,7 +121,7 @@ YD_API int yd_channel_peek(struct yd_channel *channel, int timeout_ms, size_t *l
  *
  * Waits, within the time-out, until the peer's device has every message whose send has succeeded.
  * Sends that have not completed may be dropped. The channel is freed whatever the result.
- * Return: 0, or the status of a connection that failed during that wait.
+ * Return: 0, or -ETIMEDOUT if the peer fell silent during that wait.
  */
 YD_API int yd_channel_close(struct yd_channel *channel);
 

@@ -1,0 +1,154 @@
+/* A channel's buffers, and the frames that it sends from them. */
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "channel/channel.h"
+
+static size_t buffers_length(const struct yd_channel *channel)
+{
+	return ARRAY_LEN(channel->slots) * channel->frame_size;
+}
+
+void yd_frames_stop(struct yd_channel *channel)
+{
+	yd_mr_close(&channel->buffers_mr);
+	if (channel->buffers)
+		munmap(channel->buffers, buffers_length(channel));
+	channel->buffers = NULL;
+}
+
+/* Mapped, so that a page costs nothing until a frame uses it. */
+static int open_buffers(struct yd_channel *channel, uint32_t frame_size)
+{
+	void *buffers;
+	int rc;
+
+	channel->frame_size = frame_size;
+	buffers = mmap(NULL, buffers_length(channel), PROT_READ | PROT_WRITE,
+		       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (buffers == MAP_FAILED)
+		return yd_fail(-ENOMEM, "no memory for a channel's buffers");
+	/* The mappings of many channels merge, and one touch could then bring in a huge page. */
+	(void)madvise(buffers, buffers_length(channel), MADV_NOHUGEPAGE);
+	channel->buffers = buffers;
+	rc = yd_mr_open(channel->conn, buffers, buffers_length(channel), YD_MR_SINK,
+			&channel->buffers_mr);
+	if (rc)
+		yd_frames_stop(channel);
+	return rc;
+}
+
+/* An adapter pins the buffers, so they shrink to fit the limit on locked memory. */
+static int open_largest_buffers(struct yd_channel *channel)
+{
+	uint32_t size = YD_FRAME_MAX;
+	int rc;
+
+	while ((rc = open_buffers(channel, size)) == -ENOMEM && size > YD_FRAME_MIN)
+		size = (size - YD_FRAME_SLACK) / 4 + YD_FRAME_SLACK;
+	return rc;
+}
+
+/* Last in, first out: a channel that sends little touches few pages. */
+static void free_slot(struct yd_slot *slot)
+{
+	slot->next = slot->channel->free_slots;
+	slot->channel->free_slots = slot;
+}
+
+static void frame_sent(struct yd_work *work)
+{
+	struct yd_slot *slot = container_of(work, struct yd_slot, work);
+
+	free_slot(slot);
+	if (unlikely(!slot->next))
+		yd_send_resume(slot->channel);
+}
+
+int yd_frames_start(struct yd_channel *channel)
+{
+	int rc = open_largest_buffers(channel);
+
+	if (rc)
+		return rc;
+	for (size_t i = 0; i < ARRAY_LEN(channel->slots); i++) {
+		struct yd_slot *slot = &channel->slots[i];
+
+		slot->channel = channel;
+		slot->work = (struct yd_work){
+			.done = i < YD_RECEIVE_SLOTS ? yd_frame_arrived : frame_sent,
+			.type = YD_WORK_SEND,
+			.lkey = channel->buffers_mr.lkey,
+			.local = channel->buffers + i * channel->frame_size,
+			.length = channel->frame_size,
+		};
+		if (i < YD_RECEIVE_SLOTS)
+			yd_work_receive(channel->conn, &slot->work);
+		else
+			free_slot(slot);
+	}
+	return 0;
+}
+
+void yd_frame_post(struct yd_channel *channel, unsigned flags)
+{
+	struct yd_slot *slot = channel->filling;
+	uint8_t *header;
+
+	if (!slot)
+		return;
+	header = slot->work.local;
+	header[YD_HEADER_STREAM] = (uint8_t)channel->filling_stream;
+	for (size_t id = 0; id < YD_STREAMS; id++) {
+		header[YD_HEADER_CREDITS + id] = (uint8_t)channel->streams[id].owed;
+		channel->streams[id].owed = 0;
+	}
+	channel->filling = NULL;
+	yd_work_post(channel->conn, &slot->work, flags);
+}
+
+static void take_slot(struct yd_channel *channel, enum yd_stream_id id)
+{
+	struct yd_slot *slot = channel->free_slots;
+
+	yd_frame_post(channel, YD_MORE);
+	channel->free_slots = slot->next;
+	slot->work.length = 0;
+	channel->filling = slot;
+	channel->filling_stream = id;
+}
+
+bool yd_frame_begin(struct yd_channel *channel, enum yd_stream_id id, uint32_t cost)
+{
+	if (!yd_frame_can_begin(channel, id, cost))
+		return false;
+	channel->streams[id].spent += cost;
+	take_slot(channel, id);
+	yd_conn_want_flush(channel->conn);
+	return true;
+}
+
+bool yd_frame_send_control(struct yd_channel *channel, enum yd_record_type type)
+{
+	if (!channel->free_slots)
+		return false;
+	take_slot(channel, YD_STREAM_USER);
+	if (type == YD_RECORD_OPEN)
+		yd_put_le32(yd_frame_add(channel, type, YD_OPEN_BODY), channel->frame_size);
+	else
+		yd_frame_add(channel, type, 0);
+	yd_frame_post(channel, 0);
+	return true;
+}
+
+void yd_frame_repay(struct yd_channel *channel)
+{
+	if (channel->streams[YD_STREAM_USER].owed < YD_CREDIT_BATCH &&
+	    channel->streams[YD_STREAM_SERVICE].owed < YD_CREDIT_BATCH)
+		return;
+	if (channel->filling)
+		yd_frame_post(channel, 0);
+	else if (!channel->close_sent)
+		yd_frame_send_control(channel, YD_RECORD_CREDIT);
+}

@@ -1,0 +1,98 @@
+#include "channel/gate.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#define TICKET_LIFE_S 60
+
+int yd_gate_open(struct yd_gate *gate, const struct yd_conn_options *options, bool service)
+{
+	int rc = yd_random_fill(gate->salt, sizeof(gate->salt));
+
+	gate->service = service;
+	gate->needs_adapter = options->link == YD_LINK_HARDWARE;
+	/* Then a ticket from before a restart is unknown, rather than wrongly signed. */
+	if (!rc)
+		rc = yd_random_fill(&gate->next_ticket, sizeof(gate->next_ticket));
+	if (!rc && (options->key_file || options->link != YD_LINK_SHM))
+		rc = yd_key_load(options->key_file, &gate->key);
+	return rc;
+}
+
+void yd_gate_close(struct yd_gate *gate)
+{
+	yd_key_forget(&gate->key);
+}
+
+static uint32_t now_s(void)
+{
+	return (uint32_t)(yd_now_coarse() / YD_SECOND);
+}
+
+static bool ticket_is_valid(const struct yd_gate *gate, uint64_t ticket)
+{
+	return gate->next_ticket - ticket - 1 < YD_TICKETS &&
+	       gate->expiry[ticket % YD_TICKETS] > now_s();
+}
+
+static void make_challenge(struct yd_gate *gate, struct yd_answer *answer)
+{
+	answer->flags = gate->needs_adapter ? YD_ANSWER_NEEDS_ADAPTER : 0;
+	answer->adapter_port = gate->adapter_port;
+	answer->ticket = gate->next_ticket++;
+	memcpy(answer->salt, gate->salt, sizeof(answer->salt));
+	gate->expiry[answer->ticket % YD_TICKETS] = now_s() + TICKET_LIFE_S;
+}
+
+/* Only a right proof uses up its ticket, so nobody without the key can spoil another's. */
+static enum yd_verdict judge(struct yd_gate *gate, enum yd_link link, const struct yd_hello *hello)
+{
+	if (!!(hello->flags & YD_HELLO_SERVICE) != gate->service)
+		return YD_VERDICT_WRONG_SERVICE;
+	if ((gate->needs_adapter || (hello->flags & YD_HELLO_NEEDS_ADAPTER)) &&
+	    link != YD_LINK_HARDWARE)
+		return YD_VERDICT_CHALLENGE;
+	if (link == YD_LINK_SHM)
+		return YD_VERDICT_WELCOME;
+	if (!(hello->flags & YD_HELLO_PROVES) || !ticket_is_valid(gate, hello->ticket))
+		return YD_VERDICT_CHALLENGE;
+	if (!gate->key.path || !yd_hello_is_signed(&gate->key, gate->salt, hello))
+		return YD_VERDICT_WRONG_KEY;
+	gate->expiry[hello->ticket % YD_TICKETS] = 0;
+	return YD_VERDICT_WELCOME;
+}
+
+static void log_refusal(const struct yd_knock *knock, enum yd_verdict verdict)
+{
+	static const char *const causes[] = {
+		[YD_VERDICT_WRONG_KEY] = "it holds another key",
+		[YD_VERDICT_WRONG_SERVICE] = "it asks for another service",
+		[YD_VERDICT_WRONG_VERSION] = "it does not speak this version of the protocol",
+	};
+	char peer[YD_ADDRESS_TEXT_MAX];
+
+	yd_log(YD_LOG_WARN, "refused %s: %s", yd_address_format(&knock->peer, peer),
+	       causes[verdict]);
+}
+
+bool yd_gate_admit(struct yd_gate *gate, struct yd_knock *knock)
+{
+	enum yd_verdict verdict = YD_VERDICT_WRONG_VERSION;
+	struct yd_answer answer = { 0 };
+	struct yd_hello hello;
+
+	if (!yd_hello_decode(knock->data, knock->length, &hello))
+		verdict = judge(gate, knock->link, &hello);
+	if (verdict == YD_VERDICT_WELCOME)
+		return true;
+	if (verdict == YD_VERDICT_CHALLENGE)
+		make_challenge(gate, &answer);
+	else
+		log_refusal(knock, verdict);
+	answer.verdict = (uint8_t)verdict;
+	yd_answer_encode(&answer, knock->answer);
+	knock->answer_length = YD_ANSWER_SIZE;
+	return false;
+}

@@ -1,0 +1,137 @@
+#include "channel/hello.h"
+
+#include <errno.h>
+
+#include "base/bytes.h"
+
+/* Both messages begin with the version and the magic, and end with a proof. */
+static const uint8_t magic[] = { 'Y', 'D', 'C' };
+
+#define HELLO_SIGNED (YD_HELLO_SIZE - YD_PROOF_SIZE)
+#define ANSWER_SIGNED (YD_ANSWER_SIZE - YD_PROOF_SIZE)
+
+static void put_preamble(uint8_t *wire, size_t size)
+{
+	memset(wire, 0, size);
+	wire[0] = YD_CHANNEL_VERSION;
+	memcpy(wire + 1, magic, sizeof(magic));
+}
+
+/* Adapters pad private data, so it may be longer than size. */
+static int check_preamble(const uint8_t *wire, size_t length, size_t size)
+{
+	if (length <= sizeof(magic) || memcmp(wire + 1, magic, sizeof(magic)))
+		return -EPROTO;
+	if (wire[0] != YD_CHANNEL_VERSION)
+		return -EPROTONOSUPPORT;
+	return length < size ? -EPROTO : 0;
+}
+
+void yd_hello_encode(const struct yd_hello *hello, uint8_t wire[YD_HELLO_SIZE])
+{
+	put_preamble(wire, YD_HELLO_SIZE);
+	wire[4] = hello->flags;
+	yd_put_le64(wire + 8, hello->max_message);
+	yd_put_le64(wire + 16, hello->ticket);
+	memcpy(wire + 24, hello->nonce, YD_NONCE_SIZE);
+	memcpy(wire + HELLO_SIGNED, hello->proof, YD_PROOF_SIZE);
+}
+
+int yd_hello_decode(const uint8_t *wire, size_t length, struct yd_hello *hello)
+{
+	int rc = check_preamble(wire, length, YD_HELLO_SIZE);
+
+	if (rc)
+		return rc;
+	hello->flags = wire[4];
+	hello->max_message = yd_get_le64(wire + 8);
+	hello->ticket = yd_get_le64(wire + 16);
+	memcpy(hello->nonce, wire + 24, YD_NONCE_SIZE);
+	memcpy(hello->proof, wire + HELLO_SIGNED, YD_PROOF_SIZE);
+	return 0;
+}
+
+void yd_answer_encode(const struct yd_answer *answer, uint8_t wire[YD_ANSWER_SIZE])
+{
+	put_preamble(wire, YD_ANSWER_SIZE);
+	wire[4] = answer->verdict;
+	wire[5] = answer->flags;
+	yd_put_le16(wire + 6, answer->adapter_port);
+	yd_put_le32(wire + 8, answer->frame_size);
+	yd_put_le64(wire + 16, answer->max_message);
+	yd_put_le64(wire + 24, answer->ticket);
+	memcpy(wire + 32, answer->salt, YD_NONCE_SIZE);
+	memcpy(wire + ANSWER_SIGNED, answer->proof, YD_PROOF_SIZE);
+}
+
+int yd_answer_decode(const uint8_t *wire, size_t length, struct yd_answer *answer)
+{
+	int rc = check_preamble(wire, length, YD_ANSWER_SIZE);
+
+	if (rc)
+		return rc;
+	answer->verdict = wire[4];
+	answer->flags = wire[5];
+	answer->adapter_port = yd_get_le16(wire + 6);
+	answer->frame_size = yd_get_le32(wire + 8);
+	answer->max_message = yd_get_le64(wire + 16);
+	answer->ticket = yd_get_le64(wire + 24);
+	memcpy(answer->salt, wire + 32, YD_NONCE_SIZE);
+	memcpy(answer->proof, wire + ANSWER_SIGNED, YD_PROOF_SIZE);
+	return 0;
+}
+
+/* The client signs the server's salt, then its own hello, which holds the ticket. */
+#define CLIENT_SIGNED (YD_NONCE_SIZE + HELLO_SIGNED)
+
+static void client_transcript(const uint8_t *salt, const struct yd_hello *hello, uint8_t *text)
+{
+	memcpy(text, salt, YD_NONCE_SIZE);
+	yd_hello_encode(hello, text + YD_NONCE_SIZE);
+}
+
+void yd_hello_sign(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
+		   struct yd_hello *hello)
+{
+	uint8_t text[YD_NONCE_SIZE + YD_HELLO_SIZE];
+
+	client_transcript(salt, hello, text);
+	yd_key_prove(key, YD_ROLE_CLIENT, text, CLIENT_SIGNED, hello->proof);
+}
+
+bool yd_hello_is_signed(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
+			const struct yd_hello *hello)
+{
+	uint8_t text[YD_NONCE_SIZE + YD_HELLO_SIZE];
+
+	client_transcript(salt, hello, text);
+	return yd_key_verify(key, YD_ROLE_CLIENT, text, CLIENT_SIGNED, hello->proof);
+}
+
+/* The server signs the whole hello, which holds the client's nonce, then its own answer. */
+#define SERVER_SIGNED (YD_HELLO_SIZE + ANSWER_SIGNED)
+
+static void server_transcript(const struct yd_hello *hello, const struct yd_answer *answer,
+			      uint8_t *text)
+{
+	yd_hello_encode(hello, text);
+	yd_answer_encode(answer, text + YD_HELLO_SIZE);
+}
+
+void yd_answer_sign(const struct yd_key *key, const struct yd_hello *hello,
+		    struct yd_answer *answer)
+{
+	uint8_t text[YD_HELLO_SIZE + YD_ANSWER_SIZE];
+
+	server_transcript(hello, answer, text);
+	yd_key_prove(key, YD_ROLE_SERVER, text, SERVER_SIGNED, answer->proof);
+}
+
+bool yd_answer_is_signed(const struct yd_key *key, const struct yd_hello *hello,
+			 const struct yd_answer *answer)
+{
+	uint8_t text[YD_HELLO_SIZE + YD_ANSWER_SIZE];
+
+	server_transcript(hello, answer, text);
+	return yd_key_verify(key, YD_ROLE_SERVER, text, SERVER_SIGNED, answer->proof);
+}

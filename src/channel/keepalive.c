@@ -1,0 +1,86 @@
+/*
+ * Finds a peer that is stopped or cut off. A quiet peer is sent an empty read, which its device
+ * answers whether or not its program makes a call.
+ *
+ * Time is counted in ticks, not read from the clock, so that our own program's absence is never
+ * held against the peer.
+ */
+#include <errno.h>
+
+#include "base/clock.h"
+#include "channel/channel.h"
+
+/* One tick notices the last sign of life, so a failure comes within seven of the eight. */
+#define TICKS_PER_TIMEOUT 8
+#define TICKS_TO_PROBE 2
+#define TICKS_TO_ANSWER 4
+
+/* Ticks fall on multiples of their period, so that one wake-up serves all of a queue's channels. */
+void yd_keepalive_start(struct yd_channel *channel)
+{
+	int timeout_ms = channel->facts->options.timeout_ms;
+	uint64_t period = (uint64_t)YD_MAX(timeout_ms / TICKS_PER_TIMEOUT, 1);
+
+	if (timeout_ms > 0)
+		yd_timer_start(channel->facts->queue, &channel->tick,
+			       (int)(period - yd_now() / YD_MS % period));
+}
+
+static void probe_answered(struct yd_work *work)
+{
+	struct yd_channel *channel = container_of(work, struct yd_channel, probe);
+
+	channel->probing = false;
+	channel->heard = true;
+}
+
+/*
+ * A probe waits behind earlier transfers, so their progress counts while it is out. At other times
+ * it does not: on shm, and for iWARP's sends, work completes with no part played by the peer.
+ */
+static bool saw_life(struct yd_channel *channel)
+{
+	bool life = channel->heard ||
+		    (channel->probing && channel->facts->completions != channel->completions_seen);
+
+	channel->heard = false;
+	channel->completions_seen = channel->facts->completions;
+	return life;
+}
+
+static void give_up(struct yd_channel *channel)
+{
+	char peer[YD_ADDRESS_TEXT_MAX];
+
+	yd_conn_fail(channel->conn, -ETIMEDOUT,
+		     "the peer at %s did not answer within the time-out of %d ms; "
+		     "it is stopped or cut off",
+		     yd_address_format(&channel->facts->peer, peer),
+		     channel->facts->options.timeout_ms);
+}
+
+static void tick(struct yd_timer *timer)
+{
+	struct yd_channel *channel = container_of(timer, struct yd_channel, tick);
+
+	yd_keepalive_start(channel);
+	channel->quiet_ticks = saw_life(channel) ? 0 : channel->quiet_ticks + 1;
+	if (channel->state == YD_CHANNEL_ACCEPTED) {
+		/* On iWARP the client has to speak first. */
+		if (channel->quiet_ticks >= TICKS_PER_TIMEOUT)
+			give_up(channel);
+	} else if (channel->probing) {
+		if (channel->quiet_ticks >= TICKS_TO_ANSWER)
+			give_up(channel);
+	} else if (channel->quiet_ticks >= TICKS_TO_PROBE) {
+		channel->quiet_ticks = 0;
+		channel->probing = true;
+		yd_work_post(channel->conn, &channel->probe, 0);
+	}
+}
+
+void yd_keepalive_init(struct yd_channel *channel)
+{
+	yd_timer_init(&channel->tick, tick);
+	channel->probe = (struct yd_work){ .done = probe_answered, .type = YD_WORK_READ };
+}

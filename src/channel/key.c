@@ -1,0 +1,234 @@
+#include "channel/key.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pwd.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/log.h"
+
+#define NEW_KEY_BYTES 32
+
+static int start_sodium(void)
+{
+	return sodium_init() < 0 ? yd_fail(-EIO, "libsodium failed to start") : 0;
+}
+
+int yd_random_fill(void *bytes, size_t length)
+{
+	int rc = start_sodium();
+
+	if (!rc)
+		randombytes_buf(bytes, length);
+	return rc;
+}
+
+static int path_under(const char *directory, const char *name, char path[PATH_MAX])
+{
+	if (snprintf(path, PATH_MAX, "%s/%s", directory, name) >= PATH_MAX)
+		return yd_fail(-ENAMETOOLONG,
+			       "the default key's path is too long; name a key file");
+	return 0;
+}
+
+static int default_path(char path[PATH_MAX])
+{
+	const char *config = secure_getenv("XDG_CONFIG_HOME");
+	const char *home = secure_getenv("HOME");
+	struct passwd entry, *user = NULL;
+	char strings[4096];
+
+	/* The XDG specification has a relative path ignored. */
+	if (config && config[0] == '/')
+		return path_under(config, "yonder/key", path);
+	if (!home || !home[0]) {
+		if (getpwuid_r(geteuid(), &entry, strings, sizeof(strings), &user) || !user)
+			return yd_fail(-ENOENT, "no home directory to keep the key in; "
+						"set XDG_CONFIG_HOME or name a key file");
+		home = user->pw_dir;
+	}
+	return path_under(home, ".config/yonder/key", path);
+}
+
+static int make_parents(char *path)
+{
+	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+		int rc;
+
+		*slash = '\0';
+		rc = mkdir(path, 0700) && errno != EEXIST ? yd_errno() : 0;
+		*slash = '/';
+		if (rc)
+			return rc;
+	}
+	return 0;
+}
+
+static int write_new_key(int fd)
+{
+	uint8_t secret[NEW_KEY_BYTES];
+	char line[2 * NEW_KEY_BYTES + 1];
+	int rc = 0;
+
+	randombytes_buf(secret, sizeof(secret));
+	sodium_bin2hex(line, sizeof(line), secret, sizeof(secret));
+	line[sizeof(line) - 1] = '\n';
+	errno = ENOSPC; /* a short write sets none */
+	if (write(fd, line, sizeof(line)) != sizeof(line) || fsync(fd))
+		rc = yd_errno();
+	sodium_memzero(secret, sizeof(secret));
+	sodium_memzero(line, sizeof(line));
+	return rc;
+}
+
+/* Of several processes that race here one wins, and all read its key. NFS has only link(2). */
+static int publish(const char *draft, const char *path)
+{
+	if (!link(draft, path) || errno == EEXIST)
+		return 0;
+	if (!renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) || errno == EEXIST)
+		return 0;
+	return yd_errno();
+}
+
+/* The file appears whole, with mode 0600, or not at all. */
+static int create_key(char *path)
+{
+	char draft[PATH_MAX + sizeof(".XXXXXX")];
+	int fd, rc = make_parents(path);
+
+	if (rc)
+		return rc;
+	(void)snprintf(draft, sizeof(draft), "%s.XXXXXX", path);
+	fd = mkostemp(draft, O_CLOEXEC);
+	if (fd < 0)
+		return yd_errno();
+	rc = write_new_key(fd);
+	close(fd);
+	if (!rc)
+		rc = publish(draft, path);
+	unlink(draft);
+	return rc;
+}
+
+static int find_default(char path[PATH_MAX])
+{
+	int rc = default_path(path);
+
+	if (rc || !access(path, F_OK))
+		return rc;
+	rc = create_key(path);
+	if (rc)
+		return yd_fail(
+			rc,
+			"cannot make the key file %s: %s; set XDG_CONFIG_HOME or name a key file",
+			path, strerror(-rc));
+	return 0;
+}
+
+/* Returns the number of bytes read, or a negative errno. */
+static ssize_t read_fully(int fd, uint8_t *text, size_t capacity)
+{
+	size_t length = 0;
+
+	while (length < capacity) {
+		ssize_t got = read(fd, text + length, capacity - length);
+
+		if (!got)
+			break;
+		if (got > 0)
+			length += (size_t)got;
+		else if (errno != EINTR)
+			return yd_errno();
+	}
+	return (ssize_t)length;
+}
+
+static ssize_t read_key_file(const char *path, uint8_t *text, size_t capacity)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	struct stat status;
+	ssize_t length;
+
+	if (fd < 0)
+		return yd_errno();
+	if (!fstat(fd, &status) && S_ISREG(status.st_mode) && (status.st_mode & S_IROTH))
+		yd_log(YD_LOG_WARN, "every user can read the key file %s; chmod it to 600", path);
+	length = read_fully(fd, text, capacity);
+	close(fd);
+	return length;
+}
+
+static int derive_secret(const char *path, const uint8_t *text, ssize_t length, struct yd_key *key)
+{
+	if (length < 0)
+		return yd_fail((int)length, "cannot read the key file %s: %s", path,
+			       strerror((int)-length));
+	if (length > YD_KEY_FILE_MAX)
+		return yd_fail(-EINVAL, "the key file %s is longer than %d bytes; is it a key?",
+			       path, YD_KEY_FILE_MAX);
+	while (length && (text[length - 1] == '\n' || text[length - 1] == '\r'))
+		length--;
+	if (!length)
+		return yd_fail(-EINVAL, "the key file %s is empty; put a secret in it", path);
+	key->path = strdup(path);
+	if (!key->path)
+		return yd_fail(-ENOMEM, "no memory for a key");
+	crypto_hash_sha256(key->secret, text, (size_t)length);
+	return 0;
+}
+
+int yd_key_load(const char *path, struct yd_key *key)
+{
+	uint8_t text[YD_KEY_FILE_MAX + 1];
+	char usual[PATH_MAX];
+	int rc = start_sodium();
+
+	if (!rc && !path) {
+		rc = find_default(usual);
+		path = usual;
+	}
+	if (rc)
+		return rc;
+	rc = derive_secret(path, text, read_key_file(path, text, sizeof(text)), key);
+	sodium_memzero(text, sizeof(text));
+	return rc;
+}
+
+void yd_key_forget(struct yd_key *key)
+{
+	sodium_memzero(key->secret, sizeof(key->secret));
+	free(key->path);
+	key->path = NULL;
+}
+
+void yd_key_prove(const struct yd_key *key, enum yd_role role, const void *transcript,
+		  size_t length, uint8_t proof[YD_PROOF_SIZE])
+{
+	const uint8_t label = (uint8_t)role;
+	uint8_t mac[crypto_auth_hmacsha256_BYTES];
+	crypto_auth_hmacsha256_state state;
+
+	crypto_auth_hmacsha256_init(&state, key->secret, sizeof(key->secret));
+	crypto_auth_hmacsha256_update(&state, &label, sizeof(label));
+	crypto_auth_hmacsha256_update(&state, transcript, length);
+	crypto_auth_hmacsha256_final(&state, mac);
+	memcpy(proof, mac, YD_PROOF_SIZE);
+	sodium_memzero(&state, sizeof(state));
+}
+
+bool yd_key_verify(const struct yd_key *key, enum yd_role role, const void *transcript,
+		   size_t length, const uint8_t proof[YD_PROOF_SIZE])
+{
+	uint8_t expected[YD_PROOF_SIZE];
+
+	yd_key_prove(key, role, transcript, length, expected);
+	return crypto_verify_16(expected, proof) == 0;
+}

@@ -1,0 +1,31 @@
+/* The shared key, and proofs of holding it. */
+#ifndef YD_CHANNEL_KEY_H
+#define YD_CHANNEL_KEY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define YD_KEY_FILE_MAX 4096
+#define YD_PROOF_SIZE 16
+
+struct yd_key {
+	uint8_t secret[32];
+	char *path; /* for messages; NULL until loaded */
+};
+
+/* Part of each proof, so that a peer cannot hand ours back as its own. */
+enum yd_role { YD_ROLE_CLIENT = 'C', YD_ROLE_SERVER = 'S' };
+
+/* A NULL path means the default file, which is made if it is missing. */
+int yd_key_load(const char *path, struct yd_key *key);
+void yd_key_forget(struct yd_key *key);
+
+int yd_random_fill(void *bytes, size_t length);
+
+void yd_key_prove(const struct yd_key *key, enum yd_role role, const void *transcript,
+		  size_t length, uint8_t proof[YD_PROOF_SIZE]);
+bool yd_key_verify(const struct yd_key *key, enum yd_role role, const void *transcript,
+		   size_t length, const uint8_t proof[YD_PROOF_SIZE]);
+
+#endif

@@ -1,0 +1,285 @@
+/* Sending: a message is copied into one frame or several, or offered for the peer to pull. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "channel/channel.h"
+
+/* Up to here, copying costs less than the round trip and the registration of a pull. */
+#define EAGER_MAX 32768U
+/* No part is begun in less room than this. */
+#define PART_MIN 256U
+
+static bool fits_one_frame(const struct yd_channel *channel, uint64_t length)
+{
+	return length <= channel->send_size - YD_RECORD_HEADER;
+}
+
+static bool make_room(struct yd_channel *channel, enum yd_stream_id id, uint32_t size)
+{
+	return yd_frame_room(channel, id) >= size || yd_frame_begin(channel, id, 1);
+}
+
+/* The place for a message that fits one frame, or NULL if it has to wait. */
+static uint8_t *add_message(struct yd_channel *channel, enum yd_stream_id id, uint64_t length)
+{
+	if (!make_room(channel, id, yd_record_size((uint32_t)length)))
+		return NULL;
+	return yd_frame_add(channel, YD_RECORD_MESSAGE, (uint32_t)length);
+}
+
+/* Sends as much from done onward as credit allows, and returns how far that got. */
+static uint64_t add_parts(struct yd_channel *channel, enum yd_stream_id id, const uint8_t *message,
+			  uint64_t length, uint64_t done)
+{
+	while (done < length && make_room(channel, id, PART_MIN)) {
+		uint32_t part;
+
+		if (!done)
+			yd_put_le64(yd_frame_add(channel, YD_RECORD_BEGIN, YD_BEGIN_BODY), length);
+		part = yd_frame_room(channel, id) - YD_RECORD_HEADER;
+		part = (uint32_t)YD_MIN(part, length - done);
+		memcpy(yd_frame_add(channel, YD_RECORD_PART, part), message + done, part);
+		done += part;
+	}
+	return done;
+}
+
+/* Returns whether all of the message is in frames; *done remembers how much is. */
+static bool add_copy(struct yd_channel *channel, enum yd_stream_id id, const uint8_t *message,
+		     uint64_t length, uint64_t *done)
+{
+	uint8_t *body;
+
+	if (!fits_one_frame(channel, length)) {
+		*done = add_parts(channel, id, message, length, *done);
+		return *done == length;
+	}
+	body = add_message(channel, id, length);
+	if (body && length)
+		memcpy(body, message, length);
+	return body;
+}
+
+/* -EAGAIN if it has to wait; any other error if the message cannot be registered. */
+static int add_offer(struct yd_channel *channel, struct yd_op *op)
+{
+	struct yd_offer *offer = &channel->offers[channel->offers_made % YD_BATCHES];
+	uint8_t *body;
+
+	if (!yd_frame_can_begin(channel, YD_STREAM_USER, YD_OFFER_COST))
+		return -EAGAIN;
+	if (yd_mr_open(channel->conn, op->local, op->length, YD_READ, &offer->mr))
+		return -ENOMEM;
+	yd_frame_begin(channel, YD_STREAM_USER, YD_OFFER_COST);
+	body = yd_frame_add(channel, YD_RECORD_OFFER, YD_OFFER_BODY);
+	yd_put_le64(body, op->length);
+	yd_put_le64(body + 8, offer->mr.address);
+	yd_put_le32(body + 16, offer->mr.rkey);
+	yd_frame_post(channel, YD_MORE);
+	offer->op = op;
+	offer->spent = channel->streams[YD_STREAM_USER].spent;
+	channel->offers_made++;
+	yd_op_hold(op);
+	return 0;
+}
+
+/* A large message that an adapter cannot pin is copied like a small one. */
+static int start_send(struct yd_op *op)
+{
+	struct yd_channel *channel = op->argument;
+	int rc = -ENOMEM;
+
+	if (unlikely(channel->state != YD_CHANNEL_OPEN || channel->closing))
+		rc = -EAGAIN;
+	else if (unlikely(op->length > EAGER_MAX) && !op->offset)
+		rc = add_offer(channel, op);
+	if (rc == -ENOMEM)
+		rc = add_copy(channel, YD_STREAM_USER, op->local, op->length, &op->offset)
+			     ? 0
+			     : -EAGAIN;
+	channel->starved = rc;
+	if (unlikely(channel->in_send && (rc || op->length > EAGER_MAX)))
+		yd_inbox_advance(channel, YD_STREAM_USER);
+	return rc;
+}
+
+/* The connection is ending, so every offer goes. */
+static void cancel_send(struct yd_op *op)
+{
+	struct yd_channel *channel = op->argument;
+
+	for (; channel->offers_taken != channel->offers_made; channel->offers_taken++)
+		yd_mr_close(&channel->offers[channel->offers_taken % YD_BATCHES].mr);
+}
+
+static const struct yd_delegate sender = { .start = start_send, .cancel = cancel_send };
+
+static void finish_offers(struct yd_channel *channel)
+{
+	uint32_t returned = channel->streams[YD_STREAM_USER].returned;
+
+	for (; channel->offers_taken != channel->offers_made; channel->offers_taken++) {
+		struct yd_offer *offer = &channel->offers[channel->offers_taken % YD_BATCHES];
+
+		if ((int32_t)(returned - offer->spent) < 0)
+			break;
+		yd_mr_close(&offer->mr);
+		yd_op_release(offer->op);
+	}
+}
+
+static void drain_backlog(struct yd_channel *channel)
+{
+	yd_list_for_each(node, &channel->backlog) {
+		struct yd_parcel *parcel = container_of(node, struct yd_parcel, link);
+
+		if (!add_copy(channel, YD_STREAM_SERVICE, parcel->bytes, parcel->length,
+			      &parcel->done))
+			return;
+		channel->backlog_bytes -= sizeof(*parcel) + parcel->length;
+		yd_list_remove(node);
+		free(parcel);
+	}
+}
+
+static void close_arrived(struct yd_work *work)
+{
+	container_of(work, struct yd_channel, close_probe)->close_arrived = true;
+}
+
+/* On iWARP a send's completion proves nothing, but a read's after it does. */
+static void send_close(struct yd_channel *channel)
+{
+	if (channel->close_sent || !yd_frame_send_control(channel, YD_RECORD_CLOSE))
+		return;
+	channel->close_sent = true;
+	channel->close_probe = (struct yd_work){ .done = close_arrived, .type = YD_WORK_READ };
+	yd_work_post(channel->conn, &channel->close_probe, 0);
+}
+
+void yd_send_resume(struct yd_channel *channel)
+{
+	if (unlikely(channel->state != YD_CHANNEL_OPEN))
+		return;
+	finish_offers(channel);
+	if (unlikely(channel->closing)) {
+		send_close(channel);
+		return;
+	}
+	drain_backlog(channel);
+	if (channel->starved) {
+		channel->starved = false;
+		yd_conn_resume(channel->conn);
+	}
+	yd_frame_repay(channel);
+}
+
+static int explain(const struct yd_channel *channel, int rc)
+{
+	return rc && yd_conn_has_ended(channel->conn) ? yd_channel_failure(channel) : rc;
+}
+
+static int prepare_send(struct yd_channel *channel, const void *message, size_t length,
+			unsigned flags, uint64_t tag, struct yd_op **out)
+{
+	struct yd_op *op;
+	int rc = yd_channel_check(channel);
+
+	if (unlikely(rc))
+		return rc;
+	if (unlikely(!message && length))
+		return yd_fail(-EINVAL, "the message is NULL, but its length is %zu", length);
+	if (unlikely(length > channel->peer_max_message) && !yd_conn_has_ended(channel->conn))
+		return yd_fail(-EMSGSIZE,
+			       "a message of %zu bytes exceeds the peer's max_message of %" PRIu64,
+			       length, channel->peer_max_message);
+	rc = yd_op_prepare(channel->conn, &sender, flags, tag, &op);
+	if (unlikely(rc))
+		return yd_conn_has_ended(channel->conn) ? yd_channel_failure(channel) : rc;
+	op->argument = channel;
+	op->local = (void *)message;
+	op->offset = 0;
+	op->length = length;
+	op->total = length;
+	op->patience = YD_PATIENCE_ENDLESS;
+	*out = op;
+	return 0;
+}
+
+int yd_channel_post_send(struct yd_channel *channel, const void *message, size_t length,
+			 unsigned flags, uint64_t tag)
+{
+	struct yd_op *op;
+	int rc = yd_flags_check(flags);
+
+	if (!rc)
+		rc = prepare_send(channel, message, length, flags, tag, &op);
+	if (!rc)
+		yd_op_submit(op);
+	return rc;
+}
+
+int yd_channel_send(struct yd_channel *channel, const void *message, size_t length)
+{
+	struct yd_op *op;
+	int rc = prepare_send(channel, message, length, YD_BLOCKING, 0, &op);
+
+	if (rc)
+		return rc;
+	channel->in_send = true;
+	if (channel->starved || channel->offers_made != channel->offers_taken)
+		yd_inbox_advance(channel, YD_STREAM_USER);
+	rc = yd_op_run(op, NULL);
+	channel->in_send = false;
+	return explain(channel, rc);
+}
+
+static void join(uint8_t *to, const void *header, size_t header_length, const void *payload,
+		 size_t payload_length)
+{
+	if (header_length)
+		memcpy(to, header, header_length);
+	if (payload_length)
+		memcpy(to + header_length, payload, payload_length);
+}
+
+int yd_service_send(struct yd_channel *channel, const void *header, size_t header_length,
+		    const void *payload, size_t payload_length)
+{
+	bool open = channel->state == YD_CHANNEL_OPEN && !channel->closing;
+	size_t length = header_length + payload_length;
+	struct yd_parcel *parcel;
+	uint8_t *body = NULL;
+
+	if (yd_conn_has_ended(channel->conn))
+		return yd_channel_failure(channel);
+	if (!yd_range_fits(YD_SERVICE_MESSAGE_MAX, header_length, payload_length))
+		return yd_fail(-EMSGSIZE, "a request exceeds %u bytes", YD_SERVICE_MESSAGE_MAX);
+	if (open && yd_list_empty(&channel->backlog) && fits_one_frame(channel, length))
+		body = add_message(channel, YD_STREAM_SERVICE, length);
+	if (body) {
+		join(body, header, header_length, payload, payload_length);
+		return 0;
+	}
+	parcel = yd_parcel_alloc(length);
+	if (!parcel)
+		return yd_fail(-ENOMEM, "no memory to queue a message of %zu bytes", length);
+	join(parcel->bytes, header, header_length, payload, payload_length);
+	yd_list_append(&channel->backlog, &parcel->link);
+	channel->backlog_bytes += sizeof(*parcel) + length;
+	if (open)
+		drain_backlog(channel);
+	return 0;
+}
+
+void yd_service_flush(struct yd_channel *channel)
+{
+	yd_frame_post(channel, 0);
+}
+
+size_t yd_service_backlog(const struct yd_channel *channel)
+{
+	return channel->backlog_bytes;
+}

@@ -1,0 +1,304 @@
+/*
+ * A channel against a mock made of a bare connection, which speaks docs/protocol-channel.md with
+ * none of the library's code for it, rightly and wrongly.
+ */
+#include <sodium.h>
+
+#include "base/bytes.h"
+#include "pair.h"
+
+enum { WELCOME = 1, CHALLENGE, WRONG_KEY, WRONG_SERVICE, WRONG_VERSION };
+enum { MESSAGE = 1, BEGIN, PART, OFFER, CREDIT, OPEN, CLOSE };
+
+#define KEY "sesame"
+#define MAX_MESSAGE 1000
+
+/* Frames are written as little-endian words. */
+#define RECORD(type, length) ((uint64_t)(type) | (uint64_t)(length) << 32)
+#define ON_STREAM(stream) ((uint64_t)(stream) << 8)
+#define CREDITS(user, store) ((uint64_t)(user) << 16 | (uint64_t)(store) << 24)
+
+struct mock {
+	struct yd_context *context;
+	struct yd_queue *queue;
+	struct yd_region *region;
+	uint8_t *memory;
+	struct yd_conn *conn;
+	const char *address;
+	uint8_t hello[56], answer[64];
+};
+
+static void prove(char role, const void *first, size_t first_length, const void *second,
+		  size_t second_length, uint8_t *proof)
+{
+	uint8_t secret[32], text[128] = { (uint8_t)role }, mac[32];
+
+	crypto_hash_sha256(secret, (const uint8_t *)KEY, strlen(KEY));
+	memcpy(text + 1, first, first_length);
+	memcpy(text + 1 + first_length, second, second_length);
+	crypto_auth_hmacsha256(mac, text, 1 + first_length + second_length, secret);
+	memcpy(proof, mac, 16);
+}
+
+/* Tells the test how each channel ended, and how many messages it gave. */
+static void serve(struct peer *test, const void *key_file)
+{
+	struct yd_listener *listener =
+		listen_for(test, YD_OPTIONS(yd_conn_options, .key_file = key_file,
+					    .max_message = MAX_MESSAGE));
+	struct yd_channel *channel;
+
+	while (!peer_ready(test)) {
+		char message[MAX_MESSAGE];
+		uint64_t count = 0;
+		size_t length;
+		int rc;
+
+		if (yd_channel_accept(listener, NULL, 10, &channel))
+			continue;
+		peer_await(test);
+		while (!(rc = yd_channel_recv(channel, MAX_MESSAGE, PATIENCE_MS, message, &length)))
+			count++;
+		peer_send_u64(test, (uint64_t)-rc);
+		peer_send_u64(test, count);
+		assert_ok(yd_channel_close(channel));
+	}
+	assert_ok(yd_listener_close(listener));
+}
+
+static struct peer *start(struct mock *mock)
+{
+	const char *key_file = temp_text("%s/key", temp_dir());
+	struct peer *peer;
+
+	write_file(key_file, KEY, strlen(KEY));
+	peer = peer_start(serve, key_file, strlen(key_file) + 1);
+	*mock = (struct mock){ .address = temp_text("%s", peer_recv_text(peer)) };
+	mock->queue = open_queue(&mock->context);
+	assert_ok(
+		yd_region_alloc(mock->context, 4096, NULL, &mock->region, (void **)&mock->memory));
+	return peer;
+}
+
+static void finish(struct mock *mock, struct peer *peer)
+{
+	assert_ok(yd_context_destroy(mock->context));
+	peer_signal(peer);
+	peer_join(peer);
+}
+
+/* Requests a connection with the first length bytes of the hello, and returns the verdict. */
+static int knock(struct mock *mock, size_t length)
+{
+	const struct yd_span credit = { mock->region, 2048, 64 };
+	struct yd_conn_info info = { .size = sizeof(info) };
+	int rc;
+
+	assert_ok(yd_conn_close(mock->conn));
+	assert_ok(yd_conn_create(mock->address, YD_OPTIONS(yd_conn_options, .queue = mock->queue),
+				 &mock->conn));
+	for (size_t i = 0; i < 8; i++)
+		assert_ok(yd_post_recv(mock->conn, &credit, 1, 0));
+	rc = yd_conn_start(mock->conn, mock->hello, length);
+	assert_ok(yd_conn_query(mock->conn, &info));
+	assert_int_equal(info.private_length, sizeof(mock->answer));
+	memcpy(mock->answer, info.private_data, sizeof(mock->answer));
+	assert_memory_equal(mock->answer, "\1YDC", 4);
+	assert_rc(rc, mock->answer[4] == WELCOME ? 0 : -ECONNREFUSED);
+	return mock->answer[4];
+}
+
+static void prepare_proof(struct mock *mock)
+{
+	memset(mock->hello, 0, sizeof(mock->hello));
+	memcpy(mock->hello, "\1YDC", 4);
+	assert_int_equal(knock(mock, sizeof(mock->hello)), CHALLENGE);
+	mock->hello[4] = 1;
+	memcpy(mock->hello + 16, mock->answer + 24, 8);
+	fill_pattern(mock->hello + 24, 16, 1);
+	prove('C', mock->answer + 32, 16, mock->hello, 40, mock->hello + 40);
+}
+
+/* Waits until the server's device has the frame. */
+static void send_frame(struct mock *mock, const uint64_t *words, size_t length)
+{
+	const struct yd_span span = { mock->region, 0, length };
+
+	for (size_t i = 0; i * 8 < length; i++)
+		yd_put_le64(mock->memory + i * 8, words[i]);
+	assert_ok(yd_post_send(mock->conn, &span, 1, NULL, 0, 1));
+	assert_ok(expect_event(mock->queue, YD_EVENT_DONE).status);
+}
+
+static void send_open(struct mock *mock)
+{
+	send_frame(mock, (const uint64_t[]){ RECORD(OPEN, 4) | CREDITS(16, 16), 576 }, 16);
+}
+
+/* The server looks at no frame before this. */
+static void expect_outcome(struct peer *peer, const char *name, int status, uint64_t messages)
+{
+	int got;
+
+	peer_signal(peer);
+	got = -(int)peer_recv_u64(peer);
+	if (peer_recv_u64(peer) != messages || got != status)
+		fail_msg("%s: status %d", name, got);
+}
+
+static void test_proofs_are_mutual_and_good_once(void **state)
+{
+	struct mock mock;
+	struct peer *peer = start(&mock);
+	uint8_t proof[16];
+
+	prepare_proof(&mock);
+	/* Each field is signed, and a wrong proof does not use the ticket up. */
+	for (size_t at = 8; at < sizeof(mock.hello); at += 16) {
+		mock.hello[at] ^= 1;
+		assert_int_equal(knock(&mock, sizeof(mock.hello)), WRONG_KEY);
+		mock.hello[at] ^= 1;
+	}
+	assert_int_equal(knock(&mock, sizeof(mock.hello)), WELCOME);
+	prove('S', mock.hello, 56, mock.answer, 48, proof);
+	assert_memory_equal(mock.answer + 48, proof, sizeof(proof));
+	assert_int_equal(yd_get_le64(mock.answer + 16), MAX_MESSAGE);
+	send_open(&mock);
+	send_frame(&mock,
+		   (const uint64_t[]){ RECORD(MESSAGE, 3), 0, RECORD(BEGIN, 8), 9, RECORD(PART, 8),
+				       0, RECORD(PART, 1), 0 },
+		   64);
+	send_frame(&mock, (const uint64_t[]){ RECORD(CLOSE, 0) }, 8);
+	expect_outcome(peer, "a right session", -EPIPE, 2);
+	assert_int_equal(knock(&mock, sizeof(mock.hello)), CHALLENGE);
+	finish(&mock, peer);
+}
+
+static void test_foreign_requests_are_refused(void **state)
+{
+	struct mock mock;
+	struct peer *peer = start(&mock);
+
+	prepare_proof(&mock);
+	assert_int_equal(knock(&mock, 0), WRONG_VERSION);
+	assert_int_equal(knock(&mock, sizeof(mock.hello) - 1), WRONG_VERSION);
+	mock.hello[4] |= 4;
+	assert_int_equal(knock(&mock, sizeof(mock.hello)), WRONG_SERVICE);
+	mock.hello[0] = 2;
+	assert_int_equal(knock(&mock, sizeof(mock.hello)), WRONG_VERSION);
+	finish(&mock, peer);
+}
+
+static void test_malformed_frames_end_only_their_channel(void **state)
+{
+	static const struct {
+		const char *name;
+		size_t length;
+		uint64_t words[4];
+		bool unopened;
+	} rows[] = {
+		{ "message before open", 8, { RECORD(MESSAGE, 0) }, true },
+		{ "tiny frame size", 16, { RECORD(OPEN, 4), 8 }, true },
+		{ "second open", 16, { RECORD(OPEN, 4), 576 } },
+		{ "empty frame", 0 },
+		{ "no padding", 9, { RECORD(MESSAGE, 1) } },
+		{ "type 0", 8, { RECORD(0, 0) } },
+		{ "type 8", 8, { RECORD(8, 0) } },
+		{ "body past the frame", 16, { RECORD(MESSAGE, 9) } },
+		{ "length that wraps", 16, { RECORD(MESSAGE, UINT32_MAX) } },
+		{ "the store's stream", 8, { RECORD(MESSAGE, 0) | ON_STREAM(1) } },
+		{ "unknown stream", 8, { RECORD(MESSAGE, 0) | ON_STREAM(2) } },
+		{ "credit never given", 8, { RECORD(CREDIT, 0) | CREDITS(1, 0) } },
+		{ "part with no begin", 16, { RECORD(PART, 1) } },
+		{ "part too long", 32, { RECORD(BEGIN, 8), 2, RECORD(PART, 3) } },
+		{ "message among parts", 24, { RECORD(BEGIN, 8), 2, RECORD(MESSAGE, 0) } },
+		{ "short begin", 8, { RECORD(BEGIN, 0) } },
+		{ "empty begin", 16, { RECORD(BEGIN, 8), 0 } },
+		{ "begin above the limit", 16, { RECORD(BEGIN, 8), MAX_MESSAGE + 1 } },
+		{ "offer above the limit", 32, { RECORD(OFFER, 20), UINT64_MAX } },
+		{ "empty offer", 32, { RECORD(OFFER, 20), 0 } },
+		{ "short offer", 16, { RECORD(OFFER, 8), 1 } },
+		{ "close after a message", 16, { RECORD(MESSAGE, 0), RECORD(CLOSE, 0) } },
+	};
+	struct mock mock;
+	struct peer *peer = start(&mock);
+
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		prepare_proof(&mock);
+		assert_int_equal(knock(&mock, sizeof(mock.hello)), WELCOME);
+		if (!rows[i].unopened)
+			send_open(&mock);
+		send_frame(&mock, rows[i].words, rows[i].length);
+		expect_outcome(peer, rows[i].name, -EPROTO, 0);
+	}
+	finish(&mock, peer);
+}
+
+static void test_frames_beyond_the_credits_end_the_channel(void **state)
+{
+	struct mock mock;
+	struct peer *peer = start(&mock);
+
+	prepare_proof(&mock);
+	assert_int_equal(knock(&mock, sizeof(mock.hello)), WELCOME);
+	send_open(&mock);
+	for (size_t i = 0; i < 5; i++)
+		send_frame(&mock, (const uint64_t[]){ RECORD(OFFER, 20), 1, 0, 0 }, 32);
+	expect_outcome(peer, "a fifth offer", -EPROTO, 0);
+	finish(&mock, peer);
+}
+
+/* Accepts the first request with the answer given, and asks for no key. */
+static void accept_anyone(struct peer *test, const void *answer)
+{
+	char address[YD_ADDRESS_MAX];
+	struct yd_listener *listener;
+	struct yd_conn *conn;
+
+	assert_ok(yd_listener_open(listen_address(), NULL, &listener));
+	assert_ok(yd_listener_address(listener, address));
+	peer_send_text(test, address);
+	assert_ok(yd_listener_accept(listener, NULL, PATIENCE_MS, &conn));
+	/* The client may hang up before this returns. */
+	(void)yd_conn_start(conn, answer, 64);
+	peer_await(test);
+	assert_ok(yd_conn_close(conn));
+	assert_ok(yd_listener_close(listener));
+}
+
+static void test_client_refuses_a_server_that_proves_nothing(void **state)
+{
+	static const struct {
+		uint8_t answer[64];
+		int status;
+		const char *reason;
+	} rows[] = {
+		{ { 1, 'Y', 'D', 'C', WELCOME, [9] = 4 }, -EACCES, "did not prove" },
+		{ { 1, 'Y', 'D', 'C', WELCOME }, -EPROTO, "makes no sense" },
+		{ { 2, 'Y', 'D', 'C', WELCOME, [9] = 4 }, -EPROTO, "another version" },
+		{ "something else", -EPROTO, "not yonder's channels" },
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		struct peer *peer = peer_start(accept_anyone, rows[i].answer, 64);
+		struct yd_channel *channel;
+
+		assert_rc(yd_channel_connect(peer_recv_text(peer), NULL, &channel), rows[i].status);
+		assert_contains(yd_last_error(), rows[i].reason);
+		peer_signal(peer);
+		peer_join(peer);
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_proofs_are_mutual_and_good_once),
+		cmocka_unit_test(test_foreign_requests_are_refused),
+		cmocka_unit_test(test_malformed_frames_end_only_their_channel),
+		cmocka_unit_test(test_frames_beyond_the_credits_end_the_channel),
+		cmocka_unit_test(test_client_refuses_a_server_that_proves_nothing),
+	};
+
+	return run_all(tests);
+}
