@@ -8,10 +8,13 @@ struct yd_list {
 	struct yd_list *next, *prev;
 };
 
-#define YD_LIST_INIT(list) { &(list), &(list) }
+#define YD_LIST_INIT(list)       \
+	{                        \
+		&(list), &(list) \
+	}
 
 /* The body may remove or free the current node, but no other. */
-#define yd_list_for_each(node, list)                                                       \
+#define yd_list_for_each(node, list)                                                         \
 	for (struct yd_list *node = (list)->next, *node##_next = node->next; node != (list); \
 	     node = node##_next, node##_next = node->next)
 

@@ -1,0 +1,179 @@
+/* Event channels. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "soft/cm/id.h"
+#include "soft/events.h"
+
+struct channel {
+	struct rdma_event_channel channel;
+	struct soft_events *events;
+	/* The program, and each id: programs destroy them in either order. */
+	unsigned users;
+};
+
+struct event {
+	struct rdma_cm_event event;
+	struct soft_event queued;
+	/* Adapters pad private data with zeros, and programs read into that. */
+	uint8_t data[UINT8_MAX + 1];
+};
+
+static struct channel *channel_of(struct rdma_event_channel *channel)
+{
+	return container_of(channel, struct channel, channel);
+}
+
+struct rdma_event_channel *soft_create_event_channel(void)
+{
+	struct channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel)
+		return NULL;
+	channel->events = soft_events_create();
+	if (!channel->events) {
+		free(channel);
+		return NULL;
+	}
+	channel->channel.fd = soft_events_fd(channel->events);
+	channel->users = 1;
+	return &channel->channel;
+}
+
+void soft_channel_hold(struct rdma_event_channel *channel)
+{
+	channel_of(channel)->users++;
+}
+
+void soft_channel_drop(struct rdma_event_channel *channel)
+{
+	if (--channel_of(channel)->users)
+		return;
+	soft_events_destroy(channel_of(channel)->events);
+	free(channel_of(channel));
+}
+
+void soft_destroy_event_channel(struct rdma_event_channel *channel)
+{
+	soft_control_lock();
+	soft_channel_drop(channel);
+	soft_control_unlock();
+}
+
+static void describe(struct event *event, const struct soft_offer *offer)
+{
+	memcpy(event->data, offer->data, offer->length);
+	event->event.param.conn = (struct rdma_conn_param){
+		.private_data = offer->length ? event->data : NULL,
+		.private_data_len = offer->length,
+		.responder_resources = offer->reads_out,
+		.initiator_depth = offer->reads_in,
+		.retry_count = SOFT_RETRY_COUNT,
+		.rnr_retry_count = SOFT_RNR_FOREVER,
+	};
+}
+
+int soft_id_report(struct soft_id *id, struct soft_id *listener, enum rdma_cm_event_type type,
+		   int status, const struct soft_offer *offer)
+{
+	struct event *event = calloc(1, sizeof(*event));
+
+	if (!event) {
+		yd_log(YD_LOG_WARN, "out of memory: a connection event is lost");
+		return -ENOMEM;
+	}
+	event->event = (struct rdma_cm_event){ .id = &id->id,
+					       .listen_id = listener ? &listener->id : NULL,
+					       .event = type,
+					       .status = status };
+	if (offer)
+		describe(event, offer);
+	event->queued.notice.subject = event;
+	soft_events_raise(channel_of(id->id.channel)->events, &event->queued);
+	return 0;
+}
+
+int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+	struct soft_notice notice;
+	int rc = soft_events_wait(channel_of(channel)->events, &notice);
+
+	if (rc) {
+		errno = -rc;
+		return -1;
+	}
+	*event = &((struct event *)notice.subject)->event;
+	return 0;
+}
+
+int soft_ack_cm_event(struct rdma_cm_event *event)
+{
+	if (!event) {
+		errno = EINVAL;
+		return -1;
+	}
+	free(container_of(event, struct event, event));
+	return 0;
+}
+
+static bool concerns(const struct soft_notice *notice, const void *id)
+{
+	const struct event *event = notice->subject;
+
+	return event->event.id == id || event->event.listen_id == id;
+}
+
+static struct event *next_event(struct yd_list *events)
+{
+	struct yd_list *node = yd_list_pop(events);
+
+	return node ? container_of(node, struct event, queued.node) : NULL;
+}
+
+static void withdraw(struct rdma_cm_id *id, struct yd_list *events)
+{
+	soft_events_withdraw(channel_of(id->channel)->events, concerns, id, events);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a request has no requests of its own. */
+void soft_id_forget_events(struct soft_id *id)
+{
+	struct yd_list events = YD_LIST_INIT(events);
+	struct event *event;
+
+	withdraw(&id->id, &events);
+	while ((event = next_event(&events))) {
+		if (event->event.listen_id == &id->id)
+			soft_id_free(soft_id(event->event.id));
+		free(event);
+	}
+}
+
+static void move_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
+{
+	soft_channel_hold(channel);
+	soft_channel_drop(id->channel);
+	id->channel = channel;
+}
+
+int soft_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
+{
+	struct yd_list events = YD_LIST_INIT(events);
+	struct event *event;
+
+	soft_control_lock();
+	if (!channel)
+		return soft_cm_return(-EINVAL);
+	withdraw(id, &events);
+	move_id(id, channel);
+	while ((event = next_event(&events))) {
+		/* A request that the program has not seen yet goes with its listener. */
+		if (event->event.listen_id == id) {
+			withdraw(event->event.id, &events);
+			move_id(event->event.id, channel);
+		}
+		soft_events_raise(channel_of(channel)->events, &event->queued);
+	}
+	return soft_cm_return(0);
+}

@@ -1,0 +1,239 @@
+/* Ids, up to the point of connecting: their life, their addresses and their routes. */
+#include "soft/cm/id.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "soft/context.h"
+#include "soft/settings.h"
+
+#define DEFAULT_PKEY 0xffff
+
+struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
+			    enum rdma_port_space space)
+{
+	struct soft_id *id = calloc(1, sizeof(*id));
+
+	if (!id)
+		return NULL;
+	id->id.channel = channel;
+	id->id.context = context;
+	id->id.ps = space;
+	id->id.qp_type = IBV_QPT_RC;
+	id->links = soft_settings.links;
+	soft_port_init(&id->port);
+	soft_channel_hold(channel);
+	return id;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a request has no requests of its own. */
+void soft_id_free(struct soft_id *id)
+{
+	if (id->state == SOFT_ID_REQUESTED && !id->link->closed)
+		id->link->ops->answer(id->link, &id->offer, false);
+	soft_link_destroy(id->link);
+	soft_port_close(&id->port);
+	soft_id_forget_events(id);
+	soft_channel_drop(id->id.channel);
+	free(id);
+}
+
+int soft_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
+		   enum rdma_port_space space)
+{
+	struct soft_id *made;
+
+	soft_control_lock();
+	if (!channel || space != RDMA_PS_TCP)
+		return soft_cm_return(-EOPNOTSUPP);
+	made = soft_id_new(channel, context, space);
+	if (made)
+		*id = &made->id;
+	return soft_cm_return(made ? 0 : -ENOMEM);
+}
+
+int soft_destroy_id(struct rdma_cm_id *id)
+{
+	soft_control_lock();
+	soft_id_free(soft_id(id));
+	return soft_cm_return(0);
+}
+
+void soft_id_set_links(struct rdma_cm_id *id, unsigned links)
+{
+	soft_id(id)->links = links;
+}
+
+int soft_set_option(struct rdma_cm_id *id, int level, int name, void *value, size_t length)
+{
+	soft_control_lock();
+	if (level != RDMA_OPTION_ID || name < RDMA_OPTION_ID_TOS ||
+	    name > RDMA_OPTION_ID_ACK_TIMEOUT)
+		return soft_cm_return(-ENOSYS);
+	if (name == RDMA_OPTION_ID_AFONLY) {
+		if (length != sizeof(int))
+			return soft_cm_return(-EINVAL);
+		soft_id(id)->port.ipv6_only = *(int *)value;
+	}
+	return soft_cm_return(0);
+}
+
+static void gid_of(const union yd_address *address, union ibv_gid *gid)
+{
+	memset(gid, 0, sizeof(*gid));
+	if (address->any.sa_family == AF_INET6) {
+		memcpy(gid->raw, &address->v6.sin6_addr, sizeof(gid->raw));
+	} else if (address->any.sa_family == AF_INET) {
+		memset(&gid->raw[10], 0xff, 2);
+		memcpy(&gid->raw[12], &address->v4.sin_addr, sizeof(address->v4.sin_addr));
+	}
+}
+
+void soft_id_publish(struct soft_id *id)
+{
+	struct rdma_addr *shown = &id->id.route.addr;
+
+	memcpy(&shown->src_storage, &id->local, sizeof(id->local));
+	memcpy(&shown->dst_storage, &id->peer, sizeof(id->peer));
+	if (yd_address_is_any(&id->local))
+		return;
+	id->id.verbs = soft_shared_context();
+	id->id.port_num = SOFT_PORT;
+	gid_of(&id->local, &shown->addr.ibaddr.sgid);
+	gid_of(&id->peer, &shown->addr.ibaddr.dgid);
+	shown->addr.ibaddr.pkey = htobe16(DEFAULT_PKEY);
+	if (id->state < SOFT_ID_ROUTE_RESOLVED)
+		return;
+	id->path = (struct ibv_sa_path_rec){ .dgid = shown->addr.ibaddr.dgid,
+					     .sgid = shown->addr.ibaddr.sgid,
+					     .hop_limit = UINT8_MAX,
+					     .reversible = 1,
+					     .numb_path = 1,
+					     .pkey = htobe16(DEFAULT_PKEY),
+					     .mtu = IBV_MTU_4096 };
+	id->id.route.path_rec = &id->path;
+	id->id.route.num_paths = 1;
+}
+
+static int take_address(const struct sockaddr *from, union yd_address *address)
+{
+	int rc = from ? yd_address_copy(from, address) : -EINVAL;
+
+	if (!rc)
+		yd_address_unmap(address);
+	return rc;
+}
+
+static int bind_id(struct soft_id *id, const struct sockaddr *wanted)
+{
+	union yd_address address;
+	int rc = id->state == SOFT_ID_IDLE ? take_address(wanted, &address) : -EINVAL;
+
+	if (!rc)
+		rc = soft_shared_context() ? soft_port_bind(&id->port, &address, id->links)
+					   : -ENOMEM;
+	if (rc)
+		return rc;
+	id->local = id->port.address;
+	id->state = SOFT_ID_BOUND;
+	soft_id_publish(id);
+	return 0;
+}
+
+int soft_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
+{
+	soft_control_lock();
+	return soft_cm_return(bind_id(soft_id(id), address));
+}
+
+static int start_listening(struct soft_id *id)
+{
+	const union yd_address any = { .v4.sin_family = AF_INET };
+	int rc = id->state == SOFT_ID_IDLE ? bind_id(id, &any.any) : 0;
+
+	if (rc)
+		return rc;
+	if (id->state != SOFT_ID_BOUND && id->state != SOFT_ID_LISTENING)
+		return -EINVAL;
+	rc = soft_port_listen(&id->port, soft_id_requested);
+	if (!rc)
+		id->state = SOFT_ID_LISTENING;
+	return rc;
+}
+
+int soft_listen(struct rdma_cm_id *id, int backlog)
+{
+	(void)backlog;
+	soft_control_lock();
+	return soft_cm_return(start_listening(soft_id(id)));
+}
+
+/* As with sockets, the wildcard as a destination means this host. */
+static void default_to_loopback(union yd_address *address)
+{
+	if (!yd_address_is_any(address))
+		return;
+	if (address->any.sa_family == AF_INET6)
+		address->v6.sin6_addr = in6addr_loopback;
+	else
+		address->v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+}
+
+static int find_source(struct soft_id *id)
+{
+	uint16_t port = yd_address_port(&id->local);
+	int rc = 0;
+
+	if (!(id->links & SOFT_LINK_TCP) && !yd_address_is_local(&id->peer))
+		return -EHOSTUNREACH;
+	if (id->state == SOFT_ID_BOUND && !yd_address_is_any(&id->local))
+		return 0;
+	/* Loopback works on shm even while its interface is down. */
+	if (yd_address_is_loopback(&id->peer))
+		id->local = id->peer;
+	else
+		rc = yd_address_route(&id->peer, &id->local);
+	yd_address_set_port(&id->local, port);
+	return rc;
+}
+
+static int resolve_address(struct soft_id *id, struct sockaddr *source, struct sockaddr *target)
+{
+	int rc = take_address(target, &id->peer);
+
+	if (!rc && id->state == SOFT_ID_IDLE && source && source->sa_family)
+		rc = bind_id(id, source);
+	if (rc)
+		return rc;
+	if (id->state > SOFT_ID_BOUND ||
+	    (id->state == SOFT_ID_BOUND && id->local.any.sa_family != id->peer.any.sa_family))
+		return -EINVAL;
+	default_to_loopback(&id->peer);
+	rc = soft_shared_context() ? find_source(id) : -ENOMEM;
+	if (rc)
+		return soft_id_report(id, NULL, RDMA_CM_EVENT_ADDR_ERROR, rc, NULL);
+	id->state = SOFT_ID_ADDRESS_RESOLVED;
+	soft_id_publish(id);
+	return soft_id_report(id, NULL, RDMA_CM_EVENT_ADDR_RESOLVED, 0, NULL);
+}
+
+int soft_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockaddr *target,
+		      int timeout_ms)
+{
+	(void)timeout_ms;
+	soft_control_lock();
+	return soft_cm_return(resolve_address(soft_id(id), source, target));
+}
+
+int soft_resolve_route(struct rdma_cm_id *verbs, int timeout_ms)
+{
+	struct soft_id *id = soft_id(verbs);
+
+	(void)timeout_ms;
+	soft_control_lock();
+	if (id->state != SOFT_ID_ADDRESS_RESOLVED)
+		return soft_cm_return(-EINVAL);
+	id->state = SOFT_ID_ROUTE_RESOLVED;
+	soft_id_publish(id);
+	return soft_cm_return(soft_id_report(id, NULL, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL));
+}

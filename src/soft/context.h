@@ -1,0 +1,29 @@
+/* An open device. */
+#ifndef YD_SOFT_CONTEXT_H
+#define YD_SOFT_CONTEXT_H
+
+#include "soft/events.h"
+#include "soft/soft.h"
+
+#define SOFT_PORT 1
+#define SOFT_MAX_CQE (1 << 22)
+#define SOFT_MAX_QPS (1 << 16)
+
+struct soft_context {
+	struct soft_events *async;
+	struct verbs_context verbs;
+};
+
+static inline struct soft_events *soft_async_events(struct ibv_context *context)
+{
+	return container_of(context, struct soft_context, verbs.context)->async;
+}
+
+/* As soft_context(), under the control lock. */
+struct ibv_context *soft_shared_context(void);
+
+/* The event belongs to subject. While it is queued, raising it again changes nothing. */
+void soft_async_raise(struct ibv_context *context, struct soft_event *event, void *subject,
+		      enum ibv_event_type type);
+
+#endif

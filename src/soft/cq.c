@@ -1,0 +1,250 @@
+#include "soft/cq.h"
+
+#include <stdlib.h>
+
+#include "soft/sys.h"
+
+/* Programs get away with tiny queues on adapters, which round up. Unused entries cost no memory. */
+#define LEAST_ENTRIES 1024
+/* A queue that is never empty must not starve the links. */
+#define EASY_POLLS_MAX 16
+
+struct channel {
+	struct ibv_comp_channel channel;
+	struct soft_events *events;
+};
+
+static struct soft_events *events_of(struct ibv_comp_channel *channel)
+{
+	return container_of(channel, struct channel, channel)->events;
+}
+
+struct ibv_comp_channel *soft_create_comp_channel(struct ibv_context *context)
+{
+	struct channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel)
+		return NULL;
+	channel->events = soft_events_create();
+	if (!channel->events) {
+		free(channel);
+		return NULL;
+	}
+	channel->channel.context = context;
+	channel->channel.fd = soft_events_fd(channel->events);
+	return &channel->channel;
+}
+
+int soft_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	bool busy;
+
+	soft_control_lock();
+	busy = channel->refcnt;
+	soft_control_unlock();
+	if (busy)
+		return EBUSY;
+	soft_events_destroy(events_of(channel));
+	free(container_of(channel, struct channel, channel));
+	return 0;
+}
+
+int soft_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	struct soft_notice notice;
+	int rc = soft_events_wait(events_of(channel), &notice);
+
+	if (rc) {
+		errno = -rc;
+		return -1;
+	}
+	*cq = notice.subject;
+	*cq_context = notice.context;
+	return 0;
+}
+
+/* Destroying a queue never waits for acknowledgements, so there is nothing to count. */
+void soft_ack_cq_events(struct ibv_cq *cq, unsigned count)
+{
+	(void)cq, (void)count;
+}
+
+static uint32_t ring_size(int entries)
+{
+	return yd_power_of_two(YD_MAX((uint32_t)entries + 1, LEAST_ENTRIES));
+}
+
+static void set_ring(struct soft_cq *cq, struct ibv_wc *entries, uint32_t size)
+{
+	cq->entries = entries;
+	cq->mask = size - 1;
+	cq->cq.cqe = (int)YD_MIN(cq->mask, SOFT_MAX_CQE);
+}
+
+static int enrol(struct soft_cq *cq)
+{
+	int rc;
+
+	soft_control_lock();
+	rc = soft_group_found(&cq->member);
+	if (!rc && cq->cq.channel)
+		cq->cq.channel->refcnt++;
+	soft_control_unlock();
+	return rc;
+}
+
+struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq_context,
+			      struct ibv_comp_channel *channel, int vector)
+{
+	struct soft_cq *cq;
+
+	if (entries < 1 || entries > SOFT_MAX_CQE || vector < 0 ||
+	    vector >= context->num_comp_vectors)
+		return soft_null(EINVAL);
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return NULL;
+	cq->cq.context = context;
+	cq->cq.channel = channel;
+	cq->cq.cq_context = cq_context;
+	cq->completion.notice = (struct soft_notice){ .subject = &cq->cq, .context = cq_context };
+	set_ring(cq, malloc(ring_size(entries) * sizeof(*cq->entries)), ring_size(entries));
+	if (!cq->entries || enrol(cq)) {
+		free(cq->entries);
+		free(cq);
+		return soft_null(ENOMEM);
+	}
+	return &cq->cq;
+}
+
+static int take(struct soft_cq *cq, uint32_t capacity, struct ibv_wc *completions)
+{
+	uint32_t count = YD_MIN(cq->head - cq->tail, capacity);
+
+	for (uint32_t i = 0; i < count; i++)
+		completions[i] = cq->entries[(cq->tail + i) & cq->mask];
+	cq->tail += count;
+	/* Starting over keeps a lightly used ring within a few cache lines. */
+	if (cq->tail == cq->head)
+		cq->tail = cq->head = 0;
+	return (int)count;
+}
+
+int soft_resize_cq(struct ibv_cq *verbs, int entries)
+{
+	struct soft_cq *cq = soft_cq(verbs);
+	struct soft_group *group;
+	struct ibv_wc *unused;
+	int rc = EINVAL;
+
+	if (entries < 1 || entries > SOFT_MAX_CQE)
+		return EINVAL;
+	unused = malloc(ring_size(entries) * sizeof(*unused));
+	if (!unused)
+		return ENOMEM;
+	group = soft_group_lock(&cq->member);
+	if (cq->head - cq->tail <= (uint32_t)entries) {
+		struct ibv_wc *ring = unused;
+
+		cq->head = (uint32_t)take(cq, UINT32_MAX, ring);
+		unused = cq->entries;
+		set_ring(cq, ring, ring_size(entries));
+		rc = 0;
+	}
+	soft_group_unlock(group);
+	free(unused);
+	return rc;
+}
+
+static void disarm(struct soft_cq *cq)
+{
+	if (cq->arming)
+		soft_group_of(&cq->member)->armed--;
+	cq->arming = SOFT_UNARMED;
+}
+
+static void retire(struct soft_cq *cq)
+{
+	struct soft_group *group = soft_group_lock(&cq->member);
+
+	disarm(cq);
+	soft_group_unlock(group);
+	soft_group_leave(&cq->member);
+	soft_events_forget(soft_async_events(cq->cq.context), &cq->cq);
+	if (cq->cq.channel) {
+		soft_events_forget(events_of(cq->cq.channel), &cq->cq);
+		cq->cq.channel->refcnt--;
+	}
+}
+
+int soft_destroy_cq(struct ibv_cq *verbs)
+{
+	struct soft_cq *cq = soft_cq(verbs);
+	bool busy;
+
+	soft_control_lock();
+	busy = cq->users;
+	if (!busy)
+		retire(cq);
+	soft_control_unlock();
+	if (busy)
+		return EBUSY;
+	free(cq->entries);
+	free(cq);
+	return 0;
+}
+
+void soft_cq_overrun(struct soft_cq *cq)
+{
+	soft_async_raise(cq->cq.context, &cq->overrun, &cq->cq, IBV_EVENT_CQ_ERR);
+}
+
+void soft_cq_notify(struct soft_cq *cq, bool solicited)
+{
+	if (cq->arming == SOFT_ARMED_SOLICITED && !solicited)
+		return;
+	disarm(cq);
+	soft_events_raise(events_of(cq->cq.channel), &cq->completion);
+}
+
+void soft_cq_purge(struct soft_cq *cq, uint32_t qp_num)
+{
+	uint32_t kept = cq->tail;
+
+	for (uint32_t i = cq->tail; i != cq->head; i++)
+		if (cq->entries[i & cq->mask].qp_num != qp_num)
+			cq->entries[kept++ & cq->mask] = cq->entries[i & cq->mask];
+	cq->head = kept;
+}
+
+int soft_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions)
+{
+	struct soft_cq *cq = soft_cq(verbs);
+	struct soft_group *group = soft_group_lock(&cq->member);
+	int count;
+
+	if (cq->head == cq->tail || ++cq->easy_polls == EASY_POLLS_MAX) {
+		cq->easy_polls = 0;
+		soft_group_poll(group);
+	}
+	count = take(cq, capacity > 0 ? (uint32_t)capacity : 0, completions);
+	soft_group_unlock(group);
+	return count;
+}
+
+int soft_req_notify_cq(struct ibv_cq *verbs, int solicited_only)
+{
+	enum soft_arming wanted = solicited_only ? SOFT_ARMED_SOLICITED : SOFT_ARMED;
+	struct soft_cq *cq = soft_cq(verbs);
+	struct soft_group *group;
+
+	if (!verbs->channel)
+		return 0;
+	group = soft_group_lock(&cq->member);
+	if (!cq->arming)
+		group->armed++;
+	cq->arming = YD_MAX(cq->arming, wanted);
+	soft_group_cool(group);
+	soft_group_unlock(group);
+	return 0;
+}

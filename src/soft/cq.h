@@ -1,0 +1,54 @@
+/* Completion queues. Their contents are guarded by the group's lock. */
+#ifndef YD_SOFT_CQ_H
+#define YD_SOFT_CQ_H
+
+#include "soft/context.h"
+#include "soft/group.h"
+
+enum soft_arming { SOFT_UNARMED, SOFT_ARMED_SOLICITED, SOFT_ARMED };
+
+struct soft_cq {
+	struct ibv_cq cq;
+	struct soft_member member;
+	struct ibv_wc *entries;
+	uint32_t head, tail, mask;
+	/* Polls since the links were last served. */
+	uint32_t easy_polls;
+	enum soft_arming arming;
+	unsigned users;
+	struct soft_event completion, overrun;
+};
+
+static inline struct soft_cq *soft_cq(struct ibv_cq *cq)
+{
+	return container_of(cq, struct soft_cq, cq);
+}
+
+void soft_cq_overrun(struct soft_cq *cq);
+void soft_cq_notify(struct soft_cq *cq, bool solicited);
+
+/* The entry to fill before soft_cq_publish(). The ring keeps one spare, so there is always one. */
+static inline struct ibv_wc *soft_cq_entry(struct soft_cq *cq)
+{
+	return &cq->entries[cq->head & cq->mask];
+}
+
+/* An error counts as solicited. */
+static inline void soft_cq_publish(struct soft_cq *cq, bool solicited)
+{
+	if (unlikely(cq->head - cq->tail == cq->mask)) {
+		soft_cq_overrun(cq);
+		return;
+	}
+	cq->head++;
+	if (unlikely(cq->arming))
+		soft_cq_notify(cq, solicited);
+}
+
+/* Drops the completions of a queue pair that is destroyed or reset. */
+void soft_cq_purge(struct soft_cq *cq, uint32_t qp_num);
+
+int soft_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions);
+int soft_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
+
+#endif

@@ -1,0 +1,428 @@
+/*
+ * What each frame means.
+ *
+ * A request that cannot be taken yet stays in the stream, and TCP holds the peer back. But that
+ * also holds up the answers to our own requests. If we are waiting for any, the peer's requests
+ * are dropped instead, and it is asked to send them again once they can be taken.
+ */
+#include "soft/iwarp/state.h"
+#include "soft/responder.h"
+#include "soft/window.h"
+
+#define PATIENCE YD_MS
+
+static bool violation(struct iwarp_link *iwarp, enum terminate_cause cause)
+{
+	soft_iwarp_terminate(iwarp, cause);
+	return false;
+}
+
+static bool wait_for(struct iwarp_link *iwarp, enum iwarp_wait what)
+{
+	iwarp->inbox.wait = what;
+	return false;
+}
+
+/* These return what soft_iwarp_begin() does. */
+static bool refuse(struct iwarp_link *iwarp, enum soft_fault fault)
+{
+	if (fault == SOFT_NOT_READY)
+		return wait_for(iwarp, IWARP_A_RECEIVE);
+	/* The requests before this one get their responses first. */
+	if (iwarp->outbox.count && !iwarp->link.foreign)
+		return wait_for(iwarp, IWARP_RESPONSES_GONE);
+	soft_responder_refuse(&iwarp->link, iwarp->link.taken, fault);
+	return true;
+}
+
+static void finish_request(struct iwarp_link *iwarp)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+
+	inbox->in_message = inbox->announced = inbox->has_immediate = false;
+	inbox->message_offset = 0;
+	iwarp->link.taken++;
+}
+
+static bool begin_write(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+	struct ibv_sge whole = { frame->offset, frame->length, frame->stag };
+	const struct soft_region *region;
+	enum soft_fault fault;
+
+	inbox->target = whole;
+	if (!inbox->in_message && inbox->announced)
+		whole.length = YD_MAX(whole.length, inbox->announced_length);
+	fault = soft_responder_admit(iwarp->link.qp, &whole, IBV_ACCESS_REMOTE_WRITE, &region);
+	if (!fault && inbox->has_immediate)
+		fault = soft_responder_claim(&iwarp->link);
+	if (fault)
+		return refuse(iwarp, fault);
+	inbox->last_write_length =
+		(inbox->in_message ? inbox->last_write_length : 0) + frame->length;
+	inbox->in_message = true;
+	inbox->target_offset = 0;
+	inbox->sink = IWARP_TARGET;
+	return true;
+}
+
+static bool begin_send(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+	enum soft_fault fault;
+
+	if (frame->offset != inbox->message_offset)
+		return violation(iwarp, TERMINATE_MESSAGE_OFFSET);
+	fault = soft_responder_claim(&iwarp->link);
+	if (fault)
+		return refuse(iwarp, fault);
+	if (!yd_range_fits(iwarp->link.qp->receive->length, frame->offset, frame->length)) {
+		soft_responder_refuse_receive(&iwarp->link, SOFT_TOO_LONG);
+		return true;
+	}
+	inbox->in_message = true;
+	inbox->sink = IWARP_RECEIVE;
+	return true;
+}
+
+static bool take_immediate(struct iwarp_link *iwarp, const struct iwarp_frame *frame,
+			   const uint8_t *payload)
+{
+	struct soft_arrival arrival = { .opcode = IBV_WC_RECV_RDMA_WITH_IMM,
+					.length = iwarp->inbox.last_write_length,
+					.has_immediate = true,
+					.solicited = frame->opcode == RDMAP_IMMEDIATE_SOLICITED };
+	enum soft_fault fault = soft_responder_claim(&iwarp->link);
+
+	if (fault)
+		return refuse(iwarp, fault);
+	memcpy(&arrival.immediate, payload, sizeof(arrival.immediate));
+	iwarp->inbox.last_write_length = 0;
+	finish_request(iwarp);
+	soft_responder_deliver(iwarp->link.qp, &arrival);
+	return true;
+}
+
+static bool take_read(struct iwarp_link *iwarp, const uint8_t *payload)
+{
+	const struct iwarp_response response = {
+		.number = iwarp->link.taken,
+		.stag = yd_get_be32(payload + READ_SINK_STAG),
+		.offset = yd_get_be64(payload + READ_SINK_OFFSET),
+		.source = { yd_get_be64(payload + READ_OFFSET), yd_get_be32(payload + READ_LENGTH),
+			    yd_get_be32(payload + READ_STAG) },
+	};
+	const struct soft_region *region;
+	enum soft_fault fault = soft_responder_admit(iwarp->link.qp, &response.source,
+						     IBV_ACCESS_REMOTE_READ, &region);
+
+	if (fault)
+		return refuse(iwarp, fault);
+	finish_request(iwarp);
+	soft_iwarp_respond(iwarp, &response);
+	return true;
+}
+
+/* RFC 7306's masks: an add stops its carry at each set bit; a swap changes only the set bits. */
+static uint64_t apply_atomic(void *word, bool adds, const uint8_t *payload)
+{
+	uint64_t data = yd_get_be64(payload + ATOMIC_DATA),
+		 mask = yd_get_be64(payload + ATOMIC_MASK);
+	uint64_t compare = yd_get_be64(payload + ATOMIC_COMPARE);
+	uint64_t compare_mask = yd_get_be64(payload + ATOMIC_COMPARE_MASK);
+	uint64_t old =
+		soft_atomic_apply(word, IBV_WR_ATOMIC_FETCH_AND_ADD, adds && !mask ? data : 0, 0);
+
+	while (adds ? mask : !((old ^ compare) & compare_mask)) {
+		uint64_t wanted = adds ? ((old & ~mask) + (data & ~mask)) ^ ((old ^ data) & mask)
+				       : (old & ~mask) | (data & mask);
+		uint64_t found = soft_atomic_apply(word, IBV_WR_ATOMIC_CMP_AND_SWP, old, wanted);
+
+		if (found == old)
+			break;
+		old = found;
+	}
+	return old;
+}
+
+static bool take_atomic(struct iwarp_link *iwarp, const uint8_t *payload)
+{
+	const struct ibv_sge target = { yd_get_be64(payload + ATOMIC_OFFSET), sizeof(uint64_t),
+					yd_get_be32(payload + ATOMIC_STAG) };
+	struct iwarp_response response = { .atomic = true,
+					   .number = iwarp->link.taken,
+					   .stag = yd_get_be32(payload + ATOMIC_ID) };
+	uint32_t operation = yd_get_be32(payload + ATOMIC_OPCODE) & 0xf;
+	const struct soft_region *region;
+	void *word;
+	enum soft_fault fault = soft_responder_word(iwarp->link.qp, &target, &region, &word);
+
+	if (operation != ATOMIC_FETCH_ADD && operation != ATOMIC_COMPARE_SWAP)
+		return violation(iwarp, TERMINATE_OPCODE);
+	if (fault)
+		return refuse(iwarp, fault);
+	response.offset = apply_atomic(word, operation == ATOMIC_FETCH_ADD, payload);
+	finish_request(iwarp);
+	soft_iwarp_respond(iwarp, &response);
+	return true;
+}
+
+/* What a request changes must not show in an earlier read, so that read's data leaves first. */
+static bool must_follow_responses(const struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	if (frame->queue == DDP_FETCHES && iwarp->outbox.count == SOFT_MAX_READS)
+		return true;
+	return frame->opcode != RDMAP_READ_REQUEST && !iwarp->link.foreign &&
+	       !iwarp_responses_gone(iwarp);
+}
+
+static bool begin_request(struct iwarp_link *iwarp, const struct iwarp_frame *frame,
+			  const uint8_t *payload)
+{
+	if (iwarp->inbox.dropping)
+		return true;
+	iwarp->inbox.wait = IWARP_NOTHING;
+	if (iwarp->link.refusal)
+		return true;
+	if (must_follow_responses(iwarp, frame))
+		return wait_for(iwarp, IWARP_RESPONSES_GONE);
+	switch (frame->opcode) {
+	case RDMAP_WRITE:
+		return begin_write(iwarp, frame);
+	case RDMAP_SEND:
+	case RDMAP_SEND_SOLICITED:
+		return begin_send(iwarp, frame);
+	case RDMAP_IMMEDIATE:
+	case RDMAP_IMMEDIATE_SOLICITED:
+		return take_immediate(iwarp, frame, payload);
+	case RDMAP_READ_REQUEST:
+		return take_read(iwarp, payload);
+	case RDMAP_ATOMIC_REQUEST:
+		return take_atomic(iwarp, payload);
+	default:
+		return violation(iwarp, TERMINATE_OPCODE);
+	}
+}
+
+static bool begin_read_response(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+	const struct soft_request *request;
+
+	if (inbox->expects_rtr_response) {
+		inbox->expects_rtr_response = false;
+		return !frame->length || violation(iwarp, TERMINATE_BOUNDS);
+	}
+	if (iwarp->link.halted)
+		return true;
+	request = soft_requester_answering(iwarp->link.qp);
+	if (!request || request->opcode != IBV_WR_RDMA_READ)
+		return violation(iwarp, TERMINATE_OPCODE);
+	if (frame->length && (frame->stag != SINK_STAG || frame->offset != inbox->response_offset))
+		return violation(iwarp, TERMINATE_BAD_STAG);
+	if (!yd_range_fits(request->length, inbox->response_offset, frame->length) ||
+	    (frame->last && inbox->response_offset + frame->length != request->length))
+		return violation(iwarp, TERMINATE_BOUNDS);
+	inbox->sink = IWARP_RESPONSE;
+	return true;
+}
+
+static bool take_atomic_response(struct iwarp_link *iwarp, const uint8_t *payload)
+{
+	uint64_t old = yd_get_be64(payload + ANSWER_VALUE);
+	struct soft_qp *qp = iwarp->link.qp;
+	const struct soft_request *request;
+	struct soft_buffer local;
+
+	if (iwarp->link.halted)
+		return true;
+	request = soft_requester_answering(qp);
+	if (!request || !soft_is_atomic(request->opcode) ||
+	    yd_get_be32(payload + ANSWER_ID) != qp->sends.retired)
+		return violation(iwarp, TERMINATE_OPCODE);
+	local = soft_request_buffer(qp, request);
+	if (soft_buffer_store(&local, 0, &old, sizeof(old)))
+		soft_requester_fail(qp, IBV_WC_LOC_PROT_ERR);
+	else
+		soft_requester_answered(qp);
+	return true;
+}
+
+/* Linux's siw swaps the two halves of the first byte, so both spellings count. */
+static bool take_terminate(struct iwarp_link *iwarp, const struct iwarp_frame *frame,
+			   const uint8_t *payload)
+{
+	uint8_t kind = frame->length && frame->length <= UINT8_MAX ? payload[0] : 0;
+	bool protection = kind == 0x01 || kind == 0x10 || kind == 0x11;
+
+	if (!iwarp->link.halted)
+		soft_requester_fail(iwarp->link.qp,
+				    protection ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_OP_ERR);
+	shutdown(iwarp->link.watch.fd, SHUT_RDWR);
+	soft_link_lose(&iwarp->link, -ECONNABORTED);
+	return false;
+}
+
+static bool take_signal(struct iwarp_link *iwarp, enum yonder_signal signal, uint64_t value)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+	uint32_t high = (uint32_t)(value >> 32), low = (uint32_t)value;
+
+	switch (signal) {
+	case SIGNAL_ACKNOWLEDGE:
+		return soft_requester_acknowledge(&iwarp->link, low);
+	case SIGNAL_REFUSE:
+		return soft_requester_refused(&iwarp->link, low, high);
+	case SIGNAL_REWIND:
+		iwarp->outbox.restart_due = true;
+		return soft_requester_rewind(&iwarp->link, low);
+	case SIGNAL_RESTART:
+		inbox->dropping = inbox->in_message = inbox->announced = inbox->has_immediate =
+			false;
+		inbox->message_offset = 0;
+		return true;
+	case SIGNAL_LENGTH:
+	case SIGNAL_LENGTH_AND_IMMEDIATE:
+		inbox->announced = true;
+		inbox->announced_length = low;
+		inbox->has_immediate = signal == SIGNAL_LENGTH_AND_IMMEDIATE;
+		inbox->immediate = htobe32(high);
+		return true;
+	default:
+		return true;
+	}
+}
+
+static bool is_signal(const struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	return frame->opcode == RDMAP_WRITE && !frame->length && !iwarp->link.foreign &&
+	       frame->stag >= SIGNAL_HELLO && frame->stag < SIGNAL_END;
+}
+
+bool soft_iwarp_begin(struct iwarp_link *iwarp, const struct iwarp_frame *frame,
+		      const uint8_t *payload)
+{
+	iwarp->inbox.sink = IWARP_NOWHERE;
+	if (is_signal(iwarp, frame))
+		return take_signal(iwarp, frame->stag, frame->offset) ||
+		       violation(iwarp, TERMINATE_STREAM);
+	switch (frame->opcode) {
+	case RDMAP_READ_RESPONSE:
+		return begin_read_response(iwarp, frame);
+	case RDMAP_ATOMIC_RESPONSE:
+		return take_atomic_response(iwarp, payload);
+	case RDMAP_TERMINATE:
+		return take_terminate(iwarp, frame, payload);
+	default:
+		return begin_request(iwarp, frame, payload);
+	}
+}
+
+uint32_t *soft_iwarp_sink(struct iwarp_link *iwarp, struct soft_buffer *buffer)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+	struct soft_qp *qp = iwarp->link.qp;
+
+	switch (iwarp->link.halted ? IWARP_NOWHERE : inbox->sink) {
+	case IWARP_TARGET:
+		*buffer = soft_responder_target(qp, &inbox->target, IBV_ACCESS_REMOTE_WRITE);
+		return &inbox->target_offset;
+	case IWARP_RECEIVE:
+		*buffer = soft_responder_receive(qp);
+		return &inbox->message_offset;
+	case IWARP_RESPONSE:
+		*buffer = soft_request_buffer(qp, soft_request_at(&qp->sends, qp->sends.tail));
+		return &inbox->response_offset;
+	default:
+		return NULL;
+	}
+}
+
+void soft_iwarp_sink_failed(struct iwarp_link *iwarp, enum soft_fault fault)
+{
+	if (iwarp->inbox.sink == IWARP_TARGET)
+		soft_responder_refuse(&iwarp->link, iwarp->link.taken, fault);
+	else if (iwarp->inbox.sink == IWARP_RECEIVE)
+		soft_responder_refuse_receive(&iwarp->link, fault);
+	else
+		soft_requester_fail(iwarp->link.qp, IBV_WC_LOC_PROT_ERR);
+}
+
+static void end_send(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	const struct soft_arrival arrival = { .opcode = IBV_WC_RECV,
+					      .length = iwarp->inbox.message_offset,
+					      .has_immediate = iwarp->inbox.has_immediate,
+					      .solicited = frame->opcode == RDMAP_SEND_SOLICITED,
+					      .immediate = iwarp->inbox.immediate };
+
+	finish_request(iwarp);
+	soft_responder_deliver(iwarp->link.qp, &arrival);
+}
+
+void soft_iwarp_end(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+
+	if (!frame->last || iwarp->link.halted)
+		return;
+	if (inbox->sink == IWARP_RESPONSE) {
+		inbox->response_offset = 0;
+		soft_requester_answered(iwarp->link.qp);
+	} else if (inbox->sink == IWARP_RECEIVE) {
+		end_send(iwarp, frame);
+	} else if (inbox->sink == IWARP_TARGET && !inbox->has_immediate) {
+		/* Otherwise the request ends with the Immediate Data message. */
+		finish_request(iwarp);
+	}
+}
+
+static void consider_dropping(struct iwarp_link *iwarp)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+	struct soft_link *link = &iwarp->link;
+	const struct soft_send_queue *sends = &link->qp->sends;
+
+	if (link->foreign || sends->tail == sends->head) {
+		inbox->drop_at = 0;
+		return;
+	}
+	if (!inbox->drop_at)
+		inbox->drop_at = yd_now() + PATIENCE;
+	inbox->dropping = yd_now() >= inbox->drop_at;
+	if (!inbox->dropping)
+		soft_timer_hasten(&link->timer, inbox->drop_at);
+}
+
+static void consider_rewinding(struct iwarp_link *iwarp)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+	enum soft_fault fault;
+
+	if (inbox->wait == IWARP_A_RECEIVE)
+		fault = soft_responder_probe(&iwarp->link);
+	else
+		fault = iwarp_responses_gone(iwarp) ? SOFT_OK : SOFT_NOT_READY;
+	if (fault == SOFT_NOT_READY)
+		return;
+	inbox->wait = IWARP_NOTHING;
+	if (fault)
+		soft_responder_refuse(&iwarp->link, iwarp->link.taken, fault);
+	else
+		inbox->rewind_due = true;
+}
+
+void soft_iwarp_review_wait(struct iwarp_link *iwarp)
+{
+	struct iwarp_inbox *inbox = &iwarp->inbox;
+
+	if (!inbox->wait || iwarp->link.refusal || iwarp->link.closed) {
+		inbox->wait = IWARP_NOTHING;
+		inbox->drop_at = 0;
+	} else if (inbox->dropping) {
+		consider_rewinding(iwarp);
+	} else {
+		consider_dropping(iwarp);
+	}
+}

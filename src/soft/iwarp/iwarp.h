@@ -1,0 +1,16 @@
+/* The iwarp link: RDMAP, DDP and MPA over TCP. */
+#ifndef YD_SOFT_IWARP_IWARP_H
+#define YD_SOFT_IWARP_IWARP_H
+
+#include "soft/link.h"
+
+/* All under the control lock. */
+
+/* A TCP socket bound to the address, whose port is filled in; or a negative errno. */
+int soft_iwarp_bind(union yd_address *address, bool ipv6_only);
+/* These take over a socket, from soft_iwarp_bind() and from accept(2), even on failure. */
+int soft_iwarp_dial(int fd, const union yd_address *peer, const struct soft_offer *offer,
+		    struct soft_link **link);
+int soft_iwarp_adopt(int fd, struct soft_link **link);
+
+#endif

@@ -1,0 +1,141 @@
+/* A ready iwarp link: one turn of work, and what it asks the engine to watch for. */
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "soft/iwarp/state.h"
+#include "soft/sys.h"
+
+/* An acknowledgement waits for a reply to ride on, unless the peer seems to be streaming. */
+#define IDLE_POLLS_TO_ACKNOWLEDGE 2
+#define UNACKNOWLEDGED_MAX 8
+#define UNACKNOWLEDGED_BYTES_MAX (64U << 10)
+/* Most stalls are shorter than this, and not worth a system call. */
+#define STALLED_POLLS 1000
+
+static void watch_for(struct soft_link *link, uint32_t events)
+{
+	int rc = soft_watch_set(&link->watch, events);
+
+	if (rc) {
+		shutdown(link->watch.fd, SHUT_RDWR);
+		soft_link_lose(link, rc);
+	}
+}
+
+static bool must_flush(struct iwarp_link *iwarp, bool worked)
+{
+	const struct soft_link *link = &iwarp->link;
+
+	if (iwarp->inbox.rewind_due || (link->refusal && !iwarp->outbox.refusal_sent))
+		return true;
+	iwarp->idle_polls = worked ? 0 : iwarp->idle_polls + 1;
+	return link->taken != link->acknowledged &&
+	       (iwarp->idle_polls >= IDLE_POLLS_TO_ACKNOWLEDGE ||
+		link->taken - link->acknowledged >= UNACKNOWLEDGED_MAX ||
+		iwarp->unacknowledged_bytes >= UNACKNOWLEDGED_BYTES_MAX);
+}
+
+/* Whether the request at the head of the stream would now get a different reception. */
+static bool wait_has_changed(struct iwarp_link *iwarp)
+{
+	bool stalled = iwarp_is_stalled(iwarp);
+
+	soft_iwarp_review_wait(iwarp);
+	return stalled && !iwarp->link.closed &&
+	       (!iwarp_is_stalled(iwarp) ||
+		(iwarp->inbox.wait == IWARP_RESPONSES_GONE && iwarp_responses_gone(iwarp)));
+}
+
+static bool progress(struct soft_link *link)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+	bool worked = soft_iwarp_receive(iwarp);
+
+	if (link->closed)
+		return true;
+	worked |= soft_iwarp_send(iwarp);
+	iwarp->outbox.more |= wait_has_changed(iwarp);
+	/* Nothing is read from a stalled stream, so only the engine would see it end. */
+	if (link->hot)
+		watch_for(link, iwarp_is_stalled(iwarp) && iwarp->idle_polls > STALLED_POLLS
+					? EPOLLRDHUP
+					: 0);
+	if (must_flush(iwarp, worked))
+		soft_iwarp_flush(link);
+	return worked;
+}
+
+static void transmit(struct soft_link *link)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+
+	soft_iwarp_send(iwarp);
+	iwarp->outbox.more |= wait_has_changed(iwarp);
+}
+
+/* The end of the stream lies behind a request that is waiting, and will never be taken. */
+static void notice_end(struct soft_link *link, uint32_t events)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+
+	if (!(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) || !iwarp_is_stalled(iwarp))
+		return;
+	progress(link);
+	if (iwarp_is_stalled(iwarp))
+		iwarp->inbox.dropping = true;
+}
+
+static bool go_to_sleep(struct soft_link *link)
+{
+	const struct iwarp_link *iwarp = iwarp_link(link);
+	/* A flush may have emptied the batch since frames last found no room in it. */
+	bool writable = (iwarp->batch.pending || iwarp->outbox.blocked) && !iwarp->outbox.shut;
+
+	watch_for(link,
+		  (iwarp_is_stalled(iwarp) ? EPOLLRDHUP : EPOLLIN) | (writable ? EPOLLOUT : 0));
+	return !iwarp->outbox.more;
+}
+
+/* Out of the epoll set, the socket costs its sender no wake-up. */
+static void wake(struct soft_link *link)
+{
+	watch_for(link, 0);
+}
+
+static void release(struct soft_link *link, const struct soft_region *region)
+{
+	soft_iwarp_recall(iwarp_link(link), region);
+}
+
+static void shut(struct soft_link *link)
+{
+	iwarp_link(link)->outbox.shutting = true;
+	soft_iwarp_flush(link);
+	soft_timer_hasten(&link->timer, 0);
+}
+
+static void free_link(struct soft_link *link)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+
+	free(iwarp->batch.spill);
+	free(iwarp->batch.bytes);
+	free(iwarp->stream.bytes);
+	free(iwarp);
+}
+
+const struct soft_link_ops soft_iwarp_ops = {
+	.kind = SOFT_LINK_TCP,
+	.set_up = soft_iwarp_set_up,
+	.answer = soft_iwarp_answer,
+	.confirm = soft_iwarp_confirm,
+	.woken = notice_end,
+	.progress = progress,
+	.transmit = transmit,
+	.flush = soft_iwarp_flush,
+	.sleep = go_to_sleep,
+	.wake = wake,
+	.release = release,
+	.shut = shut,
+	.free = free_link,
+};

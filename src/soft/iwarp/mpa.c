@@ -1,0 +1,402 @@
+/* Connecting: TCP, MPA's request and reply, the ready-to-receive message, and the hello. */
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "base/error.h"
+#include "soft/iwarp/iwarp.h"
+#include "soft/iwarp/state.h"
+#include "soft/settings.h"
+#include "soft/sys.h"
+
+#define START_MAX (MPA_START_SIZE + MPA_PRIVATE_MAX)
+#define FRAME_OVERHEAD (DDP_UNTAGGED_SIZE + MPA_CRC_SIZE)
+/* Not an errno: the step needs more bytes. */
+#define PENDING INT_MIN
+
+struct start {
+	uint8_t flags, revision;
+	uint32_t depths; /* if enhanced */
+};
+
+static void set_option(int fd, int level, int name, int value)
+{
+	(void)setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static int read_address(int fd, bool peer, union yd_address *address)
+{
+	socklen_t length = sizeof(*address);
+
+	if (peer ? getpeername(fd, &address->any, &length)
+		 : getsockname(fd, &address->any, &length))
+		return yd_errno();
+	return 0;
+}
+
+int soft_iwarp_bind(union yd_address *address, bool ipv6_only)
+{
+	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), rc;
+
+	if (fd < 0)
+		return yd_errno();
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	if (address->any.sa_family == AF_INET6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, ipv6_only);
+	rc = bind(fd, &address->any, yd_address_length(address)) ? yd_errno()
+								 : read_address(fd, false, address);
+	if (rc)
+		close(fd);
+	return rc ? rc : fd;
+}
+
+static void tune(int fd)
+{
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* A host that vanishes from an idle connection is missed after two minutes. */
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
+static int new_link(int fd, enum iwarp_stage stage, struct soft_link **link)
+{
+	struct iwarp_link *iwarp = calloc(1, sizeof(*iwarp));
+	bool dials = stage == IWARP_CONNECTING;
+	int rc;
+
+	if (!iwarp) {
+		close(fd);
+		return -ENOMEM;
+	}
+	soft_link_init(&iwarp->link, &soft_iwarp_ops, fd);
+	tune(fd);
+	iwarp->stage = stage;
+	iwarp->crc = soft_settings.crc;
+	iwarp->payload_max = IWARP_PAYLOAD_MAX;
+	iwarp->stream.bytes = malloc(IWARP_BUFFER_SIZE);
+	iwarp->batch.bytes = malloc(IWARP_BUFFER_SIZE);
+	rc = iwarp->stream.bytes && iwarp->batch.bytes ? 0 : -ENOMEM;
+	if (!rc)
+		rc = read_address(fd, false, &iwarp->link.local);
+	if (!rc && !dials)
+		rc = read_address(fd, true, &iwarp->link.peer);
+	if (!rc)
+		rc = soft_watch_set(&iwarp->link.watch, dials ? EPOLLOUT : EPOLLIN);
+	if (rc) {
+		soft_link_destroy(&iwarp->link);
+		return rc;
+	}
+	yd_address_unmap(&iwarp->link.local);
+	yd_address_unmap(&iwarp->link.peer);
+	soft_link_expect(&iwarp->link, dials ? SOFT_SETUP_TIMEOUT : SOFT_REQUEST_TIMEOUT);
+	*link = &iwarp->link;
+	return 0;
+}
+
+int soft_iwarp_adopt(int fd, struct soft_link **link)
+{
+	return new_link(fd, IWARP_AWAITS_REQUEST, link);
+}
+
+int soft_iwarp_dial(int fd, const union yd_address *peer, const struct soft_offer *offer,
+		    struct soft_link **link)
+{
+	int rc = connect(fd, &peer->any, yd_address_length(peer)) ? yd_errno() : 0;
+
+	if (rc && rc != -EINPROGRESS) {
+		close(fd);
+		return rc;
+	}
+	rc = new_link(fd, IWARP_CONNECTING, link);
+	if (rc)
+		return rc;
+	(*link)->peer = *peer;
+	iwarp_link(*link)->offer = *offer;
+	return 0;
+}
+
+/* The ready-to-receive message is a read, so neither depth may be 0. */
+static uint32_t depths_of(const struct soft_offer *offer)
+{
+	return (uint32_t)YD_MAX(offer->reads_in, 1) << 16 | (uint32_t)YD_MAX(offer->reads_out, 1);
+}
+
+static int send_start(struct iwarp_link *iwarp, const char *key, uint8_t flags, uint32_t rtr)
+{
+	uint8_t frame[START_MAX];
+	uint32_t skip = iwarp->enhanced ? MPA_ENHANCED_SIZE : 0;
+	uint32_t size = MPA_START_SIZE + skip + iwarp->offer.length;
+	long sent;
+
+	memcpy(frame, key, MPA_KEY_SIZE);
+	frame[MPA_KEY_SIZE] = (uint8_t)(flags | (iwarp->crc ? MPA_CRC : 0) |
+					(iwarp->enhanced ? MPA_ENHANCED : 0));
+	frame[MPA_KEY_SIZE + 1] = iwarp->revision;
+	yd_put_be16(frame + MPA_KEY_SIZE + 2, (uint16_t)(size - MPA_START_SIZE));
+	yd_put_be32(frame + MPA_START_SIZE,
+		    depths_of(&iwarp->offer) | (rtr ? MPA_PEER_TO_PEER | rtr : 0));
+	memcpy(frame + MPA_START_SIZE + skip, iwarp->offer.data, iwarp->offer.length);
+	sent = soft_sys_send(iwarp->link.watch.fd, frame, size);
+	if (sent == size)
+		return 0;
+	return sent < 0 ? (int)sent : -EIO;
+}
+
+static int send_request(struct iwarp_link *iwarp)
+{
+	int rc;
+
+	iwarp->revision = 2;
+	iwarp->enhanced = true;
+	rc = send_start(iwarp, MPA_REQUEST_KEY, 0, MPA_RTR_READ);
+	if (rc == -EAGAIN)
+		return PENDING;
+	if (!rc)
+		rc = soft_watch_set(&iwarp->link.watch, EPOLLIN);
+	iwarp->stage = IWARP_AWAITS_REPLY;
+	return rc ? rc : PENDING;
+}
+
+static void take_offer(struct iwarp_link *iwarp, const struct start *start, const uint8_t *data,
+		       uint32_t length)
+{
+	struct soft_offer *offer = &iwarp->link.peer_offer;
+
+	offer->reads_in = (uint8_t)YD_MIN(start->depths >> 16 & MPA_DEPTH_MASK, SOFT_MAX_READS);
+	offer->reads_out = (uint8_t)YD_MIN(start->depths & MPA_DEPTH_MASK, SOFT_MAX_READS);
+	offer->length = (uint8_t)length;
+	memcpy(offer->data, data, length);
+	iwarp->crc |= start->flags & MPA_CRC;
+}
+
+static int parse_start(struct iwarp_link *iwarp, const char *key, struct start *start)
+{
+	struct iwarp_stream *stream = &iwarp->stream;
+	const uint8_t *frame = stream->bytes;
+	uint32_t length, skip;
+
+	if (memcmp(frame, key, YD_MIN(stream->end, MPA_KEY_SIZE)) != 0)
+		return -EPROTO;
+	if (stream->end < MPA_START_SIZE)
+		return PENDING;
+	start->flags = frame[MPA_KEY_SIZE];
+	start->revision = frame[MPA_KEY_SIZE + 1];
+	length = yd_get_be16(frame + MPA_KEY_SIZE + 2);
+	iwarp->enhanced = start->revision == 2 && start->flags & MPA_ENHANCED;
+	skip = iwarp->enhanced ? MPA_ENHANCED_SIZE : 0;
+	if (start->revision < 1 || start->revision > 2 || length < skip ||
+	    length - skip > UINT8_MAX)
+		return -EPROTO;
+	if (stream->end < MPA_START_SIZE + length)
+		return PENDING;
+	/* Without the enhanced words, each side must just know the other's depths. */
+	start->depths = skip ? yd_get_be32(frame + MPA_START_SIZE) : 1U << 16 | 1U;
+	take_offer(iwarp, start, frame + MPA_START_SIZE + skip, length - skip);
+	stream->start = MPA_START_SIZE + length;
+	iwarp->revision = start->revision;
+	iwarp->stage = IWARP_AWAITS_OWNER;
+	return 0;
+}
+
+static uint32_t choose_rtr(uint32_t depths)
+{
+	static const uint32_t choices[] = { MPA_RTR_READ, MPA_RTR_WRITE, MPA_RTR_SEND };
+
+	for (size_t i = 0; depths & MPA_PEER_TO_PEER && i < ARRAY_LEN(choices); i++)
+		if (depths & choices[i])
+			return choices[i];
+	return 0;
+}
+
+static int take_request(struct iwarp_link *iwarp)
+{
+	struct start start;
+	int rc = parse_start(iwarp, MPA_REQUEST_KEY, &start);
+
+	if (rc)
+		return rc;
+	if (start.flags & MPA_MARKERS) {
+		send_start(iwarp, MPA_REPLY_KEY, MPA_REJECT, 0);
+		return -EPROTO;
+	}
+	iwarp->rtr = choose_rtr(start.depths);
+	return SOFT_LINK_REQUESTED;
+}
+
+static int take_reply(struct iwarp_link *iwarp)
+{
+	struct start start;
+	int rc = parse_start(iwarp, MPA_REPLY_KEY, &start);
+
+	if (rc)
+		return rc;
+	if (start.flags & MPA_REJECT)
+		return SOFT_LINK_REJECTED;
+	iwarp->rtr = choose_rtr(start.depths);
+	if (start.flags & MPA_MARKERS || (iwarp->rtr && iwarp->rtr != MPA_RTR_READ))
+		return -EPROTO;
+	return SOFT_LINK_ACCEPTED;
+}
+
+/* MPA wants each frame within one TCP segment; a yonder peer does not care. */
+static int establish_foreign(struct iwarp_link *iwarp)
+{
+	int segment = 0;
+	socklen_t length = sizeof(segment);
+
+	iwarp->link.foreign = true;
+	iwarp->link.reads_out =
+		(uint8_t)YD_MAX(YD_MIN(iwarp->offer.reads_out, iwarp->link.peer_offer.reads_in), 1);
+	if (!getsockopt(iwarp->link.watch.fd, IPPROTO_TCP, TCP_MAXSEG, &segment, &length) &&
+	    segment > 4 * FRAME_OVERHEAD)
+		iwarp->payload_max =
+			YD_MIN(((uint32_t)segment & ~3U) - FRAME_OVERHEAD, IWARP_PAYLOAD_MAX);
+	return SOFT_LINK_ESTABLISHED;
+}
+
+/* Decodes the next frame's header, and leaves the frame in the stream. */
+static int peek(const struct iwarp_link *iwarp, struct iwarp_frame *frame)
+{
+	const struct iwarp_stream *stream = &iwarp->stream;
+
+	if (stream->end - stream->start < DDP_UNTAGGED_SIZE)
+		return PENDING;
+	return soft_iwarp_decode(stream->bytes + stream->start, frame) ? 0 : -EPROTO;
+}
+
+static int take_hello(struct iwarp_link *iwarp)
+{
+	struct iwarp_frame frame;
+	int rc = peek(iwarp, &frame);
+
+	if (rc)
+		return rc;
+	if (frame.opcode != RDMAP_WRITE || frame.length || frame.stag != SIGNAL_HELLO)
+		return establish_foreign(iwarp);
+	return frame.offset == YONDER_VERSION ? SOFT_LINK_ESTABLISHED : -EPROTO;
+}
+
+static int answer_rtr_read(struct iwarp_link *iwarp, const uint8_t *payload)
+{
+	uint64_t sink = yd_get_be64(payload + READ_SINK_OFFSET);
+	bool greeted = sink >> 32 == YONDER_GREETING && (uint32_t)sink >= YONDER_VERSION;
+
+	if (yd_get_be32(payload + READ_LENGTH))
+		return -EPROTO;
+	if (greeted)
+		soft_iwarp_add_signal(iwarp, SIGNAL_HELLO, YONDER_VERSION);
+	soft_iwarp_add_short(iwarp,
+			     (struct iwarp_frame){ .opcode = RDMAP_READ_RESPONSE,
+						   .stag = yd_get_be32(payload + READ_SINK_STAG),
+						   .offset = sink },
+			     NULL);
+	soft_iwarp_write_batch(iwarp);
+	return greeted ? SOFT_LINK_ESTABLISHED : establish_foreign(iwarp);
+}
+
+static int take_rtr(struct iwarp_link *iwarp)
+{
+	struct iwarp_stream *stream = &iwarp->stream;
+	const uint8_t *bytes = stream->bytes + stream->start;
+	bool reads = iwarp->rtr == MPA_RTR_READ;
+	uint8_t opcode = iwarp->rtr == MPA_RTR_WRITE ? RDMAP_WRITE : RDMAP_SEND;
+	struct iwarp_frame frame;
+	int rc = peek(iwarp, &frame);
+
+	if (rc)
+		return rc;
+	if (frame.opcode != (reads ? RDMAP_READ_REQUEST : opcode) ||
+	    frame.length != (reads ? READ_REQUEST_SIZE : 0) ||
+	    (reads && frame.queue != DDP_FETCHES))
+		return -EPROTO;
+	if (stream->end - stream->start < mpa_frame_size(bytes))
+		return PENDING;
+	if (iwarp->crc && !mpa_crc_holds(bytes))
+		return -EPROTO;
+	stream->start += mpa_frame_size(bytes);
+	if (frame.queue != DDP_QUEUES)
+		stream->sequences[frame.queue]++;
+	return reads ? answer_rtr_read(iwarp, bytes + DDP_UNTAGGED_SIZE) : establish_foreign(iwarp);
+}
+
+/* The news, PENDING, or a negative errno. */
+static int step(struct iwarp_link *iwarp)
+{
+	switch (iwarp->stage) {
+	case IWARP_AWAITS_REQUEST:
+		return take_request(iwarp);
+	case IWARP_AWAITS_REPLY:
+		return take_reply(iwarp);
+	case IWARP_AWAITS_RTR:
+		return take_rtr(iwarp);
+	case IWARP_AWAITS_HELLO:
+		return take_hello(iwarp);
+	default:
+		/* It is not the peer's turn. */
+		return iwarp->stream.end > 2 * START_MAX ? -EPROTO : PENDING;
+	}
+}
+
+static void conclude(struct soft_link *link, int outcome)
+{
+	if (outcome >= 0)
+		soft_link_tell(link, (enum soft_link_news)outcome);
+	else if (outcome != PENDING)
+		soft_link_lose(link, outcome == -EPIPE ? -ECONNRESET : outcome);
+}
+
+void soft_iwarp_set_up(struct soft_link *link)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+	long count;
+
+	if (iwarp->stage == IWARP_CONNECTING) {
+		conclude(link, send_request(iwarp));
+		return;
+	}
+	count = soft_iwarp_fill(iwarp, START_MAX);
+	if (count != -EAGAIN)
+		conclude(link, count < 0 ? (int)count : step(iwarp));
+}
+
+void soft_iwarp_answer(struct soft_link *link, const struct soft_offer *offer, bool accept)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+	int rc;
+
+	iwarp->offer = *offer;
+	iwarp->offer.reads_out = YD_MIN(offer->reads_out, link->peer_offer.reads_in);
+	rc = send_start(iwarp, MPA_REPLY_KEY, accept ? 0 : MPA_REJECT, iwarp->rtr);
+	if (rc || !accept) {
+		conclude(link, rc ? rc : PENDING);
+		return;
+	}
+	iwarp->stage = IWARP_AWAITS_RTR;
+	iwarp->outbox.gagged = !iwarp->rtr;
+	conclude(link, iwarp->rtr ? step(iwarp) : establish_foreign(iwarp));
+}
+
+void soft_iwarp_confirm(struct soft_link *link)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+	uint8_t payload[READ_REQUEST_SIZE] = { 0 };
+
+	if (!iwarp->rtr) {
+		conclude(link, establish_foreign(iwarp));
+		return;
+	}
+	/* Some adapters treat STag 0 specially, even in an empty read. */
+	yd_put_be32(payload + READ_SINK_STAG, SINK_STAG);
+	yd_put_be32(payload + READ_STAG, SINK_STAG);
+	yd_put_be64(payload + READ_SINK_OFFSET, (uint64_t)YONDER_GREETING << 32 | YONDER_VERSION);
+	soft_iwarp_add_short(iwarp,
+			     (struct iwarp_frame){ .opcode = RDMAP_READ_REQUEST,
+						   .queue = DDP_FETCHES,
+						   .length = sizeof(payload) },
+			     payload);
+	iwarp->inbox.expects_rtr_response = true;
+	iwarp->stage = IWARP_AWAITS_HELLO;
+	conclude(link, soft_iwarp_write_batch(iwarp) ? step(iwarp) : -ECONNRESET);
+}

@@ -1,0 +1,315 @@
+/* What to send next: our requests, responses to the peer's, and signals. */
+#include "soft/iwarp/state.h"
+#include "soft/requester.h"
+#include "soft/responder.h"
+
+/* A longer write may take several frames, so its length is announced for checking up front. */
+#define ANNOUNCE_ABOVE 1024
+
+static void acknowledge(struct iwarp_link *iwarp)
+{
+	struct soft_link *link = &iwarp->link;
+
+	if (link->acknowledged == link->taken)
+		return;
+	if (link->foreign || soft_iwarp_add_signal(iwarp, SIGNAL_ACKNOWLEDGE, link->taken))
+		link->acknowledged = link->taken;
+	iwarp->unacknowledged_bytes = 0;
+}
+
+static void add_atomic_response(struct iwarp_link *iwarp, const struct iwarp_response *response)
+{
+	uint8_t payload[ATOMIC_RESPONSE_SIZE];
+
+	yd_put_be32(payload + ANSWER_ID, response->stag);
+	yd_put_be64(payload + ANSWER_VALUE, response->offset);
+	soft_iwarp_add_short(iwarp,
+			     (struct iwarp_frame){ .opcode = RDMAP_ATOMIC_RESPONSE,
+						   .queue = DDP_ATOMIC_RESPONSES,
+						   .length = sizeof(payload) },
+			     payload);
+}
+
+/* Returns whether the response is complete. */
+static bool add_read_response(struct iwarp_link *iwarp, const struct iwarp_response *response)
+{
+	uint32_t *offset = &iwarp->outbox.response_offset;
+	const struct soft_buffer source =
+		soft_responder_target(iwarp->link.qp, &response->source, IBV_ACCESS_REMOTE_READ);
+	const struct iwarp_frame frame = { .opcode = RDMAP_READ_RESPONSE,
+					   .length = response->source.length - *offset,
+					   .stag = response->stag,
+					   .offset = response->offset };
+	enum soft_fault fault = soft_iwarp_add_data(iwarp, frame, &source, offset);
+
+	if (fault)
+		soft_responder_refuse(&iwarp->link, response->number, fault);
+	return !fault && *offset == response->source.length;
+}
+
+static bool add_response_frame(struct iwarp_link *iwarp)
+{
+	struct iwarp_outbox *outbox = &iwarp->outbox;
+	const struct iwarp_response *response = &outbox->responses[outbox->first];
+	struct soft_link *link = &iwarp->link;
+
+	/* Only a yonder peer takes two messages interleaved. */
+	if (!outbox->count || link->halted || (link->foreign && link->qp->sends.offset))
+		return false;
+	if (response->atomic)
+		add_atomic_response(iwarp, response);
+	else if (!add_read_response(iwarp, response))
+		return true;
+	/* A response acknowledges all that came before it. */
+	if ((int32_t)(response->number + 1 - link->acknowledged) > 0)
+		link->acknowledged = response->number + 1;
+	outbox->response_offset = 0;
+	outbox->first = --outbox->count ? (outbox->first + 1) % SOFT_MAX_READS : 0;
+	return true;
+}
+
+void soft_iwarp_respond(struct iwarp_link *iwarp, const struct iwarp_response *response)
+{
+	struct iwarp_outbox *outbox = &iwarp->outbox;
+
+	outbox->responses[(outbox->first + outbox->count++) % SOFT_MAX_READS] = *response;
+	/* A short one is copied now, and so holds up no later request. */
+	if (soft_iwarp_has_room(iwarp) && !outbox->shut)
+		add_response_frame(iwarp);
+}
+
+static void add_read(struct iwarp_link *iwarp, const struct soft_request *request)
+{
+	uint8_t payload[READ_REQUEST_SIZE];
+
+	yd_put_be32(payload + READ_SINK_STAG, SINK_STAG);
+	yd_put_be64(payload + READ_SINK_OFFSET, 0);
+	yd_put_be32(payload + READ_LENGTH, request->length);
+	yd_put_be32(payload + READ_STAG, request->key);
+	yd_put_be64(payload + READ_OFFSET, request->address);
+	soft_iwarp_add_short(iwarp,
+			     (struct iwarp_frame){ .opcode = RDMAP_READ_REQUEST,
+						   .queue = DDP_FETCHES,
+						   .length = sizeof(payload) },
+			     payload);
+}
+
+static void add_atomic(struct iwarp_link *iwarp, const struct soft_request *request)
+{
+	bool adds = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	uint8_t payload[ATOMIC_REQUEST_SIZE];
+
+	yd_put_be32(payload + ATOMIC_OPCODE, adds ? ATOMIC_FETCH_ADD : ATOMIC_COMPARE_SWAP);
+	yd_put_be32(payload + ATOMIC_ID, soft_requester_sent_count(iwarp->link.qp));
+	yd_put_be32(payload + ATOMIC_STAG, request->key);
+	yd_put_be64(payload + ATOMIC_OFFSET, request->address);
+	yd_put_be64(payload + ATOMIC_DATA, adds ? request->compare_add : request->swap);
+	yd_put_be64(payload + ATOMIC_MASK, adds ? 0 : UINT64_MAX);
+	yd_put_be64(payload + ATOMIC_COMPARE, adds ? 0 : request->compare_add);
+	yd_put_be64(payload + ATOMIC_COMPARE_MASK, UINT64_MAX);
+	soft_iwarp_add_short(iwarp,
+			     (struct iwarp_frame){ .opcode = RDMAP_ATOMIC_REQUEST,
+						   .queue = DDP_FETCHES,
+						   .length = sizeof(payload) },
+			     payload);
+}
+
+static void add_immediate(struct iwarp_link *iwarp, const struct soft_request *request)
+{
+	bool solicited = request->flags & IBV_SEND_SOLICITED;
+	uint8_t payload[IMMEDIATE_SIZE] = { 0 };
+
+	memcpy(payload, &request->immediate, sizeof(request->immediate));
+	soft_iwarp_add_short(iwarp,
+			     (struct iwarp_frame){ .opcode = solicited ? RDMAP_IMMEDIATE_SOLICITED
+								       : RDMAP_IMMEDIATE,
+						   .queue = DDP_SENDS,
+						   .length = sizeof(payload) },
+			     payload);
+}
+
+static void announce(struct iwarp_link *iwarp, const struct soft_request *request)
+{
+	if (request->opcode == IBV_WR_SEND_WITH_IMM ||
+	    request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		soft_iwarp_add_signal(iwarp, SIGNAL_LENGTH_AND_IMMEDIATE,
+				      (uint64_t)be32toh(request->immediate) << 32 |
+					      request->length);
+	else if (request->opcode == IBV_WR_RDMA_WRITE && request->length > ANNOUNCE_ABOVE)
+		soft_iwarp_add_signal(iwarp, SIGNAL_LENGTH, request->length);
+}
+
+static struct iwarp_frame frame_of(const struct soft_request *request, uint32_t offset)
+{
+	struct iwarp_frame frame = { .length = request->length - offset };
+
+	if (request->opcode == IBV_WR_RDMA_WRITE || request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+		frame.opcode = RDMAP_WRITE;
+		/* An empty write needs no key, and must not pass for a signal. */
+		frame.stag = request->length ? request->key : 0;
+		frame.offset = request->address;
+	} else {
+		frame.opcode =
+			request->flags & IBV_SEND_SOLICITED ? RDMAP_SEND_SOLICITED : RDMAP_SEND;
+		frame.queue = DDP_SENDS;
+	}
+	return frame;
+}
+
+/* Returns whether the request is complete. */
+static bool add_data(struct iwarp_link *iwarp, struct soft_request *request)
+{
+	struct soft_qp *qp = iwarp->link.qp;
+	const struct soft_buffer source = soft_request_buffer(qp, request);
+	uint32_t *offset = &qp->sends.offset;
+
+	if (!*offset && !iwarp->link.foreign)
+		announce(iwarp, request);
+	if (soft_iwarp_add_data(iwarp, frame_of(request, *offset), &source, offset)) {
+		request->status = IBV_WC_LOC_PROT_ERR;
+		return false;
+	}
+	if (*offset != request->length)
+		return false;
+	if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		add_immediate(iwarp, request);
+	return true;
+}
+
+static bool add_request_frame(struct iwarp_link *iwarp)
+{
+	struct soft_request *request;
+
+	if (iwarp->link.foreign && iwarp->outbox.response_offset)
+		return false;
+	request = soft_requester_peek(&iwarp->link);
+	if (!request)
+		return false;
+	/* Ahead of the request, which may be the reply to what is acknowledged. */
+	acknowledge(iwarp);
+	if (iwarp->outbox.restart_due)
+		soft_iwarp_add_signal(iwarp, SIGNAL_RESTART, 0);
+	iwarp->outbox.restart_due = false;
+	if (request->opcode == IBV_WR_RDMA_READ)
+		add_read(iwarp, request);
+	else if (soft_is_atomic(request->opcode))
+		add_atomic(iwarp, request);
+	else if (!add_data(iwarp, request))
+		return true;
+	soft_requester_sent(iwarp->link.qp, request);
+	return true;
+}
+
+static bool write_out(struct iwarp_link *iwarp)
+{
+	struct iwarp_outbox *outbox = &iwarp->outbox;
+	struct soft_link *link = &iwarp->link;
+
+	if (outbox->shut || !soft_iwarp_write_batch(iwarp))
+		return false;
+	if (outbox->shutting) {
+		outbox->shut = true;
+		shutdown(link->watch.fd, SHUT_WR);
+	}
+	/* Plain iWARP has no acknowledgements: what TCP has taken is done. */
+	if (link->foreign && !link->halted)
+		soft_requester_acknowledge(link, soft_requester_sent_count(link->qp));
+	return true;
+}
+
+/* Returns whether it stopped for want of room. */
+static bool fill_batch(struct iwarp_link *iwarp)
+{
+	bool added = true;
+
+	while (added && soft_iwarp_has_room(iwarp)) {
+		added = add_response_frame(iwarp);
+		if (soft_iwarp_has_room(iwarp))
+			added |= add_request_frame(iwarp);
+	}
+	return added;
+}
+
+bool soft_iwarp_send(struct iwarp_link *iwarp)
+{
+	struct iwarp_outbox *outbox = &iwarp->outbox;
+	size_t moved = 0;
+
+	outbox->more = false;
+	while (!outbox->gagged && !outbox->shut) {
+		bool full = fill_batch(iwarp);
+		size_t pending = iwarp->batch.pending;
+		bool written = pending && write_out(iwarp);
+
+		moved += pending - iwarp->batch.pending;
+		outbox->blocked = iwarp->batch.pending;
+		/* A foreign peer's requests complete in write_out(), which may lift a fence. */
+		if (!written || !(full || iwarp->link.foreign))
+			break;
+		outbox->more = moved >= SOFT_BYTES_PER_TURN;
+		if (outbox->more)
+			break;
+	}
+	return moved;
+}
+
+static void add_terminate(struct iwarp_link *iwarp, enum terminate_cause cause)
+{
+	uint8_t payload[TERMINATE_SIZE] = { 0 };
+
+	yd_put_be16(payload, (uint16_t)cause);
+	if (iwarp->batch.used + 2 * DDP_UNTAGGED_SIZE <= IWARP_BUFFER_SIZE)
+		soft_iwarp_add_short(iwarp,
+				     (struct iwarp_frame){ .opcode = RDMAP_TERMINATE,
+							   .queue = DDP_TERMINATES,
+							   .length = sizeof(payload) },
+				     payload);
+}
+
+void soft_iwarp_terminate(struct iwarp_link *iwarp, enum terminate_cause cause)
+{
+	if (!iwarp->outbox.shut && !iwarp->outbox.shutting) {
+		add_terminate(iwarp, cause);
+		soft_iwarp_write_batch(iwarp);
+	}
+	shutdown(iwarp->link.watch.fd, SHUT_RDWR);
+	soft_link_lose(&iwarp->link, -EPROTO);
+}
+
+/* A yonder peer stays connected, as over RoCE. Plain iWARP can only end the stream. */
+static bool add_refusal(struct iwarp_link *iwarp)
+{
+	static const uint16_t causes[] = {
+		[SOFT_BAD_KEY] = TERMINATE_BAD_STAG,	  [SOFT_OUT_OF_BOUNDS] = TERMINATE_BOUNDS,
+		[SOFT_NO_RIGHT] = TERMINATE_RIGHTS,	  [SOFT_IO_FAILED] = TERMINATE_CATASTROPHE,
+		[SOFT_TOO_LONG] = TERMINATE_TOO_LONG,	  [SOFT_MALFORMED] = TERMINATE_STREAM,
+		[SOFT_NEVER_READY] = TERMINATE_NO_BUFFER,
+	};
+	const struct soft_link *link = &iwarp->link;
+
+	if (!link->foreign)
+		return soft_iwarp_add_signal(iwarp, SIGNAL_REFUSE,
+					     (uint64_t)link->refusal << 32 | link->refused_from);
+	if (link->fault)
+		add_terminate(iwarp, causes[link->fault]);
+	iwarp->outbox.shutting = true;
+	return true;
+}
+
+void soft_iwarp_flush(struct soft_link *link)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+	struct iwarp_outbox *outbox = &iwarp->outbox;
+
+	if (outbox->shut)
+		return;
+	/* A batch that the socket has not taken would only collect stale counts. */
+	if (!iwarp->batch.pending || link->refusal)
+		acknowledge(iwarp);
+	if (iwarp->inbox.rewind_due && soft_iwarp_add_signal(iwarp, SIGNAL_REWIND, link->taken))
+		iwarp->inbox.rewind_due = false;
+	if (link->refusal && !outbox->refusal_sent && (link->halted || !outbox->count))
+		outbox->refusal_sent = add_refusal(iwarp);
+	if (iwarp->batch.pending || outbox->shutting)
+		write_out(iwarp);
+}

@@ -1,0 +1,307 @@
+#include "soft/link.h"
+
+#include <errno.h>
+
+#include "soft/requester.h"
+
+static const _Atomic uint32_t never_granted = 1;
+const struct soft_window soft_no_window = { .granted = &never_granted };
+
+static struct yd_list all_links = YD_LIST_INIT(all_links);
+
+static struct soft_group *lock_link(struct soft_link *link)
+{
+	return link->qp ? soft_group_lock(&link->qp->member) : NULL;
+}
+
+static void unlock_link(struct soft_group *group)
+{
+	if (group)
+		soft_group_unlock(group);
+}
+
+static bool is_open(const struct soft_link *link)
+{
+	return link->ready && !link->closed;
+}
+
+static void settle(struct soft_link *link)
+{
+	if (link->hot || link->closed)
+		return;
+	link->ops->flush(link);
+	if (!link->closed && !link->ops->sleep(link))
+		soft_timer_hasten(&link->timer, 0);
+}
+
+static void note_work(struct soft_link *link)
+{
+	link->busy = true;
+	if (unlikely(!link->hot) && link->qp && !link->closed)
+		soft_group_consider(soft_group_of(&link->qp->member), link);
+}
+
+bool soft_link_serve(struct soft_link *link)
+{
+	bool worked;
+
+	if (unlikely(!is_open(link)))
+		return false;
+	worked = link->ops->progress(link);
+	if (worked)
+		note_work(link);
+	settle(link);
+	return worked;
+}
+
+void soft_link_transmit(struct soft_link *link)
+{
+	if (unlikely(!is_open(link)))
+		return;
+	link->ops->transmit(link);
+	note_work(link);
+	settle(link);
+}
+
+void soft_link_release(struct soft_link *link, const struct soft_region *region)
+{
+	if (link->ready)
+		link->ops->release(link, region);
+}
+
+void soft_link_refuse(struct soft_link *link, uint32_t from, enum ibv_wc_status status)
+{
+	link->starved_since = 0;
+	if (link->refusal)
+		return;
+	link->refusal = status;
+	link->refused_from = from;
+	soft_link_release(link, NULL);
+	if (!is_open(link))
+		return;
+	link->ops->flush(link);
+	soft_timer_hasten(&link->timer, 0);
+}
+
+void soft_link_halt(struct soft_link *link)
+{
+	link->halted = true;
+	link->window = &soft_no_window;
+	soft_link_release(link, NULL);
+	/* An adapter would say nothing, and the peer's retries would run out. */
+	soft_link_refuse(link, link->taken, IBV_WC_RETRY_EXC_ERR);
+}
+
+void soft_link_lose(struct soft_link *link, int error)
+{
+	struct soft_group *group;
+
+	if (link->closed)
+		return;
+	/* A link that is not ready comes here without its group's lock. */
+	group = link->ready ? NULL : lock_link(link);
+	link->closed = true;
+	link->error = error;
+	link->starved_since = 0;
+	soft_link_release(link, NULL);
+	soft_requester_ignored(link);
+	unlock_link(group);
+	soft_watch_set(&link->watch, 0);
+	soft_timer_hasten(&link->timer, 0);
+}
+
+void soft_link_expect(struct soft_link *link, uint64_t timeout)
+{
+	link->setup_deadline = yd_now() + timeout;
+	soft_timer_hasten(&link->timer, link->setup_deadline);
+}
+
+void soft_link_tell(struct soft_link *link, enum soft_link_news news)
+{
+	if (news == SOFT_LINK_ESTABLISHED) {
+		struct soft_group *group = lock_link(link);
+
+		link->ready = true;
+		unlock_link(group);
+		soft_timer_cancel(&link->timer);
+		soft_timer_hasten(&link->timer, 0);
+	} else if (news == SOFT_LINK_REJECTED) {
+		link->told_closed = true;
+		soft_link_lose(link, -ECONNREFUSED);
+	} else {
+		soft_link_expect(link, SOFT_SETUP_TIMEOUT);
+	}
+	link->listener(link, news);
+}
+
+/* Returns whether the link has closed. */
+static bool attend(struct soft_link *link, uint32_t events)
+{
+	struct soft_group *group = lock_link(link);
+	bool closed;
+
+	if (events && is_open(link) && link->ops->woken)
+		link->ops->woken(link, events);
+	soft_link_serve(link);
+	closed = link->closed;
+	unlock_link(group);
+	return closed;
+}
+
+static void descriptor_ready(struct soft_watch *watch, uint32_t events)
+{
+	struct soft_link *link = container_of(watch, struct soft_link, watch);
+
+	if (link->ready)
+		attend(link, events);
+	else if (!link->closed)
+		link->ops->set_up(link);
+}
+
+static void timer_expired(struct soft_timer *timer)
+{
+	struct soft_link *link = container_of(timer, struct soft_link, timer);
+
+	if (!link->ready && !link->closed) {
+		if (yd_now() < link->setup_deadline) {
+			soft_timer_hasten(timer, link->setup_deadline);
+			link->ops->set_up(link);
+			return;
+		}
+		soft_link_lose(link, -ETIMEDOUT);
+	}
+	if (attend(link, 0) && !link->told_closed) {
+		link->told_closed = true;
+		link->listener(link, SOFT_LINK_CLOSED);
+	}
+}
+
+void soft_link_init(struct soft_link *link, const struct soft_link_ops *ops, int fd)
+{
+	link->ops = ops;
+	link->window = &soft_no_window;
+	link->peer_rnr_retry = SOFT_RNR_FOREVER;
+	link->reads_out = SOFT_MAX_READS;
+	yd_list_init(&link->node);
+	yd_list_init(&link->owner_node);
+	yd_list_append(&all_links, &link->process_node);
+	soft_watch_open(&link->watch, fd, descriptor_ready);
+	soft_timer_init(&link->timer, timer_expired);
+}
+
+void soft_link_attach(struct soft_link *link, struct soft_qp *qp)
+{
+	struct soft_group *group = soft_group_lock(&qp->member);
+
+	link->qp = qp;
+	link->halted = qp->qp.state == IBV_QPS_ERR;
+	if (link->halted)
+		soft_link_halt(link);
+	qp->link = link;
+	soft_group_add_link(group, link);
+	soft_group_unlock(group);
+}
+
+void soft_link_detach(struct soft_link *link)
+{
+	struct soft_group *group = lock_link(link);
+	struct soft_qp *qp = link->qp;
+
+	soft_link_halt(link);
+	if (qp) {
+		soft_group_remove_link(group, link);
+		qp->link = NULL;
+		link->qp = NULL;
+		soft_requester_strand(qp);
+	}
+	unlock_link(group);
+	soft_timer_hasten(&link->timer, 0);
+}
+
+void soft_link_disconnect(struct soft_link *link)
+{
+	struct soft_group *group = lock_link(link);
+
+	soft_link_halt(link);
+	if (!link->closed)
+		link->ops->shut(link);
+	unlock_link(group);
+}
+
+void soft_link_destroy(struct soft_link *link)
+{
+	if (!link)
+		return;
+	soft_link_detach(link);
+	if (!link->closed)
+		link->ops->shut(link);
+	soft_timer_cancel(&link->timer);
+	soft_watch_close(&link->watch);
+	yd_list_remove(&link->owner_node);
+	yd_list_remove(&link->process_node);
+	link->ops->free(link);
+}
+
+/* Whatever the child does with an inherited link must not reach the parent's peer. */
+static void disown_in_child(void)
+{
+	struct yd_list *node;
+
+	while ((node = yd_list_pop(&all_links))) {
+		struct soft_link *link = container_of(node, struct soft_link, process_node);
+
+		link->ready = false;
+		link->closed = true;
+		link->ignored = true;
+		link->window = &soft_no_window;
+	}
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, disown_in_child);
+}
+
+/* exit() may be called from a signal handler, by a thread that holds the lock. */
+static bool lock_at_exit(bool (*trylock)(void *), void *lock)
+{
+	const struct timespec pause = { .tv_nsec = 100 * YD_US };
+
+	for (int i = 0; i < 100; i++) {
+		if (trylock(lock))
+			return true;
+		nanosleep(&pause, NULL);
+	}
+	return false;
+}
+
+static bool try_control(void *unused)
+{
+	(void)unused;
+	return soft_control_trylock();
+}
+
+static bool try_group(void *group)
+{
+	return soft_trylock(&((struct soft_group *)group)->lock);
+}
+
+/* A program that exits on its last message still owes the acknowledgement. */
+__attribute__((destructor)) static void flush_at_exit(void)
+{
+	if (!lock_at_exit(try_control, NULL))
+		return;
+	yd_list_for_each(node, &all_links) {
+		struct soft_link *link = container_of(node, struct soft_link, process_node);
+		struct soft_group *group = link->qp ? soft_group_of(&link->qp->member) : NULL;
+
+		if (!group)
+			continue;
+		if (!lock_at_exit(try_group, group))
+			break;
+		if (is_open(link))
+			link->ops->flush(link);
+		soft_group_unlock(group);
+	}
+	soft_control_unlock();
+}

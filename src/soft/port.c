@@ -1,0 +1,202 @@
+#include "soft/port.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "soft/iwarp/iwarp.h"
+#include "soft/shm/shm.h"
+
+#define EPHEMERAL_FIRST 32768
+#define EPHEMERAL_COUNT 28000
+#define PICK_ATTEMPTS 64
+#define ACCEPTS_PER_TURN 32
+/* Beyond this, a new caller displaces the one that has been silent longest. */
+#define CALLERS_MAX 512
+#define PAUSE (100 * YD_MS)
+
+static uint16_t random_port(void)
+{
+	return (uint16_t)(EPHEMERAL_FIRST + soft_random() % EPHEMERAL_COUNT);
+}
+
+static int watch_all(struct soft_port *port, uint32_t events)
+{
+	int rc = soft_watch_is_open(&port->shm) ? soft_watch_set(&port->shm, events) : 0;
+
+	return rc || !soft_watch_is_open(&port->tcp) ? rc : soft_watch_set(&port->tcp, events);
+}
+
+static void pause_accepting(struct soft_port *port)
+{
+	watch_all(port, 0);
+	soft_timer_hasten(&port->pause, yd_now() + PAUSE);
+}
+
+static void resume_accepting(struct soft_timer *timer)
+{
+	struct soft_port *port = container_of(timer, struct soft_port, pause);
+
+	if (watch_all(port, EPOLLIN))
+		pause_accepting(port);
+}
+
+static void drop_oldest_caller(struct soft_port *port)
+{
+	port->caller_count--;
+	soft_link_destroy(container_of(yd_list_pop(&port->callers), struct soft_link, owner_node));
+}
+
+static void hear_caller(struct soft_link *link, enum soft_link_news news)
+{
+	struct soft_port *port = link->owner;
+	bool other_family = link->local.any.sa_family != port->address.any.sa_family;
+
+	yd_list_remove(&link->owner_node);
+	port->caller_count--;
+	if (news == SOFT_LINK_REQUESTED && !(port->ipv6_only && other_family))
+		port->requested(port, link);
+	else
+		soft_link_destroy(link);
+}
+
+static void accept_callers(struct soft_port *port, int listener,
+			   int (*adopt)(int fd, struct soft_link **link))
+{
+	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+		int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+		struct soft_link *link;
+
+		if (fd < 0) {
+			if (errno == EAGAIN || errno == ECONNABORTED)
+				return;
+			yd_log(YD_LOG_WARN, "cannot accept a connection: %m");
+			pause_accepting(port);
+			return;
+		}
+		if (adopt(fd, &link))
+			continue;
+		if (port->caller_count == CALLERS_MAX)
+			drop_oldest_caller(port);
+		link->listener = hear_caller;
+		link->owner = port;
+		yd_list_append(&port->callers, &link->owner_node);
+		port->caller_count++;
+	}
+}
+
+static void shm_ready(struct soft_watch *watch, uint32_t events)
+{
+	(void)events;
+	accept_callers(container_of(watch, struct soft_port, shm), watch->fd, soft_shm_adopt);
+}
+
+static void tcp_ready(struct soft_watch *watch, uint32_t events)
+{
+	(void)events;
+	accept_callers(container_of(watch, struct soft_port, tcp), watch->fd, soft_iwarp_adopt);
+}
+
+void soft_port_init(struct soft_port *port)
+{
+	*port = (struct soft_port){ 0 };
+	yd_list_init(&port->callers);
+	soft_timer_init(&port->pause, resume_accepting);
+}
+
+void soft_port_close(struct soft_port *port)
+{
+	while (port->caller_count)
+		drop_oldest_caller(port);
+	soft_timer_cancel(&port->pause);
+	soft_watch_close(&port->shm);
+	soft_watch_close(&port->tcp);
+}
+
+static int bind_once(struct soft_port *port, unsigned links)
+{
+	int fd;
+
+	if (links & SOFT_LINK_TCP) {
+		fd = soft_iwarp_bind(&port->address, port->ipv6_only);
+		if (fd < 0)
+			return fd;
+		soft_watch_open(&port->tcp, fd, tcp_ready);
+	} else if (!yd_address_port(&port->address)) {
+		yd_address_set_port(&port->address, random_port());
+	}
+	if (!(links & SOFT_LINK_SHM))
+		return 0;
+	fd = soft_shm_bind(&port->address);
+	if (fd < 0) {
+		soft_watch_close(&port->tcp);
+		return fd;
+	}
+	soft_watch_open(&port->shm, fd, shm_ready);
+	return 0;
+}
+
+int soft_port_bind(struct soft_port *port, const union yd_address *address, unsigned links)
+{
+	int attempts = yd_address_port(address) ? 1 : PICK_ATTEMPTS;
+	int rc = soft_engine_start();
+
+	if (rc)
+		return rc;
+	if (!(links & SOFT_LINK_TCP) && !yd_address_is_local(address))
+		return -EADDRNOTAVAIL;
+	do {
+		port->address = *address;
+		rc = bind_once(port, links);
+	} while (rc == -EADDRINUSE && --attempts);
+	return rc;
+}
+
+int soft_port_listen(struct soft_port *port,
+		     void (*requested)(struct soft_port *port, struct soft_link *link))
+{
+	port->requested = requested;
+	if ((soft_watch_is_open(&port->tcp) && listen(port->tcp.fd, SOMAXCONN)) ||
+	    (soft_watch_is_open(&port->shm) && listen(port->shm.fd, SOMAXCONN)))
+		return yd_errno();
+	return watch_all(port, EPOLLIN);
+}
+
+static int dial_shm(const struct soft_dial *dial, struct soft_link **link)
+{
+	union yd_address local = dial->local;
+
+	if (!yd_address_is_local(&dial->peer))
+		return -EHOSTUNREACH;
+	if (!yd_address_port(&local))
+		yd_address_set_port(&local, random_port());
+	return soft_shm_dial(&local, &dial->peer, dial->offer, link);
+}
+
+static int dial_tcp(const struct soft_dial *dial, struct soft_link **link)
+{
+	union yd_address local = dial->local;
+	int fd = dial->from ? soft_watch_take(&dial->from->tcp) : -1;
+
+	if (fd < 0)
+		fd = soft_iwarp_bind(&local, false);
+	return fd < 0 ? fd : soft_iwarp_dial(fd, &dial->peer, dial->offer, link);
+}
+
+int soft_dial(const struct soft_dial *dial, struct soft_link **link)
+{
+	int rc = soft_engine_start();
+
+	if (rc)
+		return rc;
+	rc = dial->links & SOFT_LINK_SHM ? dial_shm(dial, link) : -EHOSTUNREACH;
+	if (rc && dial->links & SOFT_LINK_TCP)
+		rc = dial_tcp(dial, link);
+	if (rc)
+		return rc;
+	(*link)->listener = dial->listener;
+	(*link)->owner = dial->owner;
+	return 0;
+}

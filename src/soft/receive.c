@@ -1,0 +1,139 @@
+/* Receive queues, a queue pair's own or shared, as the program fills them. */
+#include <stdlib.h>
+
+#include "soft/responder.h"
+#include "soft/sys.h"
+
+int soft_receive_queue_init(struct soft_receive_queue *queue, struct ibv_pd *pd, uint32_t depth,
+			    uint32_t max_ranges)
+{
+	queue->pd = soft_pd(pd);
+	queue->depth = yd_power_of_two(depth);
+	queue->mask = queue->depth - 1;
+	queue->max_ranges = YD_MAX(max_ranges, 1);
+	queue->stride = (uint32_t)(sizeof(struct soft_receive) +
+				   queue->max_ranges * sizeof(struct ibv_sge));
+	queue->ring = malloc((size_t)queue->depth * queue->stride);
+	return queue->ring ? 0 : -ENOMEM;
+}
+
+static int enqueue(struct soft_receive_queue *queue, const struct ibv_recv_wr *wr)
+{
+	struct soft_receive *receive = soft_receive_at(queue, queue->head);
+	uint64_t length = 0;
+
+	if ((unsigned)wr->num_sge > queue->max_ranges)
+		return EINVAL;
+	if (queue->head - queue->tail == queue->depth)
+		return ENOMEM;
+	for (int i = 0; i < wr->num_sge; i++) {
+		receive->ranges[i] = wr->sg_list[i];
+		length += wr->sg_list[i].length;
+	}
+	receive->wr_id = wr->wr_id;
+	receive->count = (uint32_t)wr->num_sge;
+	receive->length = (uint32_t)YD_MIN(length, SOFT_MAX_MESSAGE);
+	queue->head++;
+	return 0;
+}
+
+static int enqueue_all(struct soft_receive_queue *queue, struct ibv_recv_wr *wr,
+		       struct ibv_recv_wr **bad)
+{
+	for (; wr; wr = wr->next) {
+		int rc = enqueue(queue, wr);
+
+		if (rc) {
+			*bad = wr;
+			return rc;
+		}
+	}
+	return 0;
+}
+
+int soft_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct soft_qp *qp = soft_qp(verbs);
+	struct soft_group *group = soft_group_lock(&qp->member);
+	int rc = EINVAL;
+
+	if (unlikely(verbs->srq || verbs->state == IBV_QPS_RESET))
+		*bad = wr;
+	else
+		rc = enqueue_all(&qp->own_receives, wr, bad);
+	if (unlikely(verbs->state == IBV_QPS_ERR))
+		soft_responder_flush(qp);
+	else if (qp->link && unlikely(qp->link->starved_since) && !qp->link->hot)
+		soft_link_serve(qp->link);
+	soft_group_unlock(group);
+	return rc;
+}
+
+int soft_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct soft_srq *srq = soft_srq(verbs);
+	struct soft_group *group = soft_group_lock(&srq->member);
+	int rc = enqueue_all(&srq->queue, wr, bad);
+
+	if (unlikely(srq->wanted)) {
+		srq->wanted = false;
+		soft_group_feed(group);
+	}
+	soft_group_unlock(group);
+	return rc;
+}
+
+static int enrol(struct soft_srq *srq)
+{
+	int rc;
+
+	soft_control_lock();
+	rc = soft_group_found(&srq->member);
+	if (!rc)
+		yd_list_append(&srq->queue.pd->srqs, &srq->pd_node);
+	soft_control_unlock();
+	return rc;
+}
+
+struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+	struct soft_srq *srq;
+
+	if (!init->attr.max_wr || init->attr.max_wr > SOFT_MAX_WR ||
+	    init->attr.max_sge > SOFT_MAX_SGE)
+		return soft_null(EINVAL);
+	srq = calloc(1, sizeof(*srq));
+	if (!srq)
+		return NULL;
+	srq->srq.context = pd->context;
+	srq->srq.srq_context = init->srq_context;
+	srq->srq.pd = pd;
+	if (soft_receive_queue_init(&srq->queue, pd, init->attr.max_wr, init->attr.max_sge) ||
+	    enrol(srq)) {
+		free(srq->queue.ring);
+		free(srq);
+		return soft_null(ENOMEM);
+	}
+	init->attr.max_wr = srq->queue.depth;
+	init->attr.max_sge = srq->queue.max_ranges;
+	return &srq->srq;
+}
+
+int soft_destroy_srq(struct ibv_srq *verbs)
+{
+	struct soft_srq *srq = soft_srq(verbs);
+	bool busy;
+
+	soft_control_lock();
+	busy = srq->users;
+	if (!busy) {
+		soft_group_leave(&srq->member);
+		yd_list_remove(&srq->pd_node);
+	}
+	soft_control_unlock();
+	if (busy)
+		return EBUSY;
+	free(srq->queue.ring);
+	free(srq);
+	return 0;
+}

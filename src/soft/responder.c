@@ -1,0 +1,159 @@
+#include "soft/responder.h"
+
+/* A program that posts its receive just after accepting wins that race on an adapter. */
+#define RNR_GRACE (5 * YD_MS)
+
+/* InfiniBand's encoding: 0 is 655 ms; from 1 on, 10, 20, 30, 40, 60, 80, 120... microseconds. */
+static uint64_t rnr_interval(unsigned code)
+{
+	code = code % 32 ? code % 32 : 32;
+	if (code == 1)
+		return 10 * YD_US;
+	return (code % 2 ? 30 * YD_US : 20 * YD_US) << (code / 2 - 1);
+}
+
+/* The responder keeps the requester's count of retries, so that just one of them decides. */
+static enum soft_fault starve(struct soft_link *link)
+{
+	struct soft_qp *qp = link->qp;
+	uint64_t deadline;
+
+	if (qp->qp.srq)
+		soft_srq(qp->qp.srq)->wanted = true;
+	if (!link->starved_since)
+		link->starved_since = yd_now();
+	if (link->peer_rnr_retry >= SOFT_RNR_FOREVER)
+		return SOFT_NOT_READY;
+	deadline = link->starved_since + RNR_GRACE +
+		   link->peer_rnr_retry * rnr_interval(qp->attr.min_rnr_timer);
+	if (yd_now() >= deadline)
+		return SOFT_NEVER_READY;
+	soft_timer_hasten(&link->timer, deadline);
+	return SOFT_NOT_READY;
+}
+
+enum soft_fault soft_responder_probe(struct soft_link *link)
+{
+	const struct soft_qp *qp = link->qp;
+
+	if (unlikely(qp->receives->tail == qp->receives->head) && !qp->claimed)
+		return starve(link);
+	link->starved_since = 0;
+	return SOFT_OK;
+}
+
+enum soft_fault soft_responder_claim(struct soft_link *link)
+{
+	struct soft_qp *qp = link->qp;
+	enum soft_fault fault = soft_responder_probe(link);
+	const struct soft_receive *receive;
+
+	if (fault || qp->claimed)
+		return fault;
+	receive = soft_receive_at(qp->receives, qp->receives->tail++);
+	*qp->receive = *receive;
+	for (uint32_t i = 0; i < receive->count; i++)
+		qp->receive->ranges[i] = receive->ranges[i];
+	qp->claimed = true;
+	return SOFT_OK;
+}
+
+void soft_responder_deliver(struct soft_qp *qp, const struct soft_arrival *arrival)
+{
+	struct soft_cq *cq = soft_cq(qp->qp.recv_cq);
+
+	*soft_cq_entry(cq) = (struct ibv_wc){
+		.wr_id = qp->receive->wr_id,
+		.opcode = arrival->opcode,
+		.byte_len = arrival->length,
+		.imm_data = arrival->has_immediate ? arrival->immediate : 0,
+		.qp_num = qp->qp.qp_num,
+		.src_qp = qp->attr.dest_qp_num,
+		.wc_flags = arrival->has_immediate ? IBV_WC_WITH_IMM : 0,
+		.slid = qp->attr.ah_attr.dlid,
+	};
+	qp->claimed = false;
+	soft_cq_publish(cq, arrival->solicited);
+}
+
+static void fail_receive(struct soft_qp *qp, uint64_t wr_id, enum ibv_wc_status status)
+{
+	struct soft_cq *cq = soft_cq(qp->qp.recv_cq);
+
+	*soft_cq_entry(cq) = (struct ibv_wc){
+		.wr_id = wr_id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp->qp.qp_num
+	};
+	soft_cq_publish(cq, true);
+}
+
+void soft_responder_flush(struct soft_qp *qp)
+{
+	struct soft_receive_queue *own = &qp->own_receives;
+
+	if (qp->claimed)
+		fail_receive(qp, qp->receive->wr_id, IBV_WC_WR_FLUSH_ERR);
+	qp->claimed = false;
+	while (own->tail != own->head)
+		fail_receive(qp, soft_receive_at(own, own->tail++)->wr_id, IBV_WC_WR_FLUSH_ERR);
+}
+
+enum soft_fault soft_responder_admit(struct soft_qp *qp, const struct ibv_sge *range,
+				     uint32_t right, const struct soft_region **region)
+{
+	*region = NULL;
+	if (!range->length)
+		return SOFT_OK;
+	if (range->length > SOFT_MAX_MESSAGE)
+		return SOFT_MALFORMED;
+	if (!(qp->attr.qp_access_flags & right))
+		return SOFT_NO_RIGHT;
+	return soft_region_check(soft_pd(qp->qp.pd), range, right, region);
+}
+
+enum soft_fault soft_responder_word(struct soft_qp *qp, const struct ibv_sge *range,
+				    const struct soft_region **region, void **word)
+{
+	enum soft_fault fault = soft_responder_admit(qp, range, IBV_ACCESS_REMOTE_ATOMIC, region);
+
+	if (fault)
+		return fault;
+	if (range->length != sizeof(uint64_t))
+		return SOFT_MALFORMED;
+	*word = (*region)->memory + (range->addr - (*region)->start);
+	return (uintptr_t)*word % sizeof(uint64_t) ? SOFT_MALFORMED : SOFT_OK;
+}
+
+void soft_responder_refuse(struct soft_link *link, uint32_t number, enum soft_fault fault)
+{
+	enum ibv_event_type event = IBV_EVENT_QP_ACCESS_ERR;
+	enum ibv_wc_status status = IBV_WC_REM_ACCESS_ERR;
+	struct soft_qp *qp = link->qp;
+
+	link->fault = fault;
+	if (fault == SOFT_NEVER_READY) {
+		soft_link_refuse(link, number, IBV_WC_RNR_RETRY_EXC_ERR);
+		return;
+	}
+	if (fault == SOFT_IO_FAILED) {
+		event = IBV_EVENT_QP_FATAL;
+		status = IBV_WC_REM_OP_ERR;
+	} else if (fault == SOFT_MALFORMED || fault == SOFT_TOO_LONG) {
+		event = IBV_EVENT_QP_REQ_ERR;
+		status = IBV_WC_REM_INV_REQ_ERR;
+	}
+	soft_link_refuse(link, number, status);
+	soft_async_raise(qp->qp.context, &qp->failure, &qp->qp, event);
+	soft_qp_fail(qp);
+}
+
+void soft_responder_refuse_receive(struct soft_link *link, enum soft_fault fault)
+{
+	bool too_long = fault == SOFT_TOO_LONG;
+	struct soft_qp *qp = link->qp;
+
+	link->fault = too_long ? fault : SOFT_IO_FAILED;
+	soft_link_refuse(link, link->taken, too_long ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR);
+	qp->claimed = false;
+	fail_receive(qp, qp->receive->wr_id, too_long ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
+	soft_qp_fail(qp);
+}

@@ -1,0 +1,100 @@
+/* What the two ends of a shm link share: a memory segment, and the notes on their socket. */
+#ifndef YD_SOFT_SHM_LAYOUT_H
+#define YD_SOFT_SHM_LAYOUT_H
+
+#include "soft/link.h"
+
+#define SHM_VERSION 1
+#define SHM_SLOTS 128
+#define SHM_DATA_SIZE (256U << 10)
+#define SHM_FRAGMENT_MAX (32U << 10)
+#define SHM_INLINE_MAX 32
+#define SHM_GRANTS 128
+/* Processors fetch cache lines in pairs. */
+#define SHM_APART _Alignas(2 * YD_CACHE_LINE)
+
+enum shm_slot_flags { SHM_LAST = 1, SHM_SOLICITED = 2 };
+
+struct shm_header {
+	uint32_t acknowledged;
+	uint8_t opcode; /* of the work request */
+	uint8_t flags;
+	uint16_t length; /* of this fragment */
+	uint32_t total;
+	uint32_t key;
+	uint32_t immediate;
+};
+
+/* A short message is one cache line, whose sequence number says that it has arrived. */
+struct shm_slot {
+	_Alignas(YD_CACHE_LINE) _Atomic uint32_t sequence;
+	struct shm_header header;
+	uint64_t address;
+	char data[SHM_INLINE_MAX];
+};
+
+/* How far a consumer has got. The producer looks only when the ring seems full. */
+struct shm_cursor {
+	_Atomic uint32_t slots, bytes;
+};
+
+/* Responses have a ring of their own, so that a send without a receive cannot hold them up. */
+enum shm_ring_index { SHM_REQUESTS, SHM_RESPONSES, SHM_RINGS };
+
+enum shm_sleep { SHM_ASLEEP = 1, SHM_WANTS_ROOM = 2 };
+
+/* What one end tells the other. */
+struct shm_side {
+	/* The other end clears this as it rings the doorbell. */
+	SHM_APART _Atomic uint32_t sleep;
+
+	SHM_APART _Atomic uint32_t acknowledged;
+	/* The status, then the number of the first request refused. */
+	_Atomic uint64_t refusal;
+
+	SHM_APART struct shm_cursor consumed[SHM_RINGS];
+	/* Never late, unlike acknowledged; read once this end has gone. */
+	_Atomic uint32_t taken;
+
+	/* The keys of the regions that the other end may use directly; 0 for none. */
+	SHM_APART _Atomic uint32_t grants[SHM_GRANTS];
+};
+
+/* Arrays of two are indexed by the writer: 0 for the end that dialled. */
+struct shm_segment {
+	struct shm_side sides[2];
+	_Alignas(4096) struct shm_slot slots[2][SHM_RINGS][SHM_SLOTS];
+	char data[2][SHM_RINGS][SHM_DATA_SIZE];
+};
+
+enum shm_note_type {
+	SHM_NOTE_REQUEST = 1, /* with the segment's descriptor */
+	SHM_NOTE_ACCEPT,
+	SHM_NOTE_REJECT,
+	SHM_NOTE_CONFIRM,
+	SHM_NOTE_DOORBELL,
+	SHM_NOTE_GRANT, /* with the region's descriptor */
+	SHM_NOTE_REVOKED,
+};
+
+struct shm_grant {
+	uint32_t index, key, access, reserved;
+	uint64_t start, length, offset;
+};
+
+/* Only as much of a note is sent as its type uses. */
+struct shm_note {
+	uint32_t version;
+	uint32_t type;
+	union {
+		struct {
+			union yd_address source, target;
+			struct soft_offer offer;
+		} setup;
+		struct shm_grant grant;
+	};
+};
+
+_Static_assert(sizeof(struct shm_slot) == YD_CACHE_LINE, "a slot is one cache line");
+
+#endif

@@ -1,0 +1,203 @@
+/* A ready shm link: one turn of work, acknowledgements, sleep and wake-up. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "soft/requester.h"
+#include "soft/shm/state.h"
+#include "soft/sys.h"
+
+/* An acknowledgement waits this many empty polls for a reply to ride on. */
+#define IDLE_POLLS_TO_ACKNOWLEDGE 8
+#define OWED_MAX (SHM_SLOTS / 4)
+#define NOTES_PER_TURN 64
+#define LAST_TURNS 8
+
+bool soft_shm_violation(struct shm_link *shm)
+{
+	shutdown(shm->link.watch.fd, SHUT_RDWR);
+	soft_link_lose(&shm->link, -EPROTO);
+	return false;
+}
+
+/*
+ * The sleeper sets its flag and then looks for work; we publish and then look at the flag. With a
+ * full fence between the two steps on each side, one of us sees what the other did.
+ */
+static void wake_peer(struct shm_link *shm, uint32_t if_flagged)
+{
+	soft_fence(memory_order_seq_cst);
+	if (atomic_load_explicit(&shm->theirs->sleep, memory_order_relaxed) & if_flagged &&
+	    atomic_exchange(&shm->theirs->sleep, 0))
+		soft_shm_send_note(shm, &(struct shm_note){ .type = SHM_NOTE_DOORBELL }, -1);
+	shm->published = false;
+	shm->owed = 0;
+}
+
+static void announce(struct shm_link *shm)
+{
+	if (shm->published)
+		wake_peer(shm, SHM_ASLEEP);
+}
+
+static void flush(struct soft_link *link)
+{
+	struct shm_link *shm = shm_link(link);
+
+	if (link->acknowledged != link->taken) {
+		link->acknowledged = link->taken;
+		atomic_store_explicit(&shm->mine->acknowledged, link->taken, memory_order_release);
+		shm->published = true;
+	}
+	if (unlikely(link->refusal) && !shm->refusal_sent) {
+		shm->mine->refusal = (uint64_t)link->refusal << 32 | link->refused_from;
+		shm->refusal_sent = true;
+		shm->published = true;
+	}
+	if (shm->published || shm->owed)
+		wake_peer(shm, shm->published ? SHM_ASLEEP : SHM_WANTS_ROOM);
+}
+
+/* The responses come first, since the peer sent them before it wrote these words. */
+static bool take_verdicts(struct shm_link *shm)
+{
+	uint64_t refusal = atomic_load_explicit(&shm->theirs->refusal, memory_order_acquire);
+	uint32_t count = atomic_load_explicit(&shm->theirs->acknowledged, memory_order_acquire);
+	bool worked = shm_ring_has_arrival(&shm->in[SHM_RESPONSES]) && soft_shm_take_responses(shm);
+	struct soft_link *link = &shm->link;
+
+	if (count != shm->seen_acknowledged) {
+		shm->seen_acknowledged = count;
+		if (!soft_requester_acknowledge(link, count))
+			return soft_shm_violation(shm);
+		worked = true;
+	}
+	if (likely(!refusal) || link->halted || link->ignored)
+		return worked;
+	return soft_requester_refused(link, (uint32_t)refusal, (uint32_t)(refusal >> 32)) ||
+	       soft_shm_violation(shm);
+}
+
+static bool progress(struct soft_link *link)
+{
+	struct shm_link *shm = shm_link(link);
+	bool worked;
+
+	shm->blocked = false;
+	worked = take_verdicts(shm);
+	if (shm_ring_has_arrival(&shm->in[SHM_REQUESTS]) && !link->closed)
+		worked |= soft_shm_serve_requests(shm);
+	if (!link->halted && link->qp->sends.next != link->qp->sends.head && !shm->hung_up)
+		worked |= soft_shm_send_requests(shm);
+	if (!worked) {
+		if (shm->owed && ++shm->idle_polls >= IDLE_POLLS_TO_ACKNOWLEDGE)
+			flush(link);
+		return false;
+	}
+	shm->idle_polls = 0;
+	shm->settled = false;
+	if (shm->owed >= OWED_MAX || shm->published)
+		flush(link);
+	return true;
+}
+
+static void transmit(struct soft_link *link)
+{
+	struct shm_link *shm = shm_link(link);
+
+	shm->settled = false;
+	soft_shm_send_requests(shm);
+	announce(shm);
+}
+
+static bool go_to_sleep(struct soft_link *link)
+{
+	struct shm_link *shm = shm_link(link);
+
+	for (int i = 0; i < 2; i++) {
+		uint32_t flags = SHM_ASLEEP | (shm->blocked ? SHM_WANTS_ROOM : 0);
+
+		if (atomic_load_explicit(&shm->mine->sleep, memory_order_relaxed) != flags) {
+			atomic_store_explicit(&shm->mine->sleep, flags, memory_order_relaxed);
+			soft_fence(memory_order_seq_cst);
+		} else if (shm->settled) {
+			return true;
+		}
+		shm->settled = !progress(link) && (!shm->blocked || flags & SHM_WANTS_ROOM);
+		if (shm->settled || link->closed)
+			return true;
+		flush(link);
+	}
+	return false;
+}
+
+static void wake(struct soft_link *link)
+{
+	atomic_store_explicit(&shm_link(link)->mine->sleep, 0, memory_order_relaxed);
+}
+
+/* What the peer did before it went still counts. */
+static void hang_up(struct shm_link *shm, int error)
+{
+	shm->hung_up = true;
+	for (int i = 0; i < LAST_TURNS && !shm->link.closed && progress(&shm->link); i++)
+		continue;
+	soft_requester_acknowledge(&shm->link, shm->theirs->taken);
+	soft_link_lose(&shm->link, error == -ECONNRESET ? 0 : error);
+	soft_shm_close_windows(shm, true);
+}
+
+static void read_notes(struct soft_link *link, uint32_t events)
+{
+	struct shm_link *shm = shm_link(link);
+	struct shm_note note;
+	int fd, rc = 0;
+
+	(void)events;
+	for (int i = 0; i < NOTES_PER_TURN && !rc; i++) {
+		rc = soft_shm_receive_note(shm, &note, &fd);
+		if (rc || note.type == SHM_NOTE_DOORBELL)
+			rc = rc ? rc : -EAGAIN;
+		else if (note.type == SHM_NOTE_GRANT)
+			soft_shm_open_window(shm, &note.grant, fd);
+		else if (note.type == SHM_NOTE_REVOKED)
+			soft_shm_close_windows(shm, false);
+		if (fd >= 0)
+			close(fd);
+	}
+	if (rc && rc != -EAGAIN)
+		hang_up(shm, rc);
+}
+
+static void shut(struct soft_link *link)
+{
+	shutdown(link->watch.fd, SHUT_WR);
+}
+
+static void free_link(struct soft_link *link)
+{
+	struct shm_link *shm = shm_link(link);
+
+	soft_shm_close_windows(shm, true);
+	if (shm->segment)
+		munmap(shm->segment, sizeof(*shm->segment));
+	free(shm->windows);
+	free((void *)shm->granted);
+	free(shm);
+}
+
+const struct soft_link_ops soft_shm_ops = {
+	.kind = SOFT_LINK_SHM,
+	.set_up = soft_shm_set_up,
+	.answer = soft_shm_answer,
+	.confirm = soft_shm_confirm,
+	.woken = read_notes,
+	.progress = progress,
+	.transmit = transmit,
+	.flush = flush,
+	.sleep = go_to_sleep,
+	.wake = wake,
+	.release = soft_shm_revoke,
+	.find_window = soft_shm_find_window,
+	.shut = shut,
+	.free = free_link,
+};

@@ -1,0 +1,175 @@
+/* Our own requests: through a window or through the ring, and the responses to them. */
+#include "soft/shm/state.h"
+#include "soft/window.h"
+
+/* Up to this size, following a send through the ring beats waiting for its acknowledgement. */
+#define FOLLOW_MAX 4096
+
+static enum soft_fault write_directly(const struct soft_buffer *local, uint32_t offset, char *to,
+				      uint32_t length)
+{
+	char end[YD_CACHE_LINE];
+	uint32_t body = length - YD_MIN(length, (uint32_t)sizeof(end));
+	enum soft_fault fault = soft_buffer_gather(local, offset, to, body);
+
+	if (!fault)
+		fault = soft_buffer_gather(local, offset + body, end, length - body);
+	if (!fault)
+		soft_place(to + body, end, length - body);
+	return fault;
+}
+
+/* Returns the cost, in bytes. */
+static uint32_t run_directly(struct shm_link *shm, struct soft_request *request, char *remote)
+{
+	const struct soft_buffer local = soft_request_buffer(shm->link.qp, request);
+	uint32_t offset = shm->direct_offset;
+	uint32_t length = YD_MIN(request->length - offset, SOFT_BYTES_PER_TURN);
+	enum soft_fault fault;
+
+	if (request->opcode == IBV_WR_RDMA_WRITE) {
+		fault = write_directly(&local, offset, remote + offset, length);
+	} else if (request->opcode == IBV_WR_RDMA_READ) {
+		fault = soft_buffer_scatter(&local, offset, remote + offset, length);
+	} else {
+		uint64_t old = soft_atomic_apply(remote, request->opcode, request->compare_add,
+						 request->swap);
+
+		fault = soft_buffer_scatter(&local, 0, &old, sizeof(old));
+	}
+	shm->direct_offset += length;
+	if (fault) {
+		request->status = IBV_WC_LOC_PROT_ERR;
+	} else if (shm->direct_offset == request->length) {
+		shm->direct_offset = 0;
+		soft_requester_done_here(shm->link.qp);
+	}
+	return length + YD_CACHE_LINE;
+}
+
+static uint32_t fragment_length(const struct soft_request *request, uint32_t offset)
+{
+	if (soft_is_fetch(request->opcode))
+		return soft_is_atomic(request->opcode) ? 2 * sizeof(uint64_t) : 0;
+	return YD_MIN(request->length - offset, SHM_FRAGMENT_MAX);
+}
+
+static enum soft_fault fill(struct soft_qp *qp, const struct soft_request *request, char *payload,
+			    uint32_t length)
+{
+	const struct soft_buffer local = soft_request_buffer(qp, request);
+
+	if (!soft_is_atomic(request->opcode))
+		return length ? soft_buffer_load(&local, qp->sends.offset, payload, length)
+			      : SOFT_OK;
+	memcpy(payload, &request->compare_add, sizeof(uint64_t));
+	memcpy(payload + sizeof(uint64_t), &request->swap, sizeof(uint64_t));
+	return SOFT_OK;
+}
+
+/* Returns the cost, or 0 if the ring is full. */
+static uint32_t send_fragment(struct shm_link *shm, struct soft_request *request)
+{
+	struct shm_ring *ring = &shm->out[SHM_REQUESTS];
+	struct soft_qp *qp = shm->link.qp;
+	uint32_t length = fragment_length(request, qp->sends.offset);
+	bool last = soft_is_fetch(request->opcode) || qp->sends.offset + length == request->length;
+	struct shm_header header = {
+		.opcode = request->opcode,
+		.flags = (uint8_t)((last ? SHM_LAST : 0) |
+				   (request->flags & IBV_SEND_SOLICITED ? SHM_SOLICITED : 0)),
+		.length = (uint16_t)length,
+		.total = request->length,
+		.key = request->key,
+		.immediate = request->immediate,
+	};
+
+	if (!shm_has_room(shm, SHM_REQUESTS, length))
+		return 0;
+	if (unlikely(fill(qp, request, shm_ring_payload(ring, length), length))) {
+		request->status = IBV_WC_LOC_PROT_ERR;
+		return 1;
+	}
+	shm_ring_slot(ring)->address = request->address;
+	shm_publish(shm, SHM_REQUESTS, &header);
+	shm->direct_offset = 0;
+	qp->sends.offset += length;
+	if (last)
+		soft_requester_sent(qp, request);
+	if (!soft_is_one_sided(request->opcode))
+		shm->after_message = soft_requester_sent_count(qp);
+	return length + YD_CACHE_LINE;
+}
+
+static uint32_t send_some(struct shm_link *shm, struct soft_request *request)
+{
+	struct soft_qp *qp = shm->link.qp;
+	char *remote = NULL;
+
+	if (soft_is_one_sided(request->opcode) && !qp->sends.offset)
+		remote = soft_window_reach(&shm->link, request->key, request->address,
+					   request->length, request->opcode);
+	if (!remote)
+		return send_fragment(shm, request);
+	if (!soft_requester_waiting(qp))
+		return run_directly(shm, request, remote);
+	/* A direct copy must not overtake what is in the ring. */
+	if (request->length <= FOLLOW_MAX && (int32_t)(shm->after_message - qp->sends.retired) > 0)
+		return send_fragment(shm, request);
+	return 0;
+}
+
+bool soft_shm_send_requests(struct shm_link *shm)
+{
+	struct soft_request *request;
+	uint32_t spent = 0;
+
+	while (spent < SOFT_BYTES_PER_TURN && (request = soft_requester_peek(&shm->link))) {
+		uint32_t cost = send_some(shm, request);
+
+		if (!cost)
+			break;
+		spent += cost;
+	}
+	return spent;
+}
+
+static bool take_response(struct shm_link *shm, const struct shm_header *header)
+{
+	struct soft_qp *qp = shm->link.qp;
+	const struct soft_request *request = soft_requester_answering(qp);
+	const char *payload = shm_ring_payload(&shm->in[SHM_RESPONSES], header->length);
+	struct soft_buffer local;
+
+	if (!request || header->length > request->length - shm->response_offset)
+		return false;
+	local = soft_request_buffer(qp, request);
+	if (soft_buffer_store(&local, shm->response_offset, payload, header->length)) {
+		soft_requester_fail(qp, IBV_WC_LOC_PROT_ERR);
+		return true;
+	}
+	shm->response_offset += header->length;
+	if (shm->response_offset == request->length) {
+		shm->response_offset = 0;
+		soft_requester_answered(qp);
+	}
+	return soft_requester_acknowledge(&shm->link, header->acknowledged);
+}
+
+bool soft_shm_take_responses(struct shm_link *shm)
+{
+	const struct shm_ring *ring = &shm->in[SHM_RESPONSES];
+	uint32_t first = ring->slot, start = ring->byte;
+
+	/* The bounds cover all that was in the ring at the start. */
+	while (ring->slot - first < SHM_SLOTS && ring->byte - start < SHM_DATA_SIZE &&
+	       shm_ring_has_arrival(ring)) {
+		const struct shm_header header = shm_ring_header(ring);
+
+		if (header.length > SHM_FRAGMENT_MAX ||
+		    (!shm->link.halted && !take_response(shm, &header)))
+			return soft_shm_violation(shm);
+		shm_consume(shm, SHM_RESPONSES, header.length);
+	}
+	return ring->slot != first;
+}

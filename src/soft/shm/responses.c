@@ -1,0 +1,212 @@
+/*
+ * The peer's requests, served strictly in order. One that cannot finish yet, for want of a receive
+ * or of room for its response, stays in the ring.
+ */
+#include "soft/responder.h"
+#include "soft/shm/state.h"
+#include "soft/window.h"
+
+enum outcome { CONSUMED, PARTLY_DONE, WAITING, REFUSED };
+
+struct arrival {
+	struct shm_header header;
+	struct ibv_sge target;
+	const char *payload;
+};
+
+static enum outcome refuse(struct shm_link *shm, enum soft_fault fault)
+{
+	if (fault == SOFT_NOT_READY)
+		return WAITING;
+	soft_responder_refuse(&shm->link, shm->link.taken, fault);
+	return REFUSED;
+}
+
+static void count_taken(struct shm_link *shm)
+{
+	shm->request_offset = 0;
+	atomic_store_explicit(&shm->mine->taken, ++shm->link.taken, memory_order_release);
+}
+
+/* True at the end of the message. */
+static bool advance(struct shm_link *shm, const struct shm_header *header)
+{
+	shm->request_offset += header->length;
+	if (shm->request_offset != header->total)
+		return false;
+	count_taken(shm);
+	return true;
+}
+
+static void deliver(struct shm_link *shm, const struct shm_header *header,
+		    enum ibv_wc_opcode opcode)
+{
+	soft_responder_deliver(shm->link.qp, &(struct soft_arrival){
+						     .opcode = opcode,
+						     .length = header->total,
+						     .has_immediate = header->opcode != IBV_WR_SEND,
+						     .solicited = header->flags & SHM_SOLICITED,
+						     .immediate = header->immediate });
+}
+
+static enum outcome serve_send(struct shm_link *shm, const struct arrival *arrival)
+{
+	const struct shm_header *header = &arrival->header;
+	enum soft_fault fault = soft_responder_claim(&shm->link);
+	struct soft_qp *qp = shm->link.qp;
+	struct soft_buffer receive;
+
+	if (unlikely(fault))
+		return refuse(shm, fault);
+	receive = soft_responder_receive(qp);
+	fault = header->total > qp->receive->length
+			? SOFT_TOO_LONG
+			: soft_buffer_store(&receive, shm->request_offset, arrival->payload,
+					    header->length);
+	if (unlikely(fault)) {
+		soft_responder_refuse_receive(&shm->link, fault);
+		return REFUSED;
+	}
+	if (advance(shm, header))
+		deliver(shm, header, IBV_WC_RECV);
+	return CONSUMED;
+}
+
+static void offer_window(struct shm_link *shm, const struct soft_region *region)
+{
+	if (region && region->shared_fd >= 0 && !shm->request_offset)
+		soft_shm_grant(shm, region);
+}
+
+static enum outcome serve_write(struct shm_link *shm, const struct arrival *arrival)
+{
+	const struct shm_header *header = &arrival->header;
+	bool notifies = header->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+	struct soft_qp *qp = shm->link.qp;
+	const struct soft_buffer target =
+		soft_responder_target(qp, &arrival->target, IBV_ACCESS_REMOTE_WRITE);
+	const struct soft_region *region;
+	enum soft_fault fault = soft_responder_admit(qp, &arrival->target, target.access, &region);
+
+	if (!fault && notifies)
+		fault = soft_responder_claim(&shm->link);
+	if (!fault)
+		fault = soft_buffer_store(&target, shm->request_offset, arrival->payload,
+					  header->length);
+	if (fault)
+		return refuse(shm, fault);
+	if (!notifies)
+		offer_window(shm, region);
+	if (advance(shm, header) && notifies)
+		deliver(shm, header, IBV_WC_RECV_RDMA_WITH_IMM);
+	return CONSUMED;
+}
+
+static enum outcome serve_read(struct shm_link *shm, const struct arrival *arrival)
+{
+	uint32_t length = YD_MIN(arrival->header.total - shm->request_offset, SHM_FRAGMENT_MAX);
+	struct shm_header response = { .opcode = IBV_WR_RDMA_READ, .length = (uint16_t)length };
+	struct soft_qp *qp = shm->link.qp;
+	const struct soft_buffer source =
+		soft_responder_target(qp, &arrival->target, IBV_ACCESS_REMOTE_READ);
+	const struct soft_region *region;
+	enum soft_fault fault = soft_responder_admit(qp, &arrival->target, source.access, &region);
+	bool last = shm->request_offset + length == arrival->header.total;
+
+	if (!fault && !shm_has_room(shm, SHM_RESPONSES, length))
+		return WAITING;
+	if (!fault)
+		fault = soft_buffer_gather(&source, shm->request_offset,
+					   shm_ring_payload(&shm->out[SHM_RESPONSES], length),
+					   length);
+	if (fault)
+		return refuse(shm, fault);
+	offer_window(shm, region);
+	shm->request_offset += length;
+	if (last)
+		count_taken(shm);
+	shm_publish(shm, SHM_RESPONSES, &response);
+	return last ? CONSUMED : PARTLY_DONE;
+}
+
+static enum outcome serve_atomic(struct shm_link *shm, const struct arrival *arrival)
+{
+	struct shm_header response = { .opcode = arrival->header.opcode,
+				       .length = sizeof(uint64_t) };
+	const struct soft_region *region;
+	uint64_t operands[2], old;
+	void *word;
+	enum soft_fault fault = soft_responder_word(shm->link.qp, &arrival->target, &region, &word);
+
+	if (fault)
+		return refuse(shm, fault);
+	if (!shm_has_room(shm, SHM_RESPONSES, sizeof(old)))
+		return WAITING;
+	memcpy(operands, arrival->payload, sizeof(operands));
+	old = soft_atomic_apply(word, response.opcode, operands[0], operands[1]);
+	memcpy(shm_ring_payload(&shm->out[SHM_RESPONSES], sizeof(old)), &old, sizeof(old));
+	offer_window(shm, region);
+	count_taken(shm);
+	shm_publish(shm, SHM_RESPONSES, &response);
+	return CONSUMED;
+}
+
+static enum outcome serve(struct shm_link *shm, const struct shm_header *header)
+{
+	const struct shm_ring *ring = &shm->in[SHM_REQUESTS];
+	const struct arrival arrival = {
+		.header = *header,
+		.target = { shm_ring_slot(ring)->address, header->total, header->key },
+		.payload = shm_ring_payload(ring, header->length),
+	};
+
+	if (!yd_range_fits(header->total, shm->request_offset,
+			   soft_is_fetch(header->opcode) ? 0 : header->length))
+		return refuse(shm, SOFT_MALFORMED);
+	switch (header->opcode) {
+	case IBV_WR_SEND:
+	case IBV_WR_SEND_WITH_IMM:
+		return serve_send(shm, &arrival);
+	case IBV_WR_RDMA_WRITE:
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		return serve_write(shm, &arrival);
+	case IBV_WR_RDMA_READ:
+		return serve_read(shm, &arrival);
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		return serve_atomic(shm, &arrival);
+	default:
+		return refuse(shm, SOFT_MALFORMED);
+	}
+}
+
+/* A send completes before its reply arrives, and so must the reads that are ahead of it. */
+static bool take_acknowledgement(struct shm_link *shm, uint32_t count)
+{
+	if (!shm->link.halted && unlikely(shm->link.qp->sends.fetching))
+		soft_shm_take_responses(shm);
+	return soft_requester_acknowledge(&shm->link, count);
+}
+
+bool soft_shm_serve_requests(struct shm_link *shm)
+{
+	const struct shm_ring *ring = &shm->in[SHM_REQUESTS];
+	uint32_t spent = 0;
+
+	while (spent < SHM_DATA_SIZE && shm_ring_has_arrival(ring)) {
+		const struct shm_header header = shm_ring_header(ring);
+		enum outcome outcome;
+
+		if (header.length > SHM_FRAGMENT_MAX ||
+		    !take_acknowledgement(shm, header.acknowledged))
+			return soft_shm_violation(shm);
+		outcome = shm->link.refusal ? REFUSED : serve(shm, &header);
+		if (outcome == WAITING)
+			break;
+		if (outcome != PARTLY_DONE)
+			shm_consume(shm, SHM_REQUESTS, header.length);
+		spent += outcome == PARTLY_DONE ? SHM_FRAGMENT_MAX
+						: YD_MAX(header.length, SHM_DATA_SIZE / SHM_SLOTS);
+	}
+	return spent;
+}

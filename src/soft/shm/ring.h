@@ -1,0 +1,93 @@
+/*
+ * One end of a ring with a single producer and a single consumer. A fragment too long for its
+ * slot lies in the data area, at a place that both ends work out from the lengths alone.
+ */
+#ifndef YD_SOFT_SHM_RING_H
+#define YD_SOFT_SHM_RING_H
+
+#include "soft/shm/layout.h"
+
+struct shm_ring {
+	struct shm_slot *slots;
+	char *data;
+	struct shm_cursor *consumed;
+	uint32_t slot, byte;
+	/* The producer's last sight of the cursor. */
+	uint32_t seen_slots, seen_bytes;
+};
+
+static inline struct shm_slot *shm_ring_slot(const struct shm_ring *ring)
+{
+	return &ring->slots[ring->slot % SHM_SLOTS];
+}
+
+/* Where the next fragment starts: it is never split by the end of the area. */
+static inline uint32_t shm_ring_start(const struct shm_ring *ring, uint32_t length)
+{
+	uint32_t room = SHM_DATA_SIZE - ring->byte % SHM_DATA_SIZE;
+
+	return length <= room ? ring->byte : ring->byte + room;
+}
+
+static inline uint32_t shm_ring_end(const struct shm_ring *ring, uint32_t length)
+{
+	if (length <= SHM_INLINE_MAX)
+		return ring->byte;
+	return shm_ring_start(ring, length) +
+	       ((length + YD_CACHE_LINE - 1) & -(uint32_t)YD_CACHE_LINE);
+}
+
+static inline char *shm_ring_payload(const struct shm_ring *ring, uint32_t length)
+{
+	if (length <= SHM_INLINE_MAX)
+		return shm_ring_slot(ring)->data;
+	return ring->data + shm_ring_start(ring, length) % SHM_DATA_SIZE;
+}
+
+static inline bool shm_ring_seems_free(const struct shm_ring *ring, uint32_t length)
+{
+	return ring->slot - ring->seen_slots < SHM_SLOTS &&
+	       shm_ring_end(ring, length) - ring->seen_bytes <= SHM_DATA_SIZE;
+}
+
+static inline bool shm_ring_has_room(struct shm_ring *ring, uint32_t length)
+{
+	if (likely(shm_ring_seems_free(ring, length)))
+		return true;
+	ring->seen_slots = atomic_load_explicit(&ring->consumed->slots, memory_order_acquire);
+	ring->seen_bytes = atomic_load_explicit(&ring->consumed->bytes, memory_order_acquire);
+	return shm_ring_seems_free(ring, length);
+}
+
+static inline void shm_ring_publish(struct shm_ring *ring, const struct shm_header *header)
+{
+	struct shm_slot *slot = shm_ring_slot(ring);
+
+	slot->header = *header;
+	ring->byte = shm_ring_end(ring, header->length);
+	atomic_store_explicit(&slot->sequence, ++ring->slot, memory_order_release);
+}
+
+static inline bool shm_ring_has_arrival(const struct shm_ring *ring)
+{
+	return atomic_load_explicit(&shm_ring_slot(ring)->sequence, memory_order_acquire) ==
+	       ring->slot + 1;
+}
+
+/* A private copy, which the peer cannot change once it has been checked. */
+static inline struct shm_header shm_ring_header(const struct shm_ring *ring)
+{
+	struct shm_header header = shm_ring_slot(ring)->header;
+
+	atomic_signal_fence(memory_order_seq_cst);
+	return header;
+}
+
+static inline void shm_ring_consume(struct shm_ring *ring, uint32_t length)
+{
+	ring->byte = shm_ring_end(ring, length);
+	atomic_store_explicit(&ring->consumed->bytes, ring->byte, memory_order_release);
+	atomic_store_explicit(&ring->consumed->slots, ++ring->slot, memory_order_release);
+}
+
+#endif

@@ -1,0 +1,178 @@
+/* The Unix socket beside the rings: it finds the peer, passes descriptors, and wakes sleepers. */
+#include <ifaddrs.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/un.h>
+
+#include "base/error.h"
+#include "soft/settings.h"
+#include "soft/shm/shm.h"
+#include "soft/shm/state.h"
+#include "soft/sys.h"
+
+union descriptor_space {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+/* Abstract names vanish with their process, and each network namespace has its own. */
+static socklen_t name_of(const union yd_address *address, struct sockaddr_un *name)
+{
+	char text[YD_ADDRESS_TEXT_MAX];
+	int length;
+
+	*name = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	length = snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1, "yonder/%u/%s/%s",
+			  (unsigned)geteuid(), soft_settings.network,
+			  yd_address_format(address, text));
+	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
+			   YD_MIN((size_t)length, sizeof(name->sun_path) - 2));
+}
+
+static int open_named(const union yd_address *address, bool listener)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), rc;
+	struct sockaddr_un name;
+	socklen_t length = name_of(address, &name);
+
+	if (fd < 0)
+		return yd_errno();
+	if (listener ? !bind(fd, (struct sockaddr *)&name, length)
+		     : !connect(fd, (struct sockaddr *)&name, length))
+		return fd;
+	rc = yd_errno();
+	close(fd);
+	return rc;
+}
+
+static union yd_address wildcard(sa_family_t family, const union yd_address *like)
+{
+	union yd_address address = { .any.sa_family = family };
+
+	yd_address_set_port(&address, yd_address_port(like));
+	return address;
+}
+
+static bool is_held(const union yd_address *address)
+{
+	int fd = open_named(address, true);
+
+	if (fd >= 0)
+		close(fd);
+	return fd == -EADDRINUSE;
+}
+
+static bool is_held_on_an_interface(const union yd_address *any)
+{
+	struct ifaddrs *interfaces;
+	bool held = false;
+
+	if (getifaddrs(&interfaces))
+		return false;
+	for (const struct ifaddrs *entry = interfaces; entry && !held; entry = entry->ifa_next) {
+		union yd_address address;
+
+		if (!entry->ifa_addr || entry->ifa_addr->sa_family != any->any.sa_family ||
+		    yd_address_copy(entry->ifa_addr, &address))
+			continue;
+		yd_address_set_port(&address, yd_address_port(any));
+		held = is_held(&address);
+	}
+	freeifaddrs(interfaces);
+	return held;
+}
+
+int soft_shm_bind(const union yd_address *address)
+{
+	union yd_address any = wildcard(address->any.sa_family, address);
+
+	/* As in TCP, a wildcard and a single address cannot share a port. */
+	if (yd_address_is_any(address) ? is_held_on_an_interface(address) : is_held(&any))
+		return -EADDRINUSE;
+	return open_named(address, true);
+}
+
+bool soft_shm_is_same_user(int fd)
+{
+	struct ucred peer;
+	socklen_t length = sizeof(peer);
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) && peer.uid == geteuid();
+}
+
+int soft_shm_connect(const union yd_address *address)
+{
+	const union yd_address choices[] = { *address, wildcard(address->any.sa_family, address),
+					     wildcard(AF_INET6, address) };
+
+	for (size_t i = 0; i < ARRAY_LEN(choices); i++) {
+		int fd = open_named(&choices[i], false);
+
+		if (fd < 0 && fd != -ECONNREFUSED)
+			return fd;
+		if (fd < 0)
+			continue;
+		/* Anyone can take an abstract name. */
+		if (soft_shm_is_same_user(fd))
+			return fd;
+		close(fd);
+	}
+	return -ECONNREFUSED;
+}
+
+static size_t note_size(const struct shm_note *note)
+{
+	if (note->type <= SHM_NOTE_REJECT)
+		return offsetof(struct shm_note, setup) + sizeof(note->setup);
+	return offsetof(struct shm_note, grant) +
+	       (note->type == SHM_NOTE_GRANT ? sizeof(note->grant) : 0);
+}
+
+int soft_shm_send_note(struct shm_link *shm, struct shm_note *note, int fd)
+{
+	struct iovec body = { note, note_size(note) };
+	struct msghdr message = { .msg_iov = &body, .msg_iovlen = 1 };
+	union descriptor_space space = { .bytes = { 0 } };
+	long sent;
+
+	note->version = SHM_VERSION;
+	if (fd >= 0) {
+		space.header.cmsg_len = CMSG_LEN(sizeof(fd));
+		space.header.cmsg_level = SOL_SOCKET;
+		space.header.cmsg_type = SCM_RIGHTS;
+		memcpy(CMSG_DATA(&space.header), &fd, sizeof(fd));
+		message.msg_control = &space;
+		message.msg_controllen = sizeof(space);
+	}
+	sent = soft_sys_sendmsg(shm->link.watch.fd, &message);
+	return sent < 0 ? (int)sent : 0;
+}
+
+int soft_shm_receive_note(struct shm_link *shm, struct shm_note *note, int *fd)
+{
+	struct iovec body = { note, sizeof(*note) };
+	union descriptor_space space = { .bytes = { 0 } };
+	/* Room for one descriptor exactly: the kernel closes any more. */
+	struct msghdr message = { .msg_iov = &body,
+				  .msg_iovlen = 1,
+				  .msg_control = &space,
+				  .msg_controllen = CMSG_LEN(sizeof(*fd)) };
+	long length;
+
+	*fd = -1;
+	*note = (struct shm_note){ 0 };
+	length = soft_sys_recvmsg(shm->link.watch.fd, &message);
+	/* A reset is reported ahead of the notes that are still queued. */
+	if (length == -ECONNRESET)
+		length = soft_sys_recvmsg(shm->link.watch.fd, &message);
+	if (length <= 0)
+		return length ? (int)length : -ECONNRESET;
+	if (space.header.cmsg_type == SCM_RIGHTS && space.header.cmsg_len == CMSG_LEN(sizeof(*fd)))
+		memcpy(fd, CMSG_DATA(&space.header), sizeof(*fd));
+	if (note->version == SHM_VERSION && (size_t)length >= note_size(note))
+		return 0;
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+	return -EPROTO;
+}

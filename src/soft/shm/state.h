@@ -1,0 +1,102 @@
+/* One end of a shm link, and the calls between its parts. */
+#ifndef YD_SOFT_SHM_STATE_H
+#define YD_SOFT_SHM_STATE_H
+
+#include "soft/shm/ring.h"
+
+enum shm_stage { SHM_AWAITS_REQUEST, SHM_AWAITS_ANSWER, SHM_AWAITS_OWNER, SHM_AWAITS_CONFIRM };
+
+struct shm_window {
+	struct soft_window window;
+	void *mapping;
+	size_t mapped;
+};
+
+struct shm_link {
+	struct soft_link link;
+	struct shm_side *mine, *theirs;
+	struct shm_ring out[SHM_RINGS], in[SHM_RINGS];
+
+	/* Bytes done of the peer's current request, of the response to ours, and of a direct copy.
+	 */
+	uint32_t request_offset, response_offset, direct_offset;
+	/* The number of the request after our last one that needed the peer's program. */
+	uint32_t after_message;
+	/* The peer's count, as last read from its side. */
+	uint32_t seen_acknowledged;
+	/* A measure of what has been consumed without telling the peer. */
+	uint32_t owed;
+	uint32_t idle_polls;
+	bool published; /* something is new since the peer's sleep was last looked at */
+	bool blocked;	/* a ring had no room */
+	bool settled;	/* nothing has happened since the last look for work */
+	bool refusal_sent;
+	bool hung_up;
+
+	enum shm_stage stage;
+	struct shm_segment *segment;
+	/* Both have SHM_GRANTS entries, and are made on first use. */
+	struct shm_window *windows;
+	const struct soft_region **granted;
+	uint32_t window_count;
+};
+
+static inline struct shm_link *shm_link(struct soft_link *link)
+{
+	return container_of(link, struct shm_link, link);
+}
+
+extern const struct soft_link_ops soft_shm_ops;
+
+/* socket.c. A negative errno, -ECONNRESET at the end; fd is -1 for none. */
+int soft_shm_send_note(struct shm_link *shm, struct shm_note *note, int fd);
+int soft_shm_receive_note(struct shm_link *shm, struct shm_note *note, int *fd);
+int soft_shm_connect(const union yd_address *address);
+bool soft_shm_is_same_user(int fd);
+
+/* setup.c */
+void soft_shm_set_up(struct soft_link *link);
+void soft_shm_answer(struct soft_link *link, const struct soft_offer *offer, bool accept);
+void soft_shm_confirm(struct soft_link *link);
+
+/* requests.c and responses.c: our requests, and the peer's. Each says whether it did anything. */
+bool soft_shm_send_requests(struct shm_link *shm);
+bool soft_shm_take_responses(struct shm_link *shm);
+bool soft_shm_serve_requests(struct shm_link *shm);
+
+/* grant.c */
+void soft_shm_grant(struct shm_link *shm, const struct soft_region *region);
+void soft_shm_revoke(struct soft_link *link, const struct soft_region *region);
+void soft_shm_open_window(struct shm_link *shm, const struct shm_grant *grant, int fd);
+const struct soft_window *soft_shm_find_window(struct soft_link *link, uint32_t key);
+/* Unmaps the windows that are revoked, or all of them. */
+void soft_shm_close_windows(struct shm_link *shm, bool all);
+
+/* link.c: the peer has broken the protocol. Returns false. */
+bool soft_shm_violation(struct shm_link *shm);
+
+static inline void shm_consume(struct shm_link *shm, enum shm_ring_index ring, uint32_t length)
+{
+	shm_ring_consume(&shm->in[ring], length);
+	shm->owed += 1 + length / (SHM_DATA_SIZE / SHM_SLOTS);
+}
+
+/* Every slot carries the acknowledgement. */
+static inline void shm_publish(struct shm_link *shm, enum shm_ring_index ring,
+			       struct shm_header *header)
+{
+	header->acknowledged = shm->link.taken;
+	shm->link.acknowledged = shm->link.taken;
+	shm_ring_publish(&shm->out[ring], header);
+	shm->published = true;
+}
+
+static inline bool shm_has_room(struct shm_link *shm, enum shm_ring_index ring, uint32_t length)
+{
+	if (likely(shm_ring_has_room(&shm->out[ring], length)))
+		return true;
+	shm->blocked = true;
+	return false;
+}
+
+#endif

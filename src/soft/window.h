@@ -1,0 +1,60 @@
+/* One-sided operations on a peer's memory that is mapped here. */
+#ifndef YD_SOFT_WINDOW_H
+#define YD_SOFT_WINDOW_H
+
+#include "soft/requester.h"
+
+static inline uint32_t soft_remote_right(unsigned opcode)
+{
+	if (opcode == IBV_WR_RDMA_READ)
+		return IBV_ACCESS_REMOTE_READ;
+	return soft_is_atomic(opcode) ? IBV_ACCESS_REMOTE_ATOMIC : IBV_ACCESS_REMOTE_WRITE;
+}
+
+static inline bool soft_window_is_open(const struct soft_window *window, uint32_t key)
+{
+	return window->key == key &&
+	       atomic_load_explicit(window->granted, memory_order_acquire) == key;
+}
+
+/*
+ * Where a range of the peer's is mapped, or NULL. A request that breaks a rule finds no window,
+ * so it goes to the peer, which refuses it.
+ */
+static inline char *soft_window_reach(struct soft_link *link, uint32_t key, uint64_t address,
+				      uint32_t length, unsigned opcode)
+{
+	const struct soft_window *window = link->window;
+	char *memory;
+
+	if (unlikely(!soft_window_is_open(window, key))) {
+		if (!link->ops->find_window || !link->ready || link->ignored)
+			return NULL;
+		window = link->ops->find_window(link, key);
+		if (!window)
+			return NULL;
+		link->window = window;
+	}
+	if (unlikely(!(window->access & soft_remote_right(opcode)) ||
+		     !yd_range_fits(window->length, address - window->start, length)))
+		return NULL;
+	memory = window->memory + (address - window->start);
+	return soft_is_atomic(opcode) && (uintptr_t)memory % sizeof(uint64_t) ? NULL : memory;
+}
+
+/* Returns the old value. */
+static inline uint64_t soft_atomic_apply(void *memory, unsigned opcode, uint64_t compare_add,
+					 uint64_t swap)
+{
+	_Atomic uint64_t *word = memory;
+
+	soft_dma_begin();
+	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		compare_add = atomic_fetch_add(word, compare_add);
+	else
+		atomic_compare_exchange_strong(word, &compare_add, swap);
+	soft_dma_end();
+	return compare_add;
+}
+
+#endif
