@@ -47,7 +47,7 @@ static void free_channel(struct yd_channel *channel)
 	if (channel->service && channel->service->release)
 		channel->service->release(channel->service_owner);
 	yd_timer_stop(&channel->tick);
-	yd_dial_free(channel);
+	yd_handshake_free(channel);
 	yd_mr_close(&channel->pull.mr);
 	yd_frames_stop(channel);
 	for (size_t id = 0; id < YD_STREAMS; id++)
@@ -103,7 +103,7 @@ int yd_channel_check(const struct yd_channel *channel)
 {
 	if (unlikely(!channel))
 		return yd_fail(-EINVAL, "the channel is NULL");
-	if (unlikely(channel->state == YD_CHANNEL_DIALING))
+	if (unlikely(channel->state == YD_CHANNEL_CONNECTING))
 		return yd_fail(-ENOTCONN, "the channel is still connecting; wait for its event");
 	return 0;
 }
@@ -112,8 +112,8 @@ static void on_connected(void *owner)
 {
 	struct yd_channel *channel = owner;
 
-	if (channel->state == YD_CHANNEL_DIALING)
-		yd_dial_connected(channel);
+	if (channel->state == YD_CHANNEL_CONNECTING)
+		yd_handshake_connected(channel);
 }
 
 static void on_flush(void *owner)
@@ -145,7 +145,7 @@ static void on_closed(void *owner, int status)
 {
 	struct yd_channel *channel = owner;
 
-	if (channel->state == YD_CHANNEL_DIALING && yd_dial_continue(channel))
+	if (channel->state == YD_CHANNEL_CONNECTING && yd_handshake_continue(channel))
 		return;
 	if (!status && !channel->peer_closed)
 		yd_channel_blame(channel, -ECONNRESET, "went away without closing the channel");
@@ -159,7 +159,7 @@ static void on_release(void *owner)
 {
 	struct yd_channel *channel = owner;
 
-	/* While dialing, a channel lets go of each connection that it replaces. */
+	/* While connecting, a channel lets go of each connection that it replaces. */
 	if (channel->conn)
 		free_channel(channel);
 }
@@ -214,7 +214,7 @@ int yd_channel_close(struct yd_channel *channel)
 
 	if (!channel)
 		return 0;
-	if (channel->state != YD_CHANNEL_DIALING && !yd_conn_has_ended(channel->conn))
+	if (channel->state != YD_CHANNEL_CONNECTING && !yd_conn_has_ended(channel->conn))
 		rc = take_leave(channel);
 	yd_channel_destroy(channel);
 	return rc;

@@ -55,8 +55,8 @@ struct yd_stream {
 };
 
 enum yd_channel_state {
-	YD_CHANNEL_DIALING,  /* a client, until it is welcomed */
-	YD_CHANNEL_ACCEPTED, /* a server, until the client's first frame */
+	YD_CHANNEL_CONNECTING, /* a client, until it is welcomed */
+	YD_CHANNEL_ACCEPTED,   /* a server, until the client's first frame */
 	YD_CHANNEL_OPEN,
 	YD_CHANNEL_ENDED,
 };
@@ -99,8 +99,8 @@ struct yd_channel {
 
 	const struct yd_service_ops *service; /* NULL on a plain channel */
 	void *service_owner;
-	bool silent;	      /* puts no event on the queue */
-	struct yd_dial *dial; /* while dialing */
+	bool silent;		    /* puts no event on the queue */
+	struct yd_handshake *shake; /* while connecting */
 
 	uint8_t *buffers;
 	uint32_t frame_size;
@@ -112,7 +112,7 @@ struct yd_channel {
 
 extern const struct yd_owner_ops yd_channel_owner_ops;
 
-int yd_channel_create(const struct yd_conn_options *options, struct yd_channel **channel);
+int yd_channel_create(const struct yd_conn_options *options, struct yd_channel **out);
 /* With its connection, if it has one. Never waits. */
 void yd_channel_destroy(struct yd_channel *channel);
 void yd_channel_attach(struct yd_channel *channel, struct yd_conn *conn);
@@ -130,10 +130,10 @@ struct yd_parcel *yd_parcel_alloc(uint64_t length);
 
 /* ---- connect.c ---- */
 
-void yd_dial_connected(struct yd_channel *channel);
+void yd_handshake_connected(struct yd_channel *channel);
 /* Whether another attempt has replaced the connection that ended. */
-bool yd_dial_continue(struct yd_channel *channel);
-void yd_dial_free(struct yd_channel *channel);
+bool yd_handshake_continue(struct yd_channel *channel);
+void yd_handshake_free(struct yd_channel *channel);
 
 /* ---- frame.c: buffers, credits and outgoing frames ---- */
 
@@ -181,6 +181,13 @@ static inline uint8_t *yd_frame_add(struct yd_channel *channel, enum yd_record_t
 
 /* Credits or slots have come back: carries on with whatever waited for them. */
 void yd_send_resume(struct yd_channel *channel);
+
+/* Whether yd_channel_send() is waiting for the peer to receive. */
+static inline bool yd_send_is_stalled(const struct yd_channel *channel)
+{
+	return channel->in_send &&
+	       (channel->starved || channel->offers_made != channel->offers_taken);
+}
 
 /* ---- arrival.c: checks each incoming frame, so that nothing after it has to ---- */
 

@@ -18,7 +18,7 @@
 /* The longest that an adapter is tried when TCP would do. */
 #define ADAPTER_TRIAL_MS 5000
 
-struct yd_dial {
+struct yd_handshake {
 	struct yd_conn_options options; /* with its own copy of source */
 	struct yd_key key;
 	struct yd_hello hello;
@@ -30,17 +30,17 @@ struct yd_dial {
 	struct yd_channel *channel;
 };
 
-void yd_dial_free(struct yd_channel *channel)
+void yd_handshake_free(struct yd_channel *channel)
 {
-	struct yd_dial *dial = channel->dial;
+	struct yd_handshake *shake = channel->shake;
 
-	if (!dial)
+	if (!shake)
 		return;
-	yd_timer_stop(&dial->trial);
-	yd_key_forget(&dial->key);
-	free((char *)dial->options.source);
-	free(dial);
-	channel->dial = NULL;
+	yd_timer_stop(&shake->trial);
+	yd_key_forget(&shake->key);
+	free((char *)shake->options.source);
+	free(shake);
+	channel->shake = NULL;
 }
 
 static void discard_conn(struct yd_channel *channel, struct yd_conn *conn)
@@ -55,7 +55,7 @@ static void discard_conn(struct yd_channel *channel, struct yd_conn *conn)
 /* Sends the hello on a new connection, which replaces the last one unless this fails. */
 static int call(struct yd_channel *channel, const char *address, enum yd_device_choice device)
 {
-	struct yd_dial *dial = channel->dial;
+	struct yd_handshake *shake = channel->shake;
 	const struct yd_conn_setup setup = {
 		.ops = &yd_channel_owner_ops,
 		.owner = channel,
@@ -64,11 +64,11 @@ static int call(struct yd_channel *channel, const char *address, enum yd_device_
 	};
 	uint8_t hello[YD_HELLO_SIZE];
 	struct yd_conn *conn;
-	int rc = yd_conn_open(address, &dial->options, &setup, &conn);
+	int rc = yd_conn_open(address, &shake->options, &setup, &conn);
 
 	if (rc)
 		return rc;
-	yd_hello_encode(&dial->hello, hello);
+	yd_hello_encode(&shake->hello, hello);
 	rc = yd_conn_begin(conn, hello, sizeof(hello));
 	if (rc) {
 		discard_conn(channel, conn);
@@ -77,112 +77,112 @@ static int call(struct yd_channel *channel, const char *address, enum yd_device_
 	if (channel->conn)
 		discard_conn(channel, channel->conn);
 	yd_channel_attach(channel, conn);
-	dial->on_adapter = device == YD_DEVICE_ADAPTER;
-	dial->options.queue = channel->facts->queue;
-	dial->options.retry_ms = 0;
+	shake->on_adapter = device == YD_DEVICE_ADAPTER;
+	shake->options.queue = channel->facts->queue;
+	shake->options.retry_ms = 0;
 	return 0;
 }
 
 /* "The server at ADDRESS <deed>". */
-static int refuse(const struct yd_dial *dial, int status, const char *deed)
+static int refuse(const struct yd_handshake *shake, int status, const char *deed)
 {
 	char server[YD_ADDRESS_TEXT_MAX];
 
-	return yd_fail(status, "the server at %s %s", yd_address_format(&dial->server, server),
+	return yd_fail(status, "the server at %s %s", yd_address_format(&shake->server, server),
 		       deed);
 }
 
 /* ---- The second call ---- */
 
-static bool must_use_adapter(const struct yd_dial *dial)
+static bool must_use_adapter(const struct yd_handshake *shake)
 {
-	return (dial->hello.flags & YD_HELLO_NEEDS_ADAPTER) ||
-	       (dial->challenge.flags & YD_ANSWER_NEEDS_ADAPTER);
+	return (shake->hello.flags & YD_HELLO_NEEDS_ADAPTER) ||
+	       (shake->challenge.flags & YD_ANSWER_NEEDS_ADAPTER);
 }
 
 static int call_tcp(struct yd_channel *channel)
 {
 	char address[YD_ADDRESS_TEXT_MAX];
 
-	channel->dial->options.link = YD_LINK_TCP;
-	return call(channel, yd_address_format(&channel->dial->server, address),
+	channel->shake->options.link = YD_LINK_TCP;
+	return call(channel, yd_address_format(&channel->shake->server, address),
 		    YD_DEVICE_SOFTWARE);
 }
 
 static int give_up_adapter(struct yd_channel *channel, const char *reason)
 {
 	yd_log(YD_LOG_WARN, "using TCP, as the adapter did not connect: %s", reason);
-	channel->dial->adapter_failed = true;
+	channel->shake->adapter_failed = true;
 	return call_tcp(channel);
 }
 
 static void end_trial(struct yd_timer *timer)
 {
-	yd_channel_blame(container_of(timer, struct yd_dial, trial)->channel, -ETIMEDOUT,
+	yd_channel_blame(container_of(timer, struct yd_handshake, trial)->channel, -ETIMEDOUT,
 			 "did not answer in time");
 }
 
 static int call_adapter(struct yd_channel *channel)
 {
-	struct yd_dial *dial = channel->dial;
-	int timeout_ms = dial->options.timeout_ms;
-	union yd_address adapter = dial->server;
+	struct yd_handshake *shake = channel->shake;
+	int timeout_ms = shake->options.timeout_ms;
+	union yd_address adapter = shake->server;
 	char address[YD_ADDRESS_TEXT_MAX];
 	int rc;
 
-	yd_address_set_port(&adapter, dial->challenge.adapter_port);
+	yd_address_set_port(&adapter, shake->challenge.adapter_port);
 	rc = call(channel, yd_address_format(&adapter, address), YD_DEVICE_ADAPTER);
-	if (must_use_adapter(dial))
+	if (must_use_adapter(shake))
 		return rc;
 	if (rc)
 		return give_up_adapter(channel, yd_error_text());
-	yd_timer_start(dial->options.queue, &dial->trial,
+	yd_timer_start(shake->options.queue, &shake->trial,
 		       timeout_ms < 0 ? ADAPTER_TRIAL_MS
 				      : YD_MIN(timeout_ms / 2, ADAPTER_TRIAL_MS));
 	return 0;
 }
 
 /* 1 for the adapter, 0 for TCP, or an error if the two ends have no link in common. */
-static int choose_link(const struct yd_dial *dial)
+static int choose_link(const struct yd_handshake *shake)
 {
-	enum yd_link link = dial->options.link;
+	enum yd_link link = shake->options.link;
 	bool allowed = link == YD_LINK_AUTO || link == YD_LINK_HARDWARE;
 
-	if (allowed && dial->challenge.adapter_port && !dial->adapter_failed &&
-	    yd_adapter_reaches(yd_queue_context(dial->options.queue), &dial->server))
+	if (allowed && shake->challenge.adapter_port && !shake->adapter_failed &&
+	    yd_adapter_reaches(yd_queue_context(shake->options.queue), &shake->server))
 		return 1;
-	if (!must_use_adapter(dial))
-		return link == YD_LINK_SHM ? refuse(dial, -EPROTO, "asked for a key on shm") : 0;
+	if (!must_use_adapter(shake))
+		return link == YD_LINK_SHM ? refuse(shake, -EPROTO, "asked for a key on shm") : 0;
 	if (!allowed)
-		return refuse(dial, -ECONNREFUSED,
+		return refuse(shake, -ECONNREFUSED,
 			      "takes only the hardware link, but another is forced here");
-	if (!dial->challenge.adapter_port)
-		return refuse(dial, -ENODEV,
+	if (!shake->challenge.adapter_port)
+		return refuse(shake, -ENODEV,
 			      "offers no RDMA adapter, but the hardware link is forced here");
-	return refuse(dial, -ENODEV,
+	return refuse(shake, -ENODEV,
 		      "is not reached through an RDMA adapter, but the hardware link is forced");
 }
 
 static int answer_challenge(struct yd_channel *channel, const struct yd_answer *challenge)
 {
-	struct yd_dial *dial = channel->dial;
+	struct yd_handshake *shake = channel->shake;
 	int adapter, rc;
 
-	if (++dial->challenges > CHALLENGES_MAX)
-		return refuse(dial, -ECONNREFUSED,
+	if (++shake->challenges > CHALLENGES_MAX)
+		return refuse(shake, -ECONNREFUSED,
 			      "keeps renewing its challenge; it is overloaded");
-	dial->challenge = *challenge;
-	adapter = choose_link(dial);
+	shake->challenge = *challenge;
+	adapter = choose_link(shake);
 	if (adapter < 0)
 		return adapter;
-	rc = dial->key.path ? 0 : yd_key_load(NULL, &dial->key);
+	rc = shake->key.path ? 0 : yd_key_load(NULL, &shake->key);
 	if (!rc)
-		rc = yd_random_fill(dial->hello.nonce, sizeof(dial->hello.nonce));
+		rc = yd_random_fill(shake->hello.nonce, sizeof(shake->hello.nonce));
 	if (rc)
 		return rc;
-	dial->hello.flags |= YD_HELLO_PROVES;
-	dial->hello.ticket = challenge->ticket;
-	yd_hello_sign(&dial->key, challenge->salt, &dial->hello);
+	shake->hello.flags |= YD_HELLO_PROVES;
+	shake->hello.ticket = challenge->ticket;
+	yd_hello_sign(&shake->key, challenge->salt, &shake->hello);
 	return adapter ? call_adapter(channel) : call_tcp(channel);
 }
 
@@ -198,27 +198,27 @@ static int read_answer(const struct yd_channel *channel, struct yd_answer *answe
 		rc = yd_answer_decode(facts->private_data + 4, facts->private_length - 4, answer);
 	if (rc == -EPROTONOSUPPORT || (!rc && answer->verdict == YD_VERDICT_WRONG_VERSION))
 		return refuse(
-			channel->dial, -EPROTO,
+			channel->shake, -EPROTO,
 			"speaks another version of the protocol; use one release at both ends");
 	if (rc)
-		return refuse(channel->dial, -EPROTO, "speaks RDMA, but not yonder's channels");
+		return refuse(channel->shake, -EPROTO, "speaks RDMA, but not yonder's channels");
 	return 0;
 }
 
-static int wrong_key(const struct yd_dial *dial)
+static int wrong_key(const struct yd_handshake *shake)
 {
 	char server[YD_ADDRESS_TEXT_MAX];
 
 	return yd_fail(-EACCES,
 		       "wrong key: the server at %s does not hold the key in %s; "
 		       "copy the server's key file to this host",
-		       yd_address_format(&dial->server, server), dial->key.path);
+		       yd_address_format(&shake->server, server), shake->key.path);
 }
 
 /* 0 if another call is under way. */
 static int handle_rejection(struct yd_channel *channel)
 {
-	struct yd_dial *dial = channel->dial;
+	struct yd_handshake *shake = channel->shake;
 	struct yd_answer answer;
 	int rc = read_answer(channel, &answer);
 
@@ -226,13 +226,13 @@ static int handle_rejection(struct yd_channel *channel)
 		return rc;
 	if (answer.verdict == YD_VERDICT_CHALLENGE)
 		return answer_challenge(channel, &answer);
-	if (answer.verdict == YD_VERDICT_WRONG_KEY && dial->challenges)
-		return wrong_key(dial);
+	if (answer.verdict == YD_VERDICT_WRONG_KEY && shake->challenges)
+		return wrong_key(shake);
 	if (answer.verdict == YD_VERDICT_WRONG_SERVICE)
-		return refuse(dial, -EPROTO,
+		return refuse(shake, -EPROTO,
 			      channel->service ? "takes plain channels, and is no memory server"
 					       : "is a memory server, and takes no plain channel");
-	return refuse(dial, -EPROTO, "gave an answer that makes no sense");
+	return refuse(shake, -EPROTO, "gave an answer that makes no sense");
 }
 
 /* Adapters pad even an empty rejection, with zeros. */
@@ -244,55 +244,55 @@ static bool has_answer(const struct yd_conn_facts *facts)
 	return false;
 }
 
-bool yd_dial_continue(struct yd_channel *channel)
+bool yd_handshake_continue(struct yd_channel *channel)
 {
 	const struct yd_conn_facts *facts = channel->facts;
-	struct yd_dial *dial = channel->dial;
+	struct yd_handshake *shake = channel->shake;
 	int rc;
 
-	yd_timer_stop(&dial->trial);
+	yd_timer_stop(&shake->trial);
 	yd_frames_stop(channel);
-	if (!dial->challenges)
-		dial->server = facts->peer;
+	if (!shake->challenges)
+		shake->server = facts->peer;
 	if (has_answer(facts))
 		rc = handle_rejection(channel);
-	else if (dial->on_adapter && !must_use_adapter(dial))
+	else if (shake->on_adapter && !must_use_adapter(shake))
 		rc = give_up_adapter(channel, facts->reason);
 	else
 		rc = yd_channel_failure(channel);
 	if (!rc)
 		return true;
 	yd_conn_restate(channel->conn, rc);
-	if (!dial->options.nonblocking)
+	if (!shake->options.nonblocking)
 		channel->service = NULL; /* the call itself reports the failure */
 	return false;
 }
 
 static int check_welcome(const struct yd_channel *channel, struct yd_answer *answer)
 {
-	const struct yd_dial *dial = channel->dial;
+	const struct yd_handshake *shake = channel->shake;
 	enum yd_link link = channel->facts->link;
 	int rc = read_answer(channel, answer);
 
 	if (rc)
 		return rc;
 	if (answer->verdict != YD_VERDICT_WELCOME || !yd_frame_size_is_valid(answer->frame_size) ||
-	    (must_use_adapter(dial) && link != YD_LINK_HARDWARE))
-		return refuse(dial, -EPROTO, "gave an answer that makes no sense");
+	    (must_use_adapter(shake) && link != YD_LINK_HARDWARE))
+		return refuse(shake, -EPROTO, "gave an answer that makes no sense");
 	if (link == YD_LINK_SHM)
 		return 0;
-	if (!dial->challenges)
-		return refuse(dial, -EACCES, "did not prove that it holds the key");
-	return yd_answer_is_signed(&dial->key, &dial->hello, answer) ? 0 : wrong_key(dial);
+	if (!shake->challenges)
+		return refuse(shake, -EACCES, "did not prove that it holds the key");
+	return yd_answer_is_signed(&shake->key, &shake->hello, answer) ? 0 : wrong_key(shake);
 }
 
-void yd_dial_connected(struct yd_channel *channel)
+void yd_handshake_connected(struct yd_channel *channel)
 {
 	struct yd_answer answer;
 	int rc;
 
-	if (!channel->dial->challenges)
-		channel->dial->server = channel->facts->peer;
+	if (!channel->shake->challenges)
+		channel->shake->server = channel->facts->peer;
 	rc = check_welcome(channel, &answer);
 	if (!rc)
 		rc = yd_frames_start(channel);
@@ -300,7 +300,7 @@ void yd_dial_connected(struct yd_channel *channel)
 		yd_conn_fail(channel->conn, rc, "%s", yd_error_text());
 		return;
 	}
-	yd_dial_free(channel);
+	yd_handshake_free(channel);
 	channel->peer_max_message = answer.max_message;
 	channel->send_size = YD_MIN(answer.frame_size, channel->frame_size);
 	for (size_t id = 0; id < YD_STREAMS; id++)
@@ -315,64 +315,64 @@ void yd_dial_connected(struct yd_channel *channel)
 /* ---- The first call ---- */
 
 /* A named key file is read at once, so that a mistake in it shows on every link. */
-static int create_dial(struct yd_channel *channel, const struct yd_conn_options *options)
+static int create_handshake(struct yd_channel *channel, const struct yd_conn_options *options)
 {
-	struct yd_dial *dial = calloc(1, sizeof(*dial));
+	struct yd_handshake *shake = calloc(1, sizeof(*shake));
 
-	if (!dial)
+	if (!shake)
 		return yd_fail(-ENOMEM, "no memory for a channel");
-	channel->dial = dial;
-	dial->channel = channel;
-	yd_timer_init(&dial->trial, end_trial);
-	dial->options = *options;
-	dial->options.key_file = NULL;
-	dial->options.source = options->source ? strdup(options->source) : NULL;
-	if (options->source && !dial->options.source)
+	channel->shake = shake;
+	shake->channel = channel;
+	yd_timer_init(&shake->trial, end_trial);
+	shake->options = *options;
+	shake->options.key_file = NULL;
+	shake->options.source = options->source ? strdup(options->source) : NULL;
+	if (options->source && !shake->options.source)
 		return yd_fail(-ENOMEM, "no memory for a channel");
-	dial->hello.max_message = channel->max_message;
+	shake->hello.max_message = channel->max_message;
 	if (options->link == YD_LINK_HARDWARE)
-		dial->hello.flags |= YD_HELLO_NEEDS_ADAPTER;
+		shake->hello.flags |= YD_HELLO_NEEDS_ADAPTER;
 	if (channel->service)
-		dial->hello.flags |= YD_HELLO_SERVICE;
-	return options->key_file ? yd_key_load(options->key_file, &dial->key) : 0;
+		shake->hello.flags |= YD_HELLO_SERVICE;
+	return options->key_file ? yd_key_load(options->key_file, &shake->key) : 0;
 }
 
-static bool dial_is_over(void *argument)
+static bool handshake_is_over(void *argument)
 {
 	const struct yd_channel *channel = argument;
 
-	return channel->state != YD_CHANNEL_DIALING;
+	return channel->state != YD_CHANNEL_CONNECTING;
 }
 
 /* Each call has its own time-out. */
-static int await_dial(struct yd_channel *channel)
+static int await_handshake(struct yd_channel *channel)
 {
-	int rc = yd_queue_wait(channel->facts->queue, dial_is_over, channel, -1);
+	int rc = yd_queue_wait(channel->facts->queue, handshake_is_over, channel, -1);
 
-	return !rc && channel->dial ? yd_channel_failure(channel) : rc;
+	return !rc && channel->shake ? yd_channel_failure(channel) : rc;
 }
 
-int yd_service_connect(const char *address, const struct yd_conn_options *given,
+int yd_service_connect(const char *address, const struct yd_conn_options *options,
 		       const struct yd_service_ops *ops, void *owner, struct yd_channel **out)
 {
-	struct yd_conn_options options;
+	struct yd_conn_options settings;
 	struct yd_channel *channel;
 	int rc;
 
 	if (!address || !out)
 		return yd_fail(-EINVAL, "the address or the place for the channel is NULL");
-	rc = yd_conn_options_read(given, &options);
+	rc = yd_conn_options_read(options, &settings);
 	if (!rc)
-		rc = yd_channel_create(&options, &channel);
+		rc = yd_channel_create(&settings, &channel);
 	if (rc)
 		return rc;
 	channel->service = ops;
 	channel->service_owner = owner;
-	rc = create_dial(channel, &options);
+	rc = create_handshake(channel, &settings);
 	if (!rc)
 		rc = call(channel, address, YD_DEVICE_SOFTWARE);
-	if (!rc && !options.nonblocking)
-		rc = await_dial(channel);
+	if (!rc && !settings.nonblocking)
+		rc = await_handshake(channel);
 	if (rc) {
 		channel->service = NULL;
 		yd_channel_destroy(channel);

@@ -146,9 +146,7 @@ static void begin_pull(struct yd_channel *channel, const uint8_t *offer, void *t
  */
 static bool must_make_way(const struct yd_channel *channel)
 {
-	return channel->in_send &&
-	       (channel->starved || channel->offers_made != channel->offers_taken) &&
-	       channel->parcel_bytes < SET_ASIDE_MAX;
+	return yd_send_is_stalled(channel) && channel->parcel_bytes < SET_ASIDE_MAX;
 }
 
 static bool user_stream_may_advance(const struct yd_channel *channel, uint8_t type)
@@ -173,8 +171,7 @@ static bool use_record(struct yd_channel *channel, enum yd_stream_id id, const u
 		give_to_service(channel, record + YD_RECORD_HEADER, yd_record_length(record));
 		return true;
 	}
-	if (record[0] != YD_RECORD_PART &&
-	    !begin_parcel(channel, stream, yd_record_message_length(record)))
+	if (!stream->growing && !begin_parcel(channel, stream, yd_record_message_length(record)))
 		return false;
 	if (record[0] == YD_RECORD_OFFER) {
 		begin_pull(channel, record, stream->growing->bytes);

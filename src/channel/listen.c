@@ -194,16 +194,16 @@ static int open_door(const char *address, const struct yd_conn_options *options,
 	return rc;
 }
 
-int yd_service_listen(const char *address, const struct yd_conn_options *given,
+int yd_service_listen(const char *address, const struct yd_conn_options *options,
 		      const struct yd_service_ops *ops, void *owner, struct yd_listener **listener)
 {
-	struct yd_conn_options options;
+	struct yd_conn_options settings;
 	struct door *door;
 	int rc;
 
 	if (!address || !listener)
 		return yd_fail(-EINVAL, "the address or the place for the listener is NULL");
-	rc = yd_conn_options_read(given, &options);
+	rc = yd_conn_options_read(options, &settings);
 	if (rc)
 		return rc;
 	door = calloc(1, sizeof(*door));
@@ -211,7 +211,7 @@ int yd_service_listen(const char *address, const struct yd_conn_options *given,
 		return yd_fail(-ENOMEM, "no memory for a listener");
 	door->service = ops;
 	door->service_owner = owner;
-	rc = open_door(address, &options, door);
+	rc = open_door(address, &settings, door);
 	if (!rc)
 		*listener = door->software;
 	return rc;
@@ -240,20 +240,20 @@ static bool has_request(void *argument)
 	return door->requested;
 }
 
-int yd_channel_accept(struct yd_listener *listener, const struct yd_conn_options *given,
+int yd_channel_accept(struct yd_listener *listener, const struct yd_conn_options *options,
 		      int timeout_ms, struct yd_channel **channel)
 {
 	struct door *door = listener ? yd_listener_owner(listener, &software_ops) : NULL;
 	uint64_t deadline = yd_deadline(timeout_ms);
-	struct yd_conn_options options;
+	struct yd_conn_options settings;
 	int rc;
 
 	if (!door)
 		return yd_fail(-EINVAL, "the listener is not from yd_channel_listen()");
 	if (!channel)
 		return yd_fail(-EINVAL, "the place for the channel is NULL");
-	rc = read_accept_options(door, given, &options);
-	while (!rc && (rc = accept_next(door, &options, channel)) == -EAGAIN) {
+	rc = read_accept_options(door, options, &settings);
+	while (!rc && (rc = accept_next(door, &settings, channel)) == -EAGAIN) {
 		struct yd_queue *queue = yd_listener_facts(listener)->queue;
 
 		/* Or a program that accepts but never polls would pile up events. */

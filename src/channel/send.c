@@ -62,16 +62,14 @@ static bool add_copy(struct yd_channel *channel, enum yd_stream_id id, const uin
 	return body;
 }
 
-/* -EAGAIN if it has to wait; any other error if the message cannot be registered. */
-static int add_offer(struct yd_channel *channel, struct yd_op *op)
+/* The stream must have the credits. Returns false if the message cannot be registered. */
+static bool add_offer(struct yd_channel *channel, struct yd_op *op)
 {
 	struct yd_offer *offer = &channel->offers[channel->offers_made % YD_BATCHES];
 	uint8_t *body;
 
-	if (!yd_frame_can_begin(channel, YD_STREAM_USER, YD_OFFER_COST))
-		return -EAGAIN;
 	if (yd_mr_open(channel->conn, op->local, op->length, YD_READ, &offer->mr))
-		return -ENOMEM;
+		return false;
 	yd_frame_begin(channel, YD_STREAM_USER, YD_OFFER_COST);
 	body = yd_frame_add(channel, YD_RECORD_OFFER, YD_OFFER_BODY);
 	yd_put_le64(body, op->length);
@@ -82,27 +80,31 @@ static int add_offer(struct yd_channel *channel, struct yd_op *op)
 	offer->spent = channel->streams[YD_STREAM_USER].spent;
 	channel->offers_made++;
 	yd_op_hold(op);
-	return 0;
+	return true;
 }
 
-/* A large message that an adapter cannot pin is copied like a small one. */
+/* Returns whether the message is on its way. A large one that cannot be pinned goes in parts. */
+static bool add_user_message(struct yd_channel *channel, struct yd_op *op)
+{
+	if (unlikely(channel->state != YD_CHANNEL_OPEN || channel->closing))
+		return false;
+	if (unlikely(op->length > EAGER_MAX) && !op->offset) {
+		if (!yd_frame_can_begin(channel, YD_STREAM_USER, YD_OFFER_COST))
+			return false;
+		if (add_offer(channel, op))
+			return true;
+	}
+	return add_copy(channel, YD_STREAM_USER, op->local, op->length, &op->offset);
+}
+
 static int start_send(struct yd_op *op)
 {
 	struct yd_channel *channel = op->argument;
-	int rc = -ENOMEM;
 
-	if (unlikely(channel->state != YD_CHANNEL_OPEN || channel->closing))
-		rc = -EAGAIN;
-	else if (unlikely(op->length > EAGER_MAX) && !op->offset)
-		rc = add_offer(channel, op);
-	if (rc == -ENOMEM)
-		rc = add_copy(channel, YD_STREAM_USER, op->local, op->length, &op->offset)
-			     ? 0
-			     : -EAGAIN;
-	channel->starved = rc;
-	if (unlikely(channel->in_send && (rc || op->length > EAGER_MAX)))
+	channel->starved = !add_user_message(channel, op);
+	if (unlikely(yd_send_is_stalled(channel)))
 		yd_inbox_advance(channel, YD_STREAM_USER);
-	return rc;
+	return channel->starved ? -EAGAIN : 0;
 }
 
 /* The connection is ending, so every offer goes. */
@@ -182,9 +184,8 @@ static int explain(const struct yd_channel *channel, int rc)
 }
 
 static int prepare_send(struct yd_channel *channel, const void *message, size_t length,
-			unsigned flags, uint64_t tag, struct yd_op **out)
+			unsigned flags, uint64_t tag, struct yd_op **op)
 {
-	struct yd_op *op;
 	int rc = yd_channel_check(channel);
 
 	if (unlikely(rc))
@@ -195,16 +196,15 @@ static int prepare_send(struct yd_channel *channel, const void *message, size_t 
 		return yd_fail(-EMSGSIZE,
 			       "a message of %zu bytes exceeds the peer's max_message of %" PRIu64,
 			       length, channel->peer_max_message);
-	rc = yd_op_prepare(channel->conn, &sender, flags, tag, &op);
+	rc = yd_op_prepare(channel->conn, &sender, flags, tag, op);
 	if (unlikely(rc))
-		return yd_conn_has_ended(channel->conn) ? yd_channel_failure(channel) : rc;
-	op->argument = channel;
-	op->local = (void *)message;
-	op->offset = 0;
-	op->length = length;
-	op->total = length;
-	op->patience = YD_PATIENCE_ENDLESS;
-	*out = op;
+		return explain(channel, rc);
+	(*op)->argument = channel;
+	(*op)->local = (void *)message;
+	(*op)->offset = 0;
+	(*op)->length = length;
+	(*op)->total = length;
+	(*op)->patience = YD_PATIENCE_ENDLESS;
 	return 0;
 }
 
@@ -229,7 +229,7 @@ int yd_channel_send(struct yd_channel *channel, const void *message, size_t leng
 	if (rc)
 		return rc;
 	channel->in_send = true;
-	if (channel->starved || channel->offers_made != channel->offers_taken)
+	if (unlikely(yd_send_is_stalled(channel)))
 		yd_inbox_advance(channel, YD_STREAM_USER);
 	rc = yd_op_run(op, NULL);
 	channel->in_send = false;

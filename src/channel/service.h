@@ -46,7 +46,7 @@ int yd_service_listen(const char *address, const struct yd_conn_options *options
 
 /* As yd_channel_connect(), with the same events for the user. */
 int yd_service_connect(const char *address, const struct yd_conn_options *options,
-		       const struct yd_service_ops *ops, void *owner, struct yd_channel **channel);
+		       const struct yd_service_ops *ops, void *owner, struct yd_channel **out);
 
 void yd_service_attach(struct yd_channel *channel, void *owner);
 
