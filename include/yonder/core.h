@@ -56,9 +56,9 @@ extern "C" {
 #define YD_DEPTH_MAX 8192
 
 struct yd_context; /* devices and registrations */
-struct yd_queue; /* events for one thread */
-struct yd_region; /* my memory: the role of struct ibv_mr */
-struct yd_remote; /* a peer's memory, as reached over one connection */
+struct yd_queue;   /* events for one thread */
+struct yd_region;  /* my memory: the role of struct ibv_mr */
+struct yd_remote;  /* a peer's memory, as reached over one connection */
 struct yd_listener;
 struct yd_conn;
 
@@ -71,7 +71,7 @@ enum yd_access { YD_READ = 1, YD_WRITE = 2, YD_ATOMIC = 4 };
 enum yd_flush_level { YD_VISIBLE = 1, YD_DURABLE };
 
 enum yd_post_flags {
-	YD_MORE = 1, /* may be held until the next post without it, or the next poll */
+	YD_MORE = 1,  /* may be held until the next post without it, or the next poll */
 	YD_FENCE = 2, /* start only once all earlier operations, flushes too, have succeeded */
 };
 
@@ -90,33 +90,33 @@ struct yd_context_options {
 };
 
 enum yd_event_type {
-	YD_EVENT_DONE, /* a posted operation */
-	YD_EVENT_WRITABLE, /* there is room to post again */
-	YD_EVENT_REQUEST, /* a listener has a peer to accept */
+	YD_EVENT_DONE,	    /* a posted operation */
+	YD_EVENT_WRITABLE,  /* there is room to post again */
+	YD_EVENT_REQUEST,   /* a listener has a peer to accept */
 	YD_EVENT_CONNECTED, /* a nonblocking start has succeeded */
-	YD_EVENT_MESSAGE, /* a channel or server has a message to receive */
-	YD_EVENT_FLUSHED, /* server: a client's flush made a range durable */
-	YD_EVENT_CLOSED, /* status is the first failure, or 0 */
+	YD_EVENT_MESSAGE,   /* a channel or server has a message to receive */
+	YD_EVENT_FLUSHED,   /* server: a client's flush made a range durable */
+	YD_EVENT_CLOSED,    /* status is the first failure, or 0 */
 };
 
 /* What a receive from yd_post_recv() got. */
 enum yd_event_flags {
 	YD_IMMEDIATE = 1, /* value holds an immediate */
-	YD_WRITTEN = 2, /* no message: length bytes were written by yd_post_write_imm() */
+	YD_WRITTEN = 2,	  /* no message: length bytes were written by yd_post_write_imm() */
 };
 
 struct yd_event {
 	enum yd_event_type type;
 	int status;
-	void *user; /* from the options of the connection, listener or server */
-	uint64_t tag; /* from the post */
+	void *user;    /* from the options of the connection, listener or server */
+	uint64_t tag;  /* from the post */
 	uint64_t peer; /* server events; never reused */
 	uint64_t offset;
 	uint64_t length; /* YD_EVENT_DONE: the bytes moved */
 	union {
-		uint64_t value; /* an atomic's old value, or an immediate; host order */
+		uint64_t value;		  /* an atomic's old value, or an immediate; host order */
 		struct yd_remote *remote; /* yd_client_post_open() */
-		const char *name; /* YD_EVENT_FLUSHED; valid until the next poll */
+		const char *name;	  /* YD_EVENT_FLUSHED; valid until the next poll */
 	};
 	uint64_t flags; /* enum yd_event_flags */
 };
@@ -177,7 +177,7 @@ YD_API int yd_queue_destroy(struct yd_queue *queue);
 struct yd_region_options {
 	size_t size;
 	unsigned access; /* enum yd_access; default: none */
-	int persistent; /* adapter writes reach persistent memory directly; adapters only */
+	int persistent;	 /* adapter writes reach persistent memory directly; adapters only */
 };
 
 /**
@@ -204,8 +204,8 @@ YD_API int yd_region_register(struct yd_context *context, void *address, size_t 
 			      const struct yd_region_options *options, struct yd_region **region);
 
 enum yd_descriptor_format {
-	YD_DESCRIPTOR_YONDER, /* versioned, little-endian, with rights */
-	YD_DESCRIPTOR_RPMA, /* librpma's 21 bytes */
+	YD_DESCRIPTOR_YONDER,	   /* versioned, little-endian, with rights */
+	YD_DESCRIPTOR_RPMA,	   /* librpma's 21 bytes */
 	YD_DESCRIPTOR_BUFFER_ATTR, /* the 16 bytes of struct rdma_buffer_attr */
 };
 
@@ -236,13 +236,13 @@ struct yd_conn_options {
 	struct yd_queue *queue; /* default: a private queue and context; blocking calls only */
 	void *user;
 	enum yd_link link;
-	const char *source; /* local address, which also picks the adapter */
-	int nonblocking; /* return at once; YD_EVENT_CONNECTED or _CLOSED follows */
-	int retry_ms; /* keep trying a refused connection; default: try once */
-	int timeout_ms; /* longest time without progress; default 10 s; -1: no limit */
+	const char *source;   /* local address, which also picks the adapter */
+	int nonblocking;      /* return at once; YD_EVENT_CONNECTED or _CLOSED follows */
+	int retry_ms;	      /* keep trying a refused connection; default: try once */
+	int timeout_ms;	      /* longest time without progress; default 10 s; -1: no limit */
 	int flush_timeout_ms; /* for a live peer's disk; default 60 s; -1: no limit */
 	unsigned depth; /* posts whose event is not yet taken, and as many receives; default 256 */
-	size_t max_message; /* channel and store: the largest message accepted */
+	size_t max_message;   /* channel and store: the largest message accepted */
 	const char *key_file; /* channel and store */
 };
 
@@ -251,9 +251,9 @@ struct yd_conn_info {
 	enum yd_link link; /* YD_LINK_AUTO while that is undecided */
 	char peer[YD_ADDRESS_MAX];
 	const void *private_data; /* the peer's; valid until close */
-	size_t private_length; /* InfiniBand and RoCE adapters pad it with zeros */
-	int status; /* the first failure */
-	const char *reason; /* and its sentence, or ""; valid until close */
+	size_t private_length;	  /* InfiniBand and RoCE adapters pad it with zeros */
+	int status;		  /* the first failure */
+	const char *reason;	  /* and its sentence, or ""; valid until close */
 	uint64_t operations, bytes_out, bytes_in;
 };
 
@@ -330,8 +330,8 @@ struct yd_remote_info {
 	uint64_t length;
 	unsigned access;
 	enum yd_durability durability;
-	int staged; /* store: the server's CPU carries the data */
-	uint64_t id; /* store: changes if the name is removed and made again */
+	int staged;	/* store: the server's CPU carries the data */
+	uint64_t id;	/* store: changes if the name is removed and made again */
 	uint64_t epoch; /* store: grows each time the server starts */
 };
 

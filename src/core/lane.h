@@ -8,6 +8,7 @@
 #include <yonder/core.h>
 
 #include "base/list.h"
+#include "device/device.h"
 
 /* With enum yd_access: the memory is the destination of local reads, or receives. */
 #define YD_MR_SINK 0x100U
@@ -29,10 +30,6 @@ int yd_mr_open_file(struct yd_conn *conn, int fd, uint64_t length, unsigned acce
 		    struct yd_mr *mr);
 /* Afterwards no peer can touch the memory. Harmless on a zeroed or closed one. */
 void yd_mr_close(struct yd_mr *mr);
-
-/* Zeroed, untouched pages that a peer on shm maps once they are registered. NULL on failure. */
-void *yd_shareable_alloc(size_t length);
-void yd_shareable_free(void *address);
 
 struct yd_region_facts {
 	void *address;

@@ -26,8 +26,8 @@ enum yd_op_code {
 #define YD_OP_BIT(code) (1U << (code))
 
 enum yd_patience {
-	YD_PATIENCE_NORMAL, /* the connection's timeout_ms */
-	YD_PATIENCE_DISK, /* its flush_timeout_ms */
+	YD_PATIENCE_NORMAL,  /* the connection's timeout_ms */
+	YD_PATIENCE_DISK,    /* its flush_timeout_ms */
 	YD_PATIENCE_ENDLESS, /* the owner watches the peer by other means */
 };
 
@@ -37,10 +37,10 @@ struct yd_delegate {
 	/*
 	 * Called when the connection is up and all earlier operations have been started, maybe from
 	 * inside the post. Returns 0, having taken a hold for each thing still to be waited for; or
-	 * -EAGAIN, to be called again after yd_conn_resume(), while later operations wait. It may
-	 * advance offset, local and length to remember how far it got. It may fail the connection.
-	 * Work that it posts should carry YD_MORE: core flushes as the user's flags require.
-	 * For a vector it is called for each piece that it takes, with the same op.
+	 * -EAGAIN, to be called again after yd_conn_resume() or sooner, while later operations
+	 * wait. It may advance offset, local and length to note how far it got, and fail the
+	 * connection. Work that it posts should carry YD_MORE: core flushes as the user's flags
+	 * require. For a vector it is called for each piece that it takes, with the same op.
 	 */
 	int (*start)(struct yd_op *op);
 	/*
@@ -69,18 +69,19 @@ struct yd_op {
 		uint64_t value;
 		struct yd_remote *opened;
 	};
-	uint64_t total; /* the event's length; counted as bytes out if YD_OP_OWN */
-	int status; /* set it to refuse this one operation, and leave the connection usable */
-	uint8_t code; /* enum yd_op_code */
+	uint64_t total;	  /* the event's length; counted as bytes out if YD_OP_OWN */
+	int status;	  /* set it to refuse this one operation, and leave the connection usable */
+	uint8_t code;	  /* enum yd_op_code */
 	uint8_t patience; /* enum yd_patience; applies while this is the oldest operation */
 	/* The rest is core's. */
 	uint8_t flags;
 	bool barrier;
-	uint32_t holds, sequence, lkey;
+	uint32_t holds, lkey;
+	uint64_t sequence; /* of its last work request */
 	uint64_t tag;
 	struct yd_region *region;
-	const void *vector;
-	size_t count;
+	const void *vector; /* pieces, or a send's spans */
+	size_t count, loaded;
 };
 
 /* With enum yd_post_flags, for yd_op_prepare(): finish with yd_op_run(). */

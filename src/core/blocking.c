@@ -1,0 +1,149 @@
+/*
+ * The blocking calls. A short buffer goes inline or through a bounce buffer; a long one is
+ * registered for the length of the call. Nothing is cached, so nothing goes stale.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/order.h"
+
+#define BOUNCE_SIZE 8192U
+
+struct transfer {
+	struct yd_remote *remote;
+	enum yd_op_code code;
+	uint64_t offset;
+	char *buffer;
+	size_t length;
+};
+
+static int run(const struct transfer *transfer, void *local, uint32_t lkey, size_t length)
+{
+	struct yd_conn *conn = transfer->remote->conn;
+	struct yd_op *op = yd_order_next(conn, transfer->code, YD_BLOCKING, 0);
+
+	if (!op)
+		return yd_refuse_post(conn, &conn->order.quota);
+	yd_op_aim(op, transfer->remote, transfer->offset, length);
+	op->local = local;
+	op->lkey = lkey;
+	op->total = length;
+	return yd_op_run(op, NULL);
+}
+
+static int open_bounce(struct yd_conn *conn)
+{
+	if (!conn->bounce)
+		conn->bounce = malloc(BOUNCE_SIZE);
+	if (!conn->bounce)
+		return yd_fail_memory();
+	return yd_mr_open(conn, conn->bounce, BOUNCE_SIZE, YD_MR_SINK, &conn->bounce_mr);
+}
+
+static int run_bounced(const struct transfer *transfer, size_t length)
+{
+	struct yd_conn *conn = transfer->remote->conn;
+	int rc = likely(conn->bounce_mr.verbs) ? 0 : open_bounce(conn);
+
+	if (rc)
+		return rc;
+	if (transfer->code == YD_OP_WRITE)
+		memcpy(conn->bounce, transfer->buffer, length);
+	rc = run(transfer, conn->bounce, conn->bounce_mr.lkey, length);
+	if (!rc && transfer->code == YD_OP_READ)
+		memcpy(transfer->buffer, conn->bounce, length);
+	return rc;
+}
+
+/* Where an adapter will not pin the whole buffer, takes it in parts that halve until it does. */
+static int run_in_parts(struct transfer *transfer)
+{
+	unsigned access = transfer->code == YD_OP_READ ? YD_MR_SINK : 0;
+	size_t part = transfer->length;
+	int rc = 0;
+
+	while (transfer->length && !rc) {
+		struct yd_mr mr;
+
+		part = YD_MIN(part, transfer->length);
+		if (part <= BOUNCE_SIZE) {
+			rc = run_bounced(transfer, part);
+		} else if (!yd_mr_open(transfer->remote->conn, transfer->buffer, part, access,
+				       &mr)) {
+			rc = run(transfer, transfer->buffer, mr.lkey, part);
+			yd_mr_close(&mr);
+		} else {
+			part = YD_MAX(part / 2, BOUNCE_SIZE);
+			continue;
+		}
+		transfer->offset += part;
+		transfer->buffer += part;
+		transfer->length -= part;
+	}
+	return rc;
+}
+
+static int run_transfer(struct transfer *transfer)
+{
+	struct yd_remote *remote = transfer->remote;
+	bool write = transfer->code == YD_OP_WRITE;
+	size_t length = transfer->length;
+	int rc = yd_check_remote(remote, transfer->offset, length, write ? YD_WRITE : YD_READ);
+
+	if (rc)
+		return rc;
+	if (length && !transfer->buffer)
+		return yd_fail(-EINVAL, "the buffer is NULL, but the length is not 0");
+	if (!length || yd_remote_delegates(remote, transfer->code) ||
+	    (write && length <= remote->conn->facts.max_inline))
+		return run(transfer, transfer->buffer, 0, length);
+	return run_in_parts(transfer);
+}
+
+int yd_write(struct yd_remote *remote, uint64_t offset, const void *buffer, size_t length)
+{
+	return run_transfer(
+		&(struct transfer){ remote, YD_OP_WRITE, offset, (char *)buffer, length });
+}
+
+int yd_read(struct yd_remote *remote, uint64_t offset, size_t length, void *buffer)
+{
+	return run_transfer(&(struct transfer){ remote, YD_OP_READ, offset, buffer, length });
+}
+
+int yd_flush(struct yd_remote *remote, uint64_t offset, uint64_t length, enum yd_flush_level level)
+{
+	struct yd_op *op = NULL;
+	int rc = yd_prepare_flush(remote, offset, length, level, YD_BLOCKING, 0, &op);
+
+	return op ? yd_op_run(op, NULL) : rc;
+}
+
+static int run_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset,
+		    uint64_t operand, uint64_t expected, uint64_t *old)
+{
+	struct yd_op *op = NULL;
+	int rc = yd_prepare_word(remote, code, offset, YD_BLOCKING, 0, &op);
+
+	if (!op)
+		return rc;
+	op->operand = operand;
+	op->expected = expected;
+	return yd_op_run(op, old);
+}
+
+int yd_write64(struct yd_remote *remote, uint64_t offset, uint64_t value)
+{
+	return run_word(remote, YD_OP_WRITE64, offset, value, 0, NULL);
+}
+
+int yd_fetch_add(struct yd_remote *remote, uint64_t offset, uint64_t addend, uint64_t *old)
+{
+	return run_word(remote, YD_OP_FETCH_ADD, offset, addend, 0, old);
+}
+
+int yd_compare_swap(struct yd_remote *remote, uint64_t offset, uint64_t expected, uint64_t desired,
+		    uint64_t *old)
+{
+	return run_word(remote, YD_OP_COMPARE_SWAP, offset, desired, expected, old);
+}

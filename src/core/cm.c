@@ -1,0 +1,95 @@
+/* A queue's channels to the connection managers, one for each provider. */
+#include <string.h>
+
+#include "core/queue.h"
+
+/* So that a flood of requests cannot keep a poll from returning. */
+#define EVENTS_AT_ONCE 64
+
+static struct yd_cm *cm_of(struct yd_queue *queue, const struct yd_provider *calls)
+{
+	return &queue->cms[calls == &yd_software_provider];
+}
+
+static bool dispatch_one(struct yd_cm *cm)
+{
+	struct yd_cm_handler *handler;
+	struct rdma_cm_event *event;
+	struct yd_cm_event copy;
+
+	if (cm->calls->get_cm_event(cm->channel, &event))
+		return false;
+	handler = (event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->listen_id : event->id)
+			  ->context;
+	copy = (struct yd_cm_event){
+		.calls = cm->calls,
+		.id = event->id,
+		.type = event->event,
+		.status = event->status,
+		.reads_out = event->param.conn.initiator_depth,
+		.reads_in = event->param.conn.responder_resources,
+	};
+	if (event->param.conn.private_data) {
+		copy.length = event->param.conn.private_data_len;
+		memcpy(copy.data, event->param.conn.private_data, copy.length);
+	}
+	cm->calls->ack_cm_event(event);
+	handler->handle(handler, &copy);
+	return true;
+}
+
+static void dispatch(struct yd_watch *watch)
+{
+	struct yd_cm *cm = container_of(watch, struct yd_cm, watch);
+
+	for (int i = 0; i < EVENTS_AT_ONCE; i++)
+		if (!dispatch_one(cm))
+			break;
+}
+
+void yd_cm_dispatch(struct yd_queue *queue, const struct yd_provider *calls)
+{
+	while (dispatch_one(cm_of(queue, calls)))
+		continue;
+}
+
+int yd_cm_channel(struct yd_queue *queue, const struct yd_provider *calls,
+		  struct rdma_event_channel **out)
+{
+	struct yd_cm *cm = cm_of(queue, calls);
+
+	if (!cm->channel) {
+		struct rdma_event_channel *channel = calls->create_event_channel();
+		int rc;
+
+		if (!channel && calls == &yd_adapter_provider && errno != EMFILE)
+			return yd_fail(-ENODEV,
+				       "this host has no usable RDMA adapter (%m); use the "
+				       "link auto, shm or tcp");
+		if (!channel)
+			return yd_fail(yd_errno(), "cannot reach the connection manager: %m");
+		*cm = (struct yd_cm){ .calls = calls, .watch.readable = dispatch };
+		rc = yd_queue_watch(queue, channel->fd, &cm->watch);
+		if (rc) {
+			calls->destroy_event_channel(channel);
+			return rc;
+		}
+		cm->channel = channel;
+	}
+	*out = cm->channel;
+	return 0;
+}
+
+int yd_cm_create_id(struct yd_queue *queue, const struct yd_provider *calls, enum yd_link link,
+		    struct yd_cm_handler *handler, struct rdma_cm_id **id)
+{
+	struct rdma_event_channel *channel = NULL;
+	int rc = yd_cm_channel(queue, calls, &channel);
+
+	if (rc)
+		return rc;
+	if (calls->create_id(channel, id, handler, RDMA_PS_TCP))
+		return yd_fail(yd_errno(), "cannot create an RDMA endpoint: %m");
+	yd_id_restrict(calls, *id, link);
+	return 0;
+}

@@ -1,0 +1,343 @@
+/* A connection's life, and what its user and its owner can ask of it. */
+#include "core/conn.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/options.h"
+
+#define SLOTS_MAX (1U << (64 - YD_WR_SLOT_SHIFT))
+#define SQ_USER_MIN 64U
+#define SQ_USER_MAX 1024U
+/* Long enough to cost nothing, short enough to show progress on a slow link. */
+#define CHUNK_MAX (1U << 20)
+/* Room for the read that proves a chain on iWARP. */
+#define SQ_SPARE 1U
+
+static void ignore(void *owner)
+{
+	(void)owner;
+}
+
+static void announce_connected(void *owner)
+{
+	struct yd_conn *conn = owner;
+
+	if (conn->facts.options.nonblocking)
+		yd_conn_push(conn, YD_EVENT_CONNECTED, 0, 0);
+}
+
+static void announce_closed(void *owner, int status)
+{
+	yd_conn_push(owner, YD_EVENT_CLOSED, status, 0);
+}
+
+static void ignore_closed(void *owner, int status)
+{
+	(void)owner;
+	(void)status;
+}
+
+static void set_owner(struct yd_conn *conn, const struct yd_conn_setup *setup)
+{
+	static const struct yd_owner_ops bare = {
+		.connected = announce_connected,
+		.closed = announce_closed,
+	};
+	const struct yd_owner_ops *ops = setup->ops ? setup->ops : &bare;
+
+	conn->owner_kind = setup->ops;
+	conn->owner = setup->ops ? setup->owner : conn;
+	conn->owner_ops = (struct yd_owner_ops){
+		.connected = ops->connected ? ops->connected : ignore,
+		.flush = ops->flush ? ops->flush : ignore,
+		.report = ops->report ? ops->report : ignore,
+		.closed = ops->closed ? ops->closed : ignore_closed,
+		.release = ignore, /* until the connection is whole */
+	};
+}
+
+static int grow_slots(struct yd_queue *queue)
+{
+	uint32_t count = queue->slot_count ? 2 * queue->slot_count : 4;
+	struct yd_slot *slots;
+
+	if (count > SLOTS_MAX)
+		return yd_fail(-EMFILE, "a queue holds at most %u connections", SLOTS_MAX);
+	slots = realloc(queue->slots, count * sizeof(*slots));
+	if (!slots)
+		return yd_fail_memory();
+	memset(slots + queue->slot_count, 0, (count - queue->slot_count) * sizeof(*slots));
+	queue->slots = slots;
+	queue->slot_count = count;
+	return 0;
+}
+
+static int take_slot(struct yd_conn *conn)
+{
+	struct yd_queue *queue = conn->queue;
+	uint32_t slot = queue->first_free_slot;
+
+	while (slot < queue->slot_count && queue->slots[slot].conn)
+		slot++;
+	if (slot == queue->slot_count) {
+		int rc = grow_slots(queue);
+
+		if (rc)
+			return rc;
+	}
+	queue->first_free_slot = slot + 1;
+	queue->slots[slot].conn = conn;
+	conn->wr_base = (uint64_t)slot << YD_WR_SLOT_SHIFT;
+	yd_conn_new_generation(conn);
+	return 0;
+}
+
+static void free_slot(struct yd_conn *conn)
+{
+	struct yd_queue *queue = conn->queue;
+	uint32_t slot = (uint32_t)(conn->wr_base >> YD_WR_SLOT_SHIFT);
+
+	if (slot >= queue->slot_count || queue->slots[slot].conn != conn)
+		return;
+	queue->slots[slot].conn = NULL;
+	queue->first_free_slot = YD_MIN(queue->first_free_slot, slot);
+}
+
+void yd_conn_new_generation(struct yd_conn *conn)
+{
+	uint64_t slot = conn->wr_base >> YD_WR_SLOT_SHIFT;
+	uint64_t generation = ++conn->queue->slots[slot].generation & YD_WR_GENERATION_MASK;
+
+	conn->wr_base = slot << YD_WR_SLOT_SHIFT | generation << YD_WR_GENERATION_SHIFT;
+}
+
+int yd_conn_new(const struct yd_conn_options *options, const struct yd_conn_setup *setup,
+		struct yd_conn **out)
+{
+	struct yd_conn *conn = calloc(1, sizeof(*conn));
+	int rc;
+
+	if (!conn)
+		return yd_fail_memory();
+	rc = yd_queue_acquire(options->queue, &conn->queue);
+	if (rc) {
+		free(conn);
+		return rc;
+	}
+	conn->context = conn->queue->context;
+	conn->facts.queue = conn->queue;
+	conn->facts.options = *options;
+	conn->facts.options.source = NULL;
+	conn->facts.options.key_file = NULL;
+	conn->facts.reason = "";
+	conn->handler.handle = yd_conn_handle_event;
+	set_owner(conn, setup);
+	yd_timer_init(&conn->watchdog, yd_watchdog_fire);
+	yd_timer_init(&conn->connect_timer, yd_conn_connect_timer);
+	yd_list_init(&conn->busy);
+	yd_list_init(&conn->reporting);
+	yd_list_init(&conn->remotes);
+	yd_list_append(&conn->queue->conns, &conn->link);
+	*out = conn;
+	return 0;
+}
+
+static void describe(struct yd_conn *conn, const struct yd_device *device)
+{
+	struct yd_conn_facts *facts = &conn->facts;
+
+	facts->atomics = device->atomics;
+	facts->coherent_atomics = device->atomics && device->coherent_atomics;
+	facts->files = device->calls->reg_file != NULL;
+	facts->iwarp = device->iwarp;
+	if (!yd_device_is_software(device)) {
+		facts->link = YD_LINK_HARDWARE;
+	} else {
+		facts->max_inline = YD_INLINE_MAX;
+		if (facts->options.link != YD_LINK_HARDWARE)
+			facts->link = facts->options.link;
+	}
+	conn->reads_out = device->reads_out;
+	conn->reads_in = device->reads_in;
+	conn->max_spans = conn->owner_kind ? 1 : YD_MIN(YD_SPANS_MAX, device->max_sge);
+}
+
+/* The send queue need not match the depth: operations wait their turn in the order's ring. */
+static int size_queues(struct yd_conn *conn, const struct yd_device *device, unsigned receives)
+{
+	unsigned depth = conn->facts.options.depth;
+	uint32_t limit = YD_MIN(YD_MAX(depth, SQ_USER_MIN), SQ_USER_MAX) + YD_LANE_ROOM;
+
+	conn->sq.limit = YD_MIN(limit, device->max_wr - SQ_SPARE);
+	conn->sq.user_limit = conn->sq.limit - YD_MIN(YD_LANE_ROOM, conn->sq.limit / 2);
+	conn->sq.chunk = YD_MIN(CHUNK_MAX, device->max_message);
+	conn->order.quota.limit = conn->queue->is_private ? 0 : depth;
+	conn->receives.quota.limit = conn->owner_kind ? receives : conn->order.quota.limit;
+	if (conn->receives.quota.limit > device->max_wr)
+		return yd_fail(-EINVAL, "%s takes at most %u receives, not %u; lower the depth",
+			       device->name, device->max_wr, conn->receives.quota.limit);
+	conn->cq_entries = conn->sq.limit + SQ_SPARE + conn->receives.quota.limit;
+	return yd_cq_reserve(conn->queue, device, conn->cq_entries, &conn->cq);
+}
+
+/* The rings are not cleared, so that an idle connection touches almost none of their pages. */
+static int allocate_rings(struct yd_conn *conn)
+{
+	struct yd_order *order = &conn->order;
+	size_t count = yd_power_of_two(order->quota.limit + 1);
+	size_t events = (conn->owner_kind ? 1 : 2) * (size_t)order->quota.limit;
+	int rc = yd_events_reserve(conn->queue, events);
+
+	if (rc)
+		return rc;
+	conn->reserved_events = events;
+	order->mask = (uint32_t)count - 1;
+	order->ops = malloc(count * sizeof(*order->ops));
+	order->words = malloc(count * sizeof(*order->words));
+	if (!order->ops || !order->words)
+		return yd_fail_memory();
+	rc = yd_mr_open(conn, order->words, count * sizeof(*order->words), YD_MR_SINK,
+			&order->words_mr);
+	return rc ? rc : yd_receives_create(conn);
+}
+
+int yd_conn_equip(struct yd_conn *conn, const struct yd_device *device,
+		  const struct yd_conn_setup *setup)
+{
+	int rc = setup->private_domain ? yd_domain_create(device, &conn->domain)
+				       : yd_context_domain(conn->context, device, &conn->domain);
+
+	if (rc)
+		return rc;
+	conn->keys = conn->domain->index;
+	describe(conn, device);
+	rc = take_slot(conn);
+	if (!rc)
+		rc = size_queues(conn, device, setup->receives);
+	if (!rc)
+		rc = allocate_rings(conn);
+	if (!rc && setup->ops && setup->ops->release)
+		conn->owner_ops.release = setup->ops->release;
+	return rc;
+}
+
+static void free_conn(struct yd_conn *conn)
+{
+	struct yd_queue *queue = conn->queue;
+
+	yd_queue_forget(queue, conn);
+	queue->events.reserved -= conn->reserved_events;
+	if (conn->cq)
+		yd_cq_unreserve(conn->cq, conn->cq_entries);
+	free_slot(conn);
+	yd_list_remove(&conn->busy);
+	yd_list_remove(&conn->reporting);
+	yd_mr_close(&conn->order.words_mr);
+	yd_mr_close(&conn->bounce_mr);
+	yd_domain_release(conn->domain);
+	free(conn->order.ops);
+	free(conn->order.words);
+	free(conn->receives.pool);
+	free(conn->bounce);
+	free(conn->dial);
+	free(conn->reason);
+	free(conn);
+	yd_queue_release(queue);
+}
+
+void yd_conn_destroy(struct yd_conn *conn)
+{
+	struct yd_list *node;
+
+	if (!conn)
+		return;
+	if (conn->queue->chain.conn == conn)
+		yd_chain_flush(&conn->queue->chain);
+	conn->state = YD_CONN_CLOSED;
+	yd_list_remove(&conn->link);
+	yd_conn_hang_up(conn);
+	yd_order_cancel(conn, -ECANCELED);
+	yd_receives_cancel(conn);
+	while ((node = yd_list_pop(&conn->remotes)))
+		yd_remote_close(container_of(node, struct yd_remote, link));
+	conn->owner_ops.release(conn->owner);
+	free_conn(conn);
+}
+
+int yd_conn_close(struct yd_conn *conn)
+{
+	if (conn && conn->owner_kind)
+		return yd_fail(-EINVAL, "the connection is borrowed; close its channel or client");
+	yd_conn_destroy(conn);
+	return 0;
+}
+
+int yd_conn_query(struct yd_conn *conn, struct yd_conn_info *given)
+{
+	struct yd_conn_info info = { 0 };
+
+	if (!conn)
+		return yd_fail_null(__func__);
+	info.link = conn->facts.link;
+	yd_conn_peer_name(conn, info.peer);
+	/* Under an owner, private data is the owner's protocol. */
+	if (!conn->owner_kind && conn->facts.private_length) {
+		info.private_data = conn->facts.private_data;
+		info.private_length = conn->facts.private_length;
+	}
+	info.status = conn->facts.status;
+	info.reason = conn->facts.reason;
+	info.operations = conn->operations;
+	info.bytes_out = conn->bytes_out;
+	info.bytes_in = conn->bytes_in;
+	return yd_info_write(&info, "yd_conn_info", sizeof(info), given);
+}
+
+const struct yd_conn_facts *yd_conn_facts(const struct yd_conn *conn)
+{
+	return &conn->facts;
+}
+
+void *yd_conn_owner(const struct yd_conn *conn, const struct yd_owner_ops *ops)
+{
+	return conn->owner_kind == ops ? conn->owner : NULL;
+}
+
+bool yd_conn_has_ended(const struct yd_conn *conn)
+{
+	return conn->state >= YD_CONN_ENDING;
+}
+
+void yd_conn_push(struct yd_conn *conn, enum yd_event_type type, int status, uint64_t length)
+{
+	struct yd_event event = {
+		.type = type,
+		.status = status,
+		.user = conn->facts.options.user,
+		.length = length,
+	};
+
+	if (yd_queue_push(conn->queue, conn, &event))
+		yd_conn_fail(conn, -ENOMEM, "out of memory for events");
+}
+
+void yd_conn_count(struct yd_conn *conn, uint64_t bytes_out, uint64_t bytes_in)
+{
+	conn->bytes_out += bytes_out;
+	conn->bytes_in += bytes_in;
+}
+
+void yd_conn_want_flush(struct yd_conn *conn)
+{
+	conn->wants_flush = true;
+	yd_conn_attend(conn);
+}
+
+void yd_conn_want_report(struct yd_conn *conn)
+{
+	if (!yd_list_empty(&conn->reporting))
+		return;
+	yd_list_append(&conn->queue->reporting, &conn->reporting);
+	yd_queue_remind(conn->queue);
+}

@@ -1,0 +1,133 @@
+#include "core/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/options.h"
+#include "core/owner.h"
+#include "core/queue.h"
+
+int yd_context_create(const struct yd_context_options *given, struct yd_context **out)
+{
+	struct yd_context_options options;
+	struct yd_context *context;
+	int rc;
+
+	if (!out)
+		return yd_fail_null(__func__);
+	rc = yd_options_read(given, "yd_context_options", sizeof(options), &options);
+	if (rc)
+		return rc;
+	context = calloc(1, sizeof(*context));
+	if (!context)
+		return yd_fail_memory();
+	if (options.devices) {
+		context->allowed = strdup(options.devices);
+		if (!context->allowed) {
+			free(context);
+			return yd_fail_memory();
+		}
+	}
+	pthread_mutex_init(&context->lock, NULL);
+	yd_list_init(&context->queues);
+	yd_list_init(&context->regions);
+	*out = context;
+	return 0;
+}
+
+static bool is_used_by_server(struct yd_context *context)
+{
+	yd_list_for_each(node, &context->queues)
+		if (!yd_list_empty(&container_of(node, struct yd_queue, link)->bells))
+			return true;
+	yd_list_for_each(node, &context->regions)
+		if (atomic_load(&container_of(node, struct yd_region, link)->holds))
+			return true;
+	return false;
+}
+
+int yd_context_destroy(struct yd_context *context)
+{
+	if (!context)
+		return 0;
+	if (is_used_by_server(context))
+		return yd_fail(-EBUSY, "a server uses this context; stop it first");
+	yd_list_for_each(node, &context->queues)
+		yd_queue_destroy(container_of(node, struct yd_queue, link));
+	yd_list_for_each(node, &context->regions)
+		yd_region_close(container_of(node, struct yd_region, link));
+	for (unsigned i = 0; i < context->domain_count; i++)
+		yd_domain_release(context->domains[i]);
+	pthread_mutex_destroy(&context->lock);
+	free(context->spare_indexes);
+	free(context->allowed);
+	free(context);
+	return 0;
+}
+
+bool yd_context_allows(const struct yd_context *context, const struct yd_device *device)
+{
+	const char *name = context->allowed;
+
+	if (!name || yd_device_is_software(device))
+		return true;
+	while (*name) {
+		size_t length = strcspn(name, ", ");
+
+		if (length == strlen(device->name) && memcmp(name, device->name, length) == 0)
+			return true;
+		name += length + (name[length] != '\0');
+	}
+	return false;
+}
+
+bool yd_adapter_has_address(struct yd_context *context, const union yd_address *local)
+{
+	struct yd_device device;
+
+	return !yd_device_at(local, &device) && yd_context_allows(context, &device);
+}
+
+bool yd_adapter_reaches(struct yd_context *context, const union yd_address *target)
+{
+	union yd_address local;
+
+	return !yd_address_route(target, &local) && yd_adapter_has_address(context, &local);
+}
+
+static int find_or_add_domain(struct yd_context *context, const struct yd_device *device,
+			      struct yd_domain **domain)
+{
+	int rc;
+
+	for (unsigned i = 0; i < context->domain_count; i++) {
+		if (context->domains[i]->device.verbs == device->verbs) {
+			*domain = context->domains[i];
+			return 0;
+		}
+	}
+	if (context->domain_count == YD_DEVICES_MAX)
+		return yd_fail(-EMFILE, "a context uses at most %d devices; make another for %s",
+			       YD_DEVICES_MAX, device->name);
+	rc = yd_domain_create(device, domain);
+	if (rc)
+		return rc;
+	(*domain)->index = context->domain_count;
+	context->domains[context->domain_count++] = *domain;
+	yd_list_for_each(node, &context->regions)
+		yd_region_add_domain(container_of(node, struct yd_region, link), *domain);
+	return 0;
+}
+
+int yd_context_domain(struct yd_context *context, const struct yd_device *device,
+		      struct yd_domain **domain)
+{
+	int rc;
+
+	pthread_mutex_lock(&context->lock);
+	rc = find_or_add_domain(context, device, domain);
+	pthread_mutex_unlock(&context->lock);
+	if (!rc)
+		atomic_fetch_add(&(*domain)->references, 1);
+	return rc;
+}

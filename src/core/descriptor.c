@@ -1,0 +1,188 @@
+/*
+ * What a peer is told about a region. The formats, with their fields' lengths in bytes:
+ *
+ *   yonder       version 1, access 1, flags 1, zero 1, key 4, address 8, length 8; little-endian
+ *   rpma         address 8, length 8, key 4, usage 1; little-endian
+ *   buffer_attr  address 8, length 4, key 4; host order
+ */
+#include "base/bytes.h"
+#include "core/conn.h"
+
+#define VERSION 1
+#define FLAG_PERSISTENT 1U
+
+enum {
+	RPMA_READ_SOURCE = 0x01,
+	RPMA_WRITE_DESTINATION = 0x08,
+	RPMA_FLUSH_VISIBILITY = 0x10,
+	RPMA_FLUSH_PERSISTENT = 0x20,
+};
+
+struct buffer_attr {
+	uint64_t address;
+	uint32_t length, key;
+};
+
+static int encode_yonder(const struct yd_remote_setup *from, uint8_t *to)
+{
+	to[0] = VERSION;
+	to[1] = (uint8_t)from->info.access;
+	to[2] = from->info.durability == YD_DURABLE_PMEM ? FLAG_PERSISTENT : 0;
+	to[3] = 0;
+	yd_put_le32(to + 4, from->rkey);
+	yd_put_le64(to + 8, from->address);
+	yd_put_le64(to + 16, from->info.length);
+	return 0;
+}
+
+static int decode_yonder(const uint8_t *from, struct yd_remote_setup *to)
+{
+	if (from[0] != VERSION || (from[1] & ~YD_ACCESS_ALL) || (from[2] & ~FLAG_PERSISTENT) ||
+	    from[3])
+		return yd_fail(-EBADMSG, "these bytes are not a yonder descriptor");
+	to->info.access = from[1];
+	to->info.durability = from[2] ? YD_DURABLE_PMEM : YD_DURABLE_NEVER;
+	to->rkey = yd_get_le32(from + 4);
+	to->address = yd_get_le64(from + 8);
+	to->info.length = yd_get_le64(from + 16);
+	return 0;
+}
+
+static int encode_rpma(const struct yd_remote_setup *from, uint8_t *to)
+{
+	unsigned usage = 0;
+
+	if (from->info.access & YD_READ)
+		usage |= RPMA_READ_SOURCE | RPMA_FLUSH_VISIBILITY;
+	if (from->info.access & YD_WRITE)
+		usage |= RPMA_WRITE_DESTINATION;
+	if (from->info.durability == YD_DURABLE_PMEM)
+		usage |= RPMA_FLUSH_PERSISTENT;
+	if (!usage)
+		return yd_fail(-EACCES, "librpma's descriptors need YD_READ or YD_WRITE");
+	yd_put_le64(to, from->address);
+	yd_put_le64(to + 8, from->info.length);
+	yd_put_le32(to + 16, from->rkey);
+	to[20] = (uint8_t)usage;
+	return 0;
+}
+
+static int decode_rpma(const uint8_t *from, struct yd_remote_setup *to)
+{
+	unsigned usage = from[20];
+
+	if (!usage)
+		return yd_fail(-EBADMSG, "the librpma descriptor has no usage");
+	to->address = yd_get_le64(from);
+	to->info.length = yd_get_le64(from + 8);
+	to->rkey = yd_get_le32(from + 16);
+	to->info.access = (usage & RPMA_READ_SOURCE ? YD_READ : 0U) |
+			  (usage & RPMA_WRITE_DESTINATION ? YD_WRITE : 0U);
+	to->info.durability = usage & RPMA_FLUSH_PERSISTENT ? YD_DURABLE_PMEM : YD_DURABLE_NEVER;
+	return 0;
+}
+
+static int encode_buffer_attr(const struct yd_remote_setup *from, uint8_t *to)
+{
+	struct buffer_attr attr = { from->address, (uint32_t)from->info.length, from->rkey };
+
+	if (from->info.length > UINT32_MAX)
+		return yd_fail(-EOVERFLOW, "struct rdma_buffer_attr cannot describe 4 GiB or more");
+	memcpy(to, &attr, sizeof(attr));
+	return 0;
+}
+
+static int decode_buffer_attr(const uint8_t *from, struct yd_remote_setup *to)
+{
+	struct buffer_attr attr;
+
+	memcpy(&attr, from, sizeof(attr));
+	to->address = attr.address;
+	to->info.length = attr.length;
+	to->rkey = attr.key;
+	to->info.access = YD_ACCESS_ALL; /* it names no rights, so the peer's device decides */
+	return 0;
+}
+
+static const struct format {
+	size_t length;
+	int (*encode)(const struct yd_remote_setup *from, uint8_t *to);
+	int (*decode)(const uint8_t *from, struct yd_remote_setup *to);
+} formats[] = {
+	[YD_DESCRIPTOR_YONDER] = { 24, encode_yonder, decode_yonder },
+	[YD_DESCRIPTOR_RPMA] = { 21, encode_rpma, decode_rpma },
+	[YD_DESCRIPTOR_BUFFER_ATTR] = { 16, encode_buffer_attr, decode_buffer_attr },
+};
+
+static int check_format(enum yd_descriptor_format format)
+{
+	if ((size_t)format >= ARRAY_LEN(formats))
+		return yd_fail(-EINVAL, "%d is not an enum yd_descriptor_format", (int)format);
+	return 0;
+}
+
+int yd_region_export(struct yd_region *region, struct yd_conn *conn,
+		     enum yd_descriptor_format format, uint8_t descriptor[YD_DESCRIPTOR_MAX],
+		     size_t *length)
+{
+	struct yd_remote_setup setup = { 0 };
+	int rc;
+
+	if (!region || !conn || !descriptor || !length)
+		return yd_fail_null(__func__);
+	if (check_format(format))
+		return -EINVAL;
+	rc = yd_region_check(region, conn->context, conn->domain);
+	if (rc)
+		return rc;
+	if (!region->facts.access)
+		return yd_fail(-EACCES,
+			       "the region gives peers no right; set access in its options");
+	setup.address = (uintptr_t)region->facts.address;
+	setup.rkey = region->keys[conn->domain->index].exported->rkey;
+	setup.info.length = region->facts.length;
+	setup.info.access = region->facts.access;
+	if (region->facts.persistent && !yd_device_is_software(&conn->domain->device))
+		setup.info.durability = YD_DURABLE_PMEM;
+	rc = formats[format].encode(&setup, descriptor);
+	if (!rc)
+		*length = formats[format].length;
+	return rc;
+}
+
+static int decode(enum yd_descriptor_format format, const uint8_t *bytes, size_t length,
+		  struct yd_remote_setup *setup)
+{
+	int rc;
+
+	if (format == YD_DESCRIPTOR_YONDER && length && bytes[0] > VERSION)
+		return yd_fail(-EPROTONOSUPPORT,
+			       "the descriptor has version %u, and this yonder reads version %d",
+			       bytes[0], VERSION);
+	if (length != formats[format].length)
+		return yd_fail(-EBADMSG, "the descriptor has %zu bytes, and its format has %zu",
+			       length, formats[format].length);
+	rc = formats[format].decode(bytes, setup);
+	if (!rc && !yd_range_fits(UINT64_MAX, setup->address, setup->info.length))
+		return yd_fail(-EBADMSG, "the descriptor's range leaves the address space");
+	return rc;
+}
+
+int yd_remote_import(struct yd_conn *conn, enum yd_descriptor_format format, const void *descriptor,
+		     size_t length, struct yd_remote **remote)
+{
+	struct yd_remote_setup setup = { 0 };
+	int rc;
+
+	if (!conn || !descriptor || !remote)
+		return yd_fail_null(__func__);
+	if (check_format(format))
+		return -EINVAL;
+	rc = decode(format, descriptor, length, &setup);
+	if (rc)
+		return rc;
+	/* Only an adapter's read pushes earlier writes into persistent memory. */
+	if (yd_device_is_software(&conn->domain->device))
+		setup.info.durability = YD_DURABLE_NEVER;
+	return yd_remote_create(conn, &setup, remote);
+}

@@ -1,0 +1,135 @@
+/* Protection domains, and registration in them. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "core/conn.h"
+
+int yd_domain_create(const struct yd_device *device, struct yd_domain **out)
+{
+	struct yd_domain *domain = calloc(1, sizeof(*domain));
+
+	if (!domain)
+		return yd_fail_memory();
+	domain->pd = device->calls->alloc_pd(device->verbs);
+	if (!domain->pd) {
+		int rc = yd_fail(yd_errno(), "%s gives no protection domain: %m", device->name);
+
+		free(domain);
+		return rc;
+	}
+	domain->device = *device;
+	domain->index = YD_DEVICES_MAX;
+	atomic_init(&domain->references, 1);
+	*out = domain;
+	return 0;
+}
+
+void yd_domain_release(struct yd_domain *domain)
+{
+	if (!domain || atomic_fetch_sub(&domain->references, 1) != 1)
+		return;
+	domain->device.calls->dealloc_pd(domain->pd);
+	free(domain);
+}
+
+static int verbs_access(const struct yd_device *device, unsigned access)
+{
+	int flags = 0;
+
+	if (access & (YD_WRITE | YD_ATOMIC | YD_MR_SINK))
+		flags |= IBV_ACCESS_LOCAL_WRITE;
+	if (access & YD_READ)
+		flags |= IBV_ACCESS_REMOTE_READ;
+	/* On iWARP, the response to a read arrives as a write. */
+	if ((access & YD_WRITE) || ((access & YD_MR_SINK) && device->iwarp))
+		flags |= IBV_ACCESS_REMOTE_WRITE;
+	if ((access & YD_ATOMIC) && device->atomics)
+		flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	return flags;
+}
+
+int yd_domain_register(struct yd_domain *domain, void *address, size_t length, unsigned access,
+		       struct ibv_mr **mr)
+{
+	const struct yd_device *device = &domain->device;
+
+	if (length > device->max_region)
+		return -EFBIG;
+	*mr = device->calls->reg_mr(domain->pd, address, length, verbs_access(device, access));
+	return *mr ? 0 : yd_errno();
+}
+
+int yd_domain_explain(const struct yd_domain *domain, size_t length, int status)
+{
+	const struct yd_device *device = &domain->device;
+	struct rlimit limit;
+
+	if (status == -EFBIG)
+		return yd_fail(status,
+			       "%s registers at most %llu bytes at once, not %zu; split them",
+			       device->name, (unsigned long long)device->max_region, length);
+	if (status == -EFAULT)
+		return yd_fail(
+			status,
+			"%s cannot register these %zu bytes: they are unmapped, read-only or "
+			"part of a file on disk",
+			device->name, length);
+	if ((status == -ENOMEM || status == -EPERM) && !yd_device_is_software(device) &&
+	    !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY)
+		return yd_fail(status,
+			       "%s cannot pin %zu more bytes under a locked-memory limit of %llu "
+			       "bytes; raise it with ulimit -l",
+			       device->name, length, (unsigned long long)limit.rlim_cur);
+	errno = -status;
+	return yd_fail(status, "%s cannot register %zu bytes: %m", device->name, length);
+}
+
+static void adopt(struct yd_domain *domain, struct ibv_mr *verbs, void *address, struct yd_mr *mr)
+{
+	atomic_fetch_add(&domain->references, 1);
+	*mr = (struct yd_mr){
+		.address = (uintptr_t)address,
+		.lkey = verbs->lkey,
+		.rkey = verbs->rkey,
+		.verbs = verbs,
+		.domain = domain,
+	};
+}
+
+int yd_mr_open(struct yd_conn *conn, void *address, size_t length, unsigned access,
+	       struct yd_mr *mr)
+{
+	struct ibv_mr *verbs = NULL;
+	int rc = yd_domain_register(conn->domain, address, length, access, &verbs);
+
+	if (!verbs)
+		return yd_domain_explain(conn->domain, length, rc);
+	adopt(conn->domain, verbs, address, mr);
+	return 0;
+}
+
+int yd_mr_open_file(struct yd_conn *conn, int fd, uint64_t length, unsigned access,
+		    struct yd_mr *mr)
+{
+	const struct yd_device *device = &conn->domain->device;
+	struct ibv_mr *verbs;
+
+	if (!device->calls->reg_file)
+		return yd_fail(-EOPNOTSUPP, "%s cannot register a file", device->name);
+	verbs = device->calls->reg_file(conn->domain->pd, fd, length,
+					verbs_access(device, access & (YD_READ | YD_WRITE)));
+	if (!verbs)
+		return yd_domain_explain(conn->domain, length, yd_errno());
+	adopt(conn->domain, verbs, NULL, mr);
+	return 0;
+}
+
+void yd_mr_close(struct yd_mr *mr)
+{
+	if (!mr->verbs)
+		return;
+	mr->domain->device.calls->dereg_mr(mr->verbs);
+	yd_domain_release(mr->domain);
+	memset(mr, 0, sizeof(*mr));
+}

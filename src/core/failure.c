@@ -1,0 +1,245 @@
+/* How a connection ends: noticing it, naming the cause, and handing everything back. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "core/conn.h"
+
+#define LOOKS_PER_TIMEOUT 16
+#define LONGEST_LOOK_MS 250
+
+const char *yd_conn_peer_name(const struct yd_conn *conn, char text[YD_ADDRESS_TEXT_MAX])
+{
+	return yd_address_format(&conn->facts.peer, text);
+}
+
+static void begin_ending(struct yd_conn *conn)
+{
+	if (conn->state >= YD_CONN_ENDING)
+		return;
+	conn->state = YD_CONN_ENDING;
+	yd_conn_attend(conn);
+}
+
+/* The first failure is kept; an orderly end yields to one. */
+static void keep_cause(struct yd_conn *conn, int status, char *sentence)
+{
+	if (conn->facts.status || (!status && conn->reason))
+		return;
+	yd_text_clean(sentence);
+	yd_log(status ? YD_LOG_INFO : YD_LOG_DEBUG, "connection ended: %s", sentence);
+	free(conn->reason);
+	conn->reason = strdup(sentence);
+	conn->facts.status = status;
+	if (status)
+		conn->facts.reason = conn->reason ? conn->reason : "the connection failed";
+}
+
+void yd_conn_fail(struct yd_conn *conn, int status, const char *format, ...)
+{
+	char sentence[YD_ERROR_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(sentence, sizeof(sentence), format, arguments);
+	va_end(arguments);
+	keep_cause(conn, status, sentence);
+	conn->deaf = true;
+	begin_ending(conn);
+}
+
+void yd_conn_restate(struct yd_conn *conn, int status)
+{
+	conn->facts.status = 0;
+	conn->facts.reason = "";
+	yd_conn_fail(conn, status, "%s", yd_error_text());
+}
+
+/* As yd_conn_fail(), but completions that are already queued still count. */
+static void lose(struct yd_conn *conn, int status, const char *what)
+{
+	char peer[YD_ADDRESS_TEXT_MAX], sentence[YD_ERROR_MAX];
+
+	(void)snprintf(sentence, sizeof(sentence), "%s %s", yd_conn_peer_name(conn, peer), what);
+	keep_cause(conn, status, sentence);
+	begin_ending(conn);
+}
+
+void yd_conn_peer_left(struct yd_conn *conn)
+{
+	lose(conn, 0, "closed the connection, or died");
+}
+
+int yd_conn_explain_end(const struct yd_conn *conn, int status)
+{
+	return yd_fail(status, "the connection has ended: %s",
+		       conn->reason ? conn->reason : "it was closed");
+}
+
+void yd_conn_post_failed(struct yd_conn *conn, int result)
+{
+	int status = yd_post_status(result);
+	char what[128];
+
+	/* siw refuses posts as soon as its socket is closed. */
+	if (status == -ENOTCONN || status == -ECONNRESET || status == -EPIPE) {
+		yd_conn_peer_left(conn);
+		return;
+	}
+	(void)snprintf(what, sizeof(what), "is lost: the device refused a request (%s)",
+		       strerror(-status));
+	lose(conn, -EIO, what);
+}
+
+static const struct cause {
+	enum ibv_wc_status completion;
+	int status;
+	const char *what;
+} causes[] = {
+	{ IBV_WC_REM_ACCESS_ERR, -EACCES,
+	  "refused access: its region is closed, or lacks the range or the right" },
+	{ IBV_WC_REM_OP_ERR, -EREMOTEIO,
+	  "could not carry out an operation: its file has shrunk or failed, or its receive is "
+	  "too short" },
+	{ IBV_WC_REM_INV_REQ_ERR, -EREMOTEIO,
+	  "found a request invalid: its receive is too short, or it lacks the operation" },
+	{ IBV_WC_RETRY_EXC_ERR, -ECONNRESET, "no longer answers: it has died or is cut off" },
+	{ IBV_WC_RNR_RETRY_EXC_ERR, -ENOBUFS, "had posted no receive for a message" },
+	{ IBV_WC_LOC_LEN_ERR, -EMSGSIZE, "sent a message longer than the receive posted for it" },
+	{ IBV_WC_LOC_PROT_ERR, -EFAULT, "is lost: the device could not use a local buffer" },
+};
+
+static int lose_to_completion(struct yd_conn *conn, enum ibv_wc_status completion)
+{
+	char what[128];
+
+	for (size_t i = 0; i < ARRAY_LEN(causes); i++) {
+		if (causes[i].completion == completion) {
+			lose(conn, causes[i].status, causes[i].what);
+			return causes[i].status;
+		}
+	}
+	/* siw blames the request that it was sending when its socket closed. */
+	if (completion == IBV_WC_WR_FLUSH_ERR ||
+	    (completion == IBV_WC_LOC_QP_OP_ERR && conn->facts.iwarp)) {
+		yd_conn_peer_left(conn);
+		return 0;
+	}
+	(void)snprintf(what, sizeof(what), "is lost: the device reports '%s'",
+		       ibv_wc_status_str(completion));
+	lose(conn, -EIO, what);
+	return -EIO;
+}
+
+void yd_conn_completion_failed(struct yd_conn *conn, const struct ibv_wc *wc)
+{
+	bool first = !conn->facts.status;
+	int status = lose_to_completion(conn, wc->status);
+
+	if (!status || !first)
+		return;
+	if (wc->wr_id & YD_WR_RECEIVE)
+		conn->receives.status = status;
+	else if (!conn->facts.iwarp)
+		yd_sq_complete(conn, (uint32_t)wc->wr_id - 1); /* all before it succeeded */
+}
+
+static void take_down(struct yd_conn *conn)
+{
+	struct yd_queue *queue = conn->queue;
+	char sentence[YD_ERROR_MAX];
+	uint64_t name = conn->wr_base;
+
+	/* The news of a disconnection can overtake completions. */
+	if (!conn->deaf) {
+		yd_cq_drain(queue, conn->cq);
+		if (!yd_conn_find(queue, name))
+			return;
+	}
+	yd_conn_hang_up(conn);
+	yd_order_advance(conn);
+	if (!conn->facts.status && (conn->order.oldest != conn->order.end || !conn->was_up)) {
+		(void)snprintf(sentence, sizeof(sentence), "%s%s",
+			       conn->reason ? conn->reason : "the connection was closed",
+			       conn->facts.iwarp ? "; on iWARP, a refused access looks the same"
+						 : "");
+		keep_cause(conn, -ECONNRESET, sentence);
+	}
+	conn->state = YD_CONN_CLOSED;
+	yd_order_cancel(conn, conn->facts.status);
+	yd_receives_cancel(conn);
+	conn->owner_ops.closed(conn->owner, conn->facts.status);
+}
+
+void yd_conn_serve(struct yd_conn *conn)
+{
+	if (conn->state == YD_CONN_ENDING) {
+		take_down(conn);
+	} else if (conn->state < YD_CONN_ENDING) {
+		yd_lane_start(conn);
+		yd_order_advance(conn);
+		yd_order_flush_owner(conn);
+	}
+}
+
+/* The watchdog looks at counters now and then, so that no operation has to read the clock. */
+void yd_watchdog_start(struct yd_conn *conn)
+{
+	const struct yd_conn_options *options = &conn->facts.options;
+	unsigned shortest =
+		YD_MIN((unsigned)options->timeout_ms, (unsigned)options->flush_timeout_ms);
+
+	if (conn->state == YD_CONN_UP)
+		yd_timer_start(conn->queue, &conn->watchdog,
+			       (int)YD_MIN(shortest / LOOKS_PER_TIMEOUT + 1, LONGEST_LOOK_MS));
+}
+
+/* limit_ms is negative while there is nothing to wait for. */
+static bool has_stalled(struct yd_stall *stall, uint64_t mark, int limit_ms, uint64_t now)
+{
+	if (limit_ms >= 0 && stall->since && stall->mark == mark)
+		return now - stall->since >= (uint64_t)limit_ms * YD_MS;
+	stall->mark = mark;
+	stall->since = limit_ms >= 0 ? now : 0;
+	return false;
+}
+
+/* How long the oldest operation may wait for its delegate. */
+static int delegate_limit(const struct yd_conn *conn)
+{
+	const struct yd_order *order = &conn->order;
+	const struct yd_op *op = &order->ops[order->oldest & order->mask];
+
+	if (order->oldest == order->end || !op->delegate || op->patience == YD_PATIENCE_ENDLESS)
+		return -1;
+	if (!op->holds && (order->oldest != order->unstarted || conn->sq.posted != conn->sq.done))
+		return -1;
+	return op->patience == YD_PATIENCE_DISK ? conn->facts.options.flush_timeout_ms
+						: conn->facts.options.timeout_ms;
+}
+
+void yd_watchdog_fire(struct yd_timer *timer)
+{
+	struct yd_conn *conn = container_of(timer, struct yd_conn, watchdog);
+	bool sending = conn->sq.posted != conn->sq.done;
+	int device_ms = sending ? conn->facts.options.timeout_ms : -1;
+	int delegate_ms = delegate_limit(conn);
+	char peer[YD_ADDRESS_TEXT_MAX];
+	uint64_t now = yd_now();
+
+	if (conn->state != YD_CONN_UP)
+		return;
+	if (has_stalled(&conn->device_stall, conn->sq.done, device_ms, now))
+		yd_conn_fail(conn, -ETIMEDOUT,
+			     "timed out: %s made no progress for %d ms; it is stopped, cut off or "
+			     "not receiving",
+			     yd_conn_peer_name(conn, peer), device_ms);
+	else if (has_stalled(&conn->delegate_stall, conn->order.progress, delegate_ms, now))
+		yd_conn_fail(conn, -ETIMEDOUT, "timed out: %s did not answer a request in %d ms",
+			     yd_conn_peer_name(conn, peer), delegate_ms);
+	else if (sending || conn->order.oldest != conn->order.end)
+		yd_watchdog_start(conn);
+}

@@ -1,0 +1,20 @@
+/* Listeners. Private to core. */
+#ifndef YD_CORE_LISTENER_H
+#define YD_CORE_LISTENER_H
+
+#include "core/owner.h"
+#include "core/queue.h"
+
+struct yd_listener {
+	struct yd_listener_facts facts;
+	struct yd_list link;
+	struct rdma_cm_id *software, *adapter; /* a wildcard address may have both */
+	struct yd_cm_handler handler;
+	struct yd_list requests;
+	size_t request_count;
+	char *key_file;
+	const struct yd_listener_ops *ops;
+	void *owner;
+};
+
+#endif

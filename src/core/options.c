@@ -1,0 +1,106 @@
+#include "core/options.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+#define DEFAULT_TIMEOUT_MS 10000
+#define DEFAULT_FLUSH_TIMEOUT_MS 60000
+#define DEFAULT_DEPTH 256
+/* No struct will grow this large, so a larger size was never set. */
+#define STRUCT_SIZE_MAX 4096
+
+static const char *const link_names[] = { "auto", "shm", "tcp", "hardware" };
+
+const char *yd_last_error(void)
+{
+	return yd_error_text();
+}
+
+const char *yd_link_name(enum yd_link link)
+{
+	return (size_t)link < ARRAY_LEN(link_names) ? link_names[link] : "unknown";
+}
+
+static int read_size(const void *given, const char *type, size_t *size)
+{
+	memcpy(size, given, sizeof(*size));
+	if (*size < sizeof(size_t) || *size > STRUCT_SIZE_MAX || *size % sizeof(int))
+		return yd_fail(-EINVAL, "the size field of %s is %zu; set it to the struct's size",
+			       type, *size);
+	return 0;
+}
+
+int yd_options_read(const void *given, const char *type, size_t size, void *options)
+{
+	const unsigned char *bytes = given;
+	size_t given_size;
+
+	memset(options, 0, size);
+	if (given) {
+		if (read_size(given, type, &given_size))
+			return -EINVAL;
+		for (size_t i = size; i < given_size; i++)
+			if (bytes[i])
+				return yd_fail(-EINVAL,
+					       "%s sets an option that needs a newer yonder", type);
+		memcpy(options, given, YD_MIN(size, given_size));
+	}
+	memcpy(options, &size, sizeof(size));
+	return 0;
+}
+
+int yd_info_write(const void *info, const char *type, size_t size, void *given)
+{
+	size_t given_size;
+
+	if (!given)
+		return yd_fail(-EINVAL, "the %s to fill in is NULL", type);
+	if (read_size(given, type, &given_size))
+		return -EINVAL;
+	memset(given, 0, given_size);
+	memcpy(given, info, YD_MIN(size, given_size));
+	memcpy(given, &given_size, sizeof(given_size));
+	return 0;
+}
+
+static int link_from_environment(enum yd_link *link)
+{
+	const char *name = getenv("YONDER_LINK");
+
+	if (!name || !*name)
+		return 0;
+	for (size_t i = 0; i < ARRAY_LEN(link_names); i++) {
+		if (strcmp(name, link_names[i]) == 0) {
+			*link = (enum yd_link)i;
+			return 0;
+		}
+	}
+	return yd_fail(-EINVAL, "YONDER_LINK is '%s'; it must be auto, shm, tcp or hardware", name);
+}
+
+int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_options *options)
+{
+	int rc = yd_options_read(given, "yd_conn_options", sizeof(*options), options);
+
+	if (rc)
+		return rc;
+	if ((size_t)options->link >= ARRAY_LEN(link_names))
+		return yd_fail(-EINVAL, "link %d is not an enum yd_link", (int)options->link);
+	if (options->depth > YD_DEPTH_MAX)
+		return yd_fail(-EINVAL, "depth %u is over the limit of %d", options->depth,
+			       YD_DEPTH_MAX);
+	if (options->timeout_ms < -1 || options->flush_timeout_ms < -1 || options->retry_ms < -1)
+		return yd_fail(-EINVAL,
+			       "a time in the options is negative; only -1 means no limit");
+	if (!options->timeout_ms)
+		options->timeout_ms = DEFAULT_TIMEOUT_MS;
+	if (!options->flush_timeout_ms)
+		options->flush_timeout_ms = DEFAULT_FLUSH_TIMEOUT_MS;
+	if (!options->depth)
+		options->depth = DEFAULT_DEPTH;
+	return options->link == YD_LINK_AUTO ? link_from_environment(&options->link) : 0;
+}

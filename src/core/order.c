@@ -1,0 +1,260 @@
+/* The user's operations: started in order, finished in any order, and completed in order. */
+#include "core/order.h"
+
+static inline struct yd_op *op_at(const struct yd_order *order, uint32_t index)
+{
+	return &order->ops[index & order->mask];
+}
+
+static inline bool has_pieces(const struct yd_op *op)
+{
+	return op->vector && op->code <= YD_OP_READ;
+}
+
+static void use_vector(struct yd_queue *queue, const struct yd_op *op, int change)
+{
+	const struct yd_piece *pieces = op->vector;
+	const struct yd_span *spans = op->vector;
+
+	for (size_t i = 0; i < op->count; i++) {
+		if (has_pieces(op)) {
+			pieces[i].remote->uses += (size_t)change;
+			yd_queue_use(queue, pieces[i].local, change);
+		} else {
+			yd_queue_use(queue, spans[i].region, change);
+		}
+	}
+}
+
+/* Counts the operation in or out of the remotes and regions that it keeps from being closed. */
+static inline void use(struct yd_queue *queue, const struct yd_op *op, int change)
+{
+	if (unlikely(op->vector)) {
+		use_vector(queue, op, change);
+	} else if (op->code != YD_OP_OWN) {
+		if (op->remote)
+			op->remote->uses += (size_t)change;
+		yd_queue_use(queue, op->region, change);
+	}
+}
+
+void yd_order_flush_owner(struct yd_conn *conn)
+{
+	if (likely(!conn->wants_flush))
+		return;
+	conn->wants_flush = false;
+	conn->owner_ops.flush(conn->owner);
+}
+
+/* Starts the operation, or a vector's current piece. */
+static inline bool start_part(struct yd_conn *conn, struct yd_op *op)
+{
+	struct yd_order *order = &conn->order;
+	const struct yd_delegate *delegate = op->delegate;
+
+	if (delegate && op->vector && !yd_remote_delegates(op->remote, op->code))
+		delegate = NULL;
+	if (unlikely(order->barriers) && delegate != order->barring)
+		return false;
+	if (delegate != order->last_started) {
+		yd_order_flush_owner(conn);
+		order->last_started = delegate;
+	}
+	if (!delegate)
+		return yd_op_start_on_device(conn, op);
+	if (delegate->start(op))
+		return false;
+	/* No completion may come to prompt its own. */
+	if (!op->holds)
+		yd_conn_attend(conn);
+	return true;
+}
+
+static inline bool start(struct yd_conn *conn, struct yd_op *op)
+{
+	if (unlikely(op->flags & YD_FENCE) && conn->order.unstarted != conn->order.oldest)
+		return false;
+	while (start_part(conn, op)) {
+		if (likely(!has_pieces(op)) || op->loaded == op->count)
+			return true;
+		if (conn->state != YD_CONN_UP)
+			break;
+		yd_op_load_piece(op, (const struct yd_piece *)op->vector + op->loaded++);
+	}
+	return false;
+}
+
+static inline void start_waiting(struct yd_conn *conn)
+{
+	struct yd_order *order = &conn->order;
+
+	/* A start that failed the connection has not started its operation. */
+	while (order->unstarted != order->end && conn->state == YD_CONN_UP &&
+	       start(conn, op_at(order, order->unstarted)) && !conn->deaf)
+		order->unstarted++;
+}
+
+static inline void complete(struct yd_conn *conn, const struct yd_op *op, int status)
+{
+	struct yd_order *order = &conn->order;
+	struct yd_queued_event *entry;
+
+	use(conn->queue, op, -1);
+	if (op->flags & YD_BLOCKING) {
+		order->blocking.done = true;
+		order->blocking.status = status;
+		order->blocking.value = op->value;
+		return;
+	}
+	entry = yd_events_add(conn->queue);
+	entry->event = (struct yd_event){
+		.type = YD_EVENT_DONE,
+		.status = status,
+		.user = conn->facts.options.user,
+		.tag = op->tag,
+		.length = status ? 0 : op->total,
+		.value = status ? 0 : op->value,
+	};
+	entry->source = conn;
+	entry->quota = &order->quota;
+}
+
+static inline void account(struct yd_conn *conn, struct yd_op *op)
+{
+	if ((op->code == YD_OP_FETCH_ADD || op->code == YD_OP_COMPARE_SWAP) && !op->delegate)
+		op->value = conn->order.words[op - conn->order.ops];
+	conn->operations++;
+	if (op->code == YD_OP_READ)
+		conn->bytes_in += op->total;
+	else
+		conn->bytes_out += op->total;
+}
+
+void yd_order_advance(struct yd_conn *conn)
+{
+	struct yd_order *order = &conn->order;
+
+	while (order->oldest != order->unstarted) {
+		struct yd_op *op = op_at(order, order->oldest);
+
+		if (op->holds || op->sequence > conn->sq.done)
+			break;
+		if (likely(!op->status))
+			account(conn, op);
+		complete(conn, op, op->status);
+		order->oldest++;
+		order->progress++;
+	}
+	if (order->oldest != order->end) {
+		start_waiting(conn);
+		return;
+	}
+	/* Starting over keeps the same few lines in the cache, and the rest untouched. */
+	order->oldest = 0;
+	order->unstarted = 0;
+	order->end = 0;
+}
+
+void yd_order_cancel(struct yd_conn *conn, int status)
+{
+	struct yd_order *order = &conn->order;
+
+	conn->sq.works.first = NULL;
+	conn->sq.waiting = NULL;
+	for (; order->oldest != order->end; order->oldest++) {
+		struct yd_op *op = op_at(order, order->oldest);
+
+		if (op->delegate && op->delegate->cancel)
+			op->delegate->cancel(op);
+		/* A blocking call has no earlier event to learn the cause from. */
+		complete(conn, op, op->flags & YD_BLOCKING ? conn->facts.status : status);
+		status = -ECANCELED;
+	}
+	order->unstarted = order->end;
+}
+
+int yd_op_prepare(struct yd_conn *conn, const struct yd_delegate *delegate, unsigned flags,
+		  uint64_t tag, struct yd_op **out)
+{
+	struct yd_op *op;
+
+	if (unlikely(flags & ~(YD_POST_FLAGS | YD_BLOCKING)))
+		return yd_flags_check(flags);
+	op = yd_order_next(conn, YD_OP_OWN, flags, tag);
+	if (!op)
+		return yd_refuse_post(conn, &conn->order.quota);
+	op->delegate = delegate;
+	*out = op;
+	return 0;
+}
+
+void yd_op_submit(struct yd_op *op)
+{
+	struct yd_conn *conn = op->conn;
+	struct yd_chain *chain = &conn->queue->chain;
+
+	use(conn->queue, op, 1);
+	conn->order.end++;
+	conn->order.quota.used += !(op->flags & YD_BLOCKING);
+	start_waiting(conn);
+	if (!(op->flags & YD_MORE)) {
+		yd_order_flush_owner(conn);
+		if (chain->conn)
+			yd_chain_flush(chain);
+	}
+	yd_conn_watch(conn);
+}
+
+static bool is_done(void *argument)
+{
+	const struct yd_order *order = argument;
+
+	return order->blocking.done;
+}
+
+int yd_op_run(struct yd_op *op, uint64_t *value)
+{
+	struct yd_conn *conn = op->conn;
+	struct yd_order *order = &conn->order;
+
+	order->blocking.done = false;
+	yd_op_submit(op);
+	yd_queue_wait(conn->queue, is_done, order, -1);
+	if (likely(!order->blocking.status) && value)
+		*value = order->blocking.value;
+	if (order->blocking.status && order->blocking.status == conn->facts.status)
+		return yd_fail(conn->facts.status, "%s", conn->facts.reason);
+	return order->blocking.status;
+}
+
+void yd_op_release(struct yd_op *op)
+{
+	struct yd_order *order = &op->conn->order;
+
+	order->progress++;
+	if (--op->holds)
+		return;
+	order->barriers -= op->barrier;
+	op->barrier = false;
+	yd_conn_attend(op->conn);
+}
+
+void yd_op_bar(struct yd_op *op)
+{
+	struct yd_order *order = &op->conn->order;
+
+	order->barriers += !op->barrier;
+	order->barring = op->delegate;
+	op->barrier = true;
+}
+
+void yd_conn_resume(struct yd_conn *conn)
+{
+	if (conn->order.unstarted != conn->order.end)
+		yd_conn_attend(conn);
+}
+
+void yd_conn_progressed(struct yd_conn *conn)
+{
+	conn->order.progress++;
+}

@@ -1,0 +1,111 @@
+/* What the posting and the blocking calls share: checking and preparing an operation. */
+#ifndef YD_CORE_ORDER_H
+#define YD_CORE_ORDER_H
+
+#include "core/conn.h"
+
+#define YD_POST_FLAGS ((unsigned)(YD_MORE | YD_FENCE))
+
+/* check.c: each leaves a sentence. */
+int yd_refuse_post(struct yd_conn *conn, struct yd_quota *quota) __attribute__((cold));
+int yd_refuse_remote(const struct yd_remote *remote, uint64_t offset, uint64_t length,
+		     unsigned access) __attribute__((cold));
+int yd_refuse_span(const struct yd_conn *conn, const struct yd_region *region, uint64_t offset,
+		   uint64_t length, bool sink) __attribute__((cold));
+int yd_check_spans(const struct yd_conn *conn, const struct yd_span *spans, size_t count, bool sink,
+		   uint64_t *total);
+int yd_check_bare(const struct yd_conn *conn);
+
+/* post.c: these check their arguments, and leave the operation to be submitted or run. */
+int yd_prepare_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset, unsigned flags,
+		    uint64_t tag, struct yd_op **op);
+int yd_prepare_flush(struct yd_remote *remote, uint64_t offset, uint64_t length,
+		     enum yd_flush_level level, unsigned flags, uint64_t tag, struct yd_op **op);
+
+static inline int yd_check_remote(const struct yd_remote *remote, uint64_t offset, uint64_t length,
+				  unsigned access)
+{
+	if (unlikely(!remote))
+		return yd_fail(-EINVAL, "the remote is NULL");
+	if (likely(yd_range_fits(remote->setup.info.length, offset, length) &&
+		   (remote->setup.info.access & access) == access))
+		return 0;
+	return yd_refuse_remote(remote, offset, length, access);
+}
+
+/* sink: the device will write to it. */
+static inline int yd_check_span(const struct yd_conn *conn, const struct yd_region *region,
+				uint64_t offset, uint64_t length, bool sink)
+{
+	if (likely(region && region->context == conn->context &&
+		   yd_range_fits(region->facts.length, offset, length) &&
+		   region->keys[conn->keys].local && !(sink && region->keys[conn->keys].read_only)))
+		return 0;
+	return yd_refuse_span(conn, region, offset, length, sink);
+}
+
+static inline void *yd_region_at(const struct yd_region *region, uint64_t offset)
+{
+	return region ? (char *)region->facts.address + offset : NULL;
+}
+
+static inline uint32_t yd_region_lkey(const struct yd_region *region, const struct yd_conn *conn)
+{
+	return region ? region->keys[conn->keys].lkey : 0;
+}
+
+static inline bool yd_remote_delegates(const struct yd_remote *remote, enum yd_op_code code)
+{
+	return remote->setup.taken & YD_OP_BIT(code);
+}
+
+/* The next operation, or NULL if yd_refuse_post() has something to say. */
+static inline struct yd_op *yd_order_next(struct yd_conn *conn, enum yd_op_code code,
+					  unsigned flags, uint64_t tag)
+{
+	struct yd_order *order = &conn->order;
+	struct yd_op *op = &order->ops[order->end & order->mask];
+
+	if (unlikely(conn->state != YD_CONN_UP && conn->state != YD_CONN_CONNECTING))
+		return NULL;
+	if (unlikely(order->quota.used >= order->quota.limit) && !(flags & YD_BLOCKING))
+		return NULL;
+	op->conn = conn;
+	op->delegate = NULL;
+	op->remote = NULL;
+	op->value = 0;
+	op->total = 0;
+	op->status = 0;
+	op->code = (uint8_t)code;
+	op->patience = YD_PATIENCE_NORMAL;
+	op->flags = (uint8_t)flags;
+	op->barrier = false;
+	op->holds = 0;
+	op->sequence = 0;
+	op->tag = tag;
+	op->region = NULL;
+	op->vector = NULL;
+	return op;
+}
+
+static inline void yd_op_aim(struct yd_op *op, struct yd_remote *remote, uint64_t offset,
+			     uint64_t length)
+{
+	op->remote = remote;
+	op->offset = offset;
+	op->length = length;
+	if (yd_remote_delegates(remote, op->code))
+		op->delegate = remote->setup.delegate;
+}
+
+static inline void yd_op_load_piece(struct yd_op *op, const struct yd_piece *piece)
+{
+	yd_op_aim(op, piece->remote, piece->remote_offset, piece->length);
+	op->local = yd_region_at(piece->local, piece->local_offset);
+	op->lkey = yd_region_lkey(piece->local, op->conn);
+}
+
+/* start.c: posts as much of the operation as there is room for, and says whether that was all. */
+bool yd_op_start_on_device(struct yd_conn *conn, struct yd_op *op);
+
+#endif

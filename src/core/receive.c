@@ -1,0 +1,167 @@
+/*
+ * Receives, the owner's or the user's. They stay on a list until they complete, so that each
+ * attempt to connect can post them to its own queue pair.
+ */
+#include <arpa/inet.h>
+#include <stdlib.h>
+
+#include "core/order.h"
+
+struct yd_receive {
+	struct yd_work work;
+	uint64_t tag;
+	const struct yd_span *spans;
+	size_t count;
+	struct yd_span only; /* a single span is copied */
+};
+
+static struct yd_receive *receive_of(struct yd_work *work)
+{
+	return container_of(work, struct yd_receive, work);
+}
+
+int yd_receives_create(struct yd_conn *conn)
+{
+	struct yd_receives *receives = &conn->receives;
+
+	if (conn->owner_kind || !receives->quota.limit)
+		return 0;
+	receives->pool = malloc(receives->quota.limit * sizeof(*receives->pool));
+	return receives->pool ? 0 : yd_fail_memory();
+}
+
+static int gather(const struct yd_conn *conn, const struct yd_receive *receive,
+		  struct ibv_sge *sges)
+{
+	int count = 0;
+
+	for (size_t i = 0; i < receive->count; i++) {
+		const struct yd_span *span = &receive->spans[i];
+
+		if (span->length)
+			sges[count++] = (struct ibv_sge){
+				.addr = (uintptr_t)yd_region_at(span->region, span->offset),
+				.length = (uint32_t)span->length,
+				.lkey = yd_region_lkey(span->region, conn),
+			};
+	}
+	return count;
+}
+
+static void post(struct yd_conn *conn, struct yd_work *work)
+{
+	struct ibv_sge sges[YD_SPANS_MAX];
+	struct ibv_recv_wr wr = { .wr_id = conn->wr_base | YD_WR_RECEIVE, .sg_list = sges };
+	struct ibv_recv_wr *refused;
+	int result;
+
+	if (conn->owner_kind) {
+		sges[0].addr = (uintptr_t)work->local;
+		sges[0].length = (uint32_t)work->length;
+		sges[0].lkey = work->lkey;
+		wr.num_sge = work->length != 0;
+	} else {
+		wr.num_sge = gather(conn, receive_of(work), sges);
+	}
+	result = ibv_post_recv(conn->qp, &wr, &refused);
+	if (unlikely(result))
+		yd_conn_post_failed(conn, result);
+}
+
+void yd_receives_post_all(struct yd_conn *conn)
+{
+	for (struct yd_work *work = conn->receives.works.first; work; work = work->next)
+		post(conn, work);
+}
+
+void yd_work_receive(struct yd_conn *conn, struct yd_work *work)
+{
+	if (unlikely(conn->state >= YD_CONN_ENDING))
+		return;
+	yd_work_list_push(&conn->receives.works, work);
+	if (conn->qp)
+		post(conn, work);
+}
+
+static void use_spans(struct yd_conn *conn, const struct yd_receive *receive, int change)
+{
+	for (size_t i = 0; i < receive->count; i++)
+		yd_queue_use(conn->queue, receive->spans[i].region, change);
+}
+
+int yd_post_recv(struct yd_conn *conn, const struct yd_span *spans, size_t count, uint64_t tag)
+{
+	struct yd_receives *receives;
+	struct yd_receive *receive;
+	uint64_t total;
+	int rc = conn ? yd_check_spans(conn, spans, count, true, &total) : yd_fail_null(__func__);
+
+	if (rc)
+		return rc;
+	receives = &conn->receives;
+	if (conn->state >= YD_CONN_ENDING || receives->quota.used == receives->quota.limit)
+		return yd_refuse_post(conn, &receives->quota);
+	if (!receives->works.first || receives->next == receives->quota.limit)
+		receives->next = 0;
+	receive = &receives->pool[receives->next++];
+	receives->quota.used++;
+	receive->tag = tag;
+	receive->count = count;
+	receive->spans = count == 1 ? &receive->only : spans;
+	if (count == 1)
+		receive->only = *spans;
+	use_spans(conn, receive, 1);
+	yd_work_receive(conn, &receive->work);
+	return 0;
+}
+
+static struct yd_event *report(struct yd_conn *conn, const struct yd_receive *receive, int status)
+{
+	struct yd_queued_event *entry = yd_events_add(conn->queue);
+
+	use_spans(conn, receive, -1);
+	*entry = (struct yd_queued_event){
+		.event.type = YD_EVENT_DONE,
+		.event.status = status,
+		.event.user = conn->facts.options.user,
+		.event.tag = receive->tag,
+		.source = conn,
+		.quota = &conn->receives.quota,
+	};
+	return &entry->event;
+}
+
+void yd_receive_complete(struct yd_conn *conn, const struct ibv_wc *wc)
+{
+	struct yd_work *work = conn->receives.works.first;
+	bool written = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+	struct yd_event *event;
+
+	conn->receives.works.first = work->next;
+	if (conn->owner_kind) {
+		/* A write's length says nothing of the buffer, and could exceed it. */
+		work->length = written ? 0 : wc->byte_len;
+		work->done(work);
+		return;
+	}
+	event = report(conn, receive_of(work), 0);
+	event->length = wc->byte_len;
+	if (wc->wc_flags & IBV_WC_WITH_IMM) {
+		event->value = ntohl(wc->imm_data);
+		event->flags = YD_IMMEDIATE | (written ? YD_WRITTEN : 0);
+	}
+	conn->operations++;
+	conn->bytes_in += wc->byte_len;
+}
+
+void yd_receives_cancel(struct yd_conn *conn)
+{
+	struct yd_work *work = conn->owner_kind ? NULL : conn->receives.works.first;
+	int status = conn->receives.status ? conn->receives.status : -ECANCELED;
+
+	for (; work; work = work->next) {
+		report(conn, receive_of(work), status);
+		status = -ECANCELED;
+	}
+	conn->receives.works.first = NULL;
+}

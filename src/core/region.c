@@ -1,0 +1,235 @@
+/* Local memory, registered with every device that its context uses. */
+#include <stdlib.h>
+
+#include "core/options.h"
+#include "core/queue.h"
+
+static void drop_keys(struct yd_keys *keys, const struct yd_domain *domain)
+{
+	if (keys->exported && keys->exported != keys->local)
+		domain->device.calls->dereg_mr(keys->exported);
+	if (keys->local)
+		domain->device.calls->dereg_mr(keys->local);
+	keys->local = NULL;
+	keys->exported = NULL;
+}
+
+static int make_keys(struct yd_region *region, struct yd_domain *domain, struct yd_keys *keys)
+{
+	const struct yd_region_facts *facts = &region->facts;
+	/* A flush to persistent memory is a read. */
+	unsigned access = facts->access | (facts->persistent ? YD_READ : 0);
+	/* On iWARP a sink is open to writes, so peers that may not write get a key of their own. */
+	bool apart = domain->device.iwarp && !(access & YD_WRITE);
+	int rc = yd_domain_register(domain, facts->address, facts->length,
+				    (apart ? 0 : access) | YD_MR_SINK, &keys->local);
+
+	if (rc == -EFAULT && !(access & (YD_WRITE | YD_ATOMIC))) {
+		apart = false;
+		rc = yd_domain_register(domain, facts->address, facts->length, access,
+					&keys->local);
+		keys->read_only = true;
+	}
+	if (rc)
+		return rc;
+	keys->lkey = keys->local->lkey;
+	if (apart && access)
+		return yd_domain_register(domain, facts->address, facts->length, access,
+					  &keys->exported);
+	keys->exported = keys->local;
+	return 0;
+}
+
+void yd_region_add_domain(struct yd_region *region, struct yd_domain *domain)
+{
+	struct yd_keys *keys = &region->keys[domain->index];
+
+	keys->status = make_keys(region, domain, keys);
+	if (keys->status)
+		drop_keys(keys, domain);
+}
+
+int yd_region_check(const struct yd_region *region, const struct yd_context *context,
+		    const struct yd_domain *domain)
+{
+	const struct yd_keys *keys = &region->keys[domain->index];
+
+	if (region->context != context || domain->index == YD_DEVICES_MAX)
+		return yd_fail(-EINVAL,
+			       "the region is not of the connection's context; connect with "
+			       "a queue of the region's context in the options");
+	return keys->status ? yd_domain_explain(domain, region->facts.length, keys->status) : 0;
+}
+
+static int take_index(struct yd_context *context, uint32_t *index)
+{
+	uint32_t count = context->index_count;
+
+	if (context->spare_count) {
+		*index = context->spare_indexes[--context->spare_count];
+		return 0;
+	}
+	if (count == YD_REGIONS_MAX)
+		return yd_fail(-EMFILE, "a context holds at most %u regions", YD_REGIONS_MAX);
+	/* Grown now, so that closing cannot fail. */
+	if ((count & (count - 1)) == 0) {
+		uint32_t *spare = realloc(context->spare_indexes, (2 * count + 1) * sizeof(*spare));
+
+		if (!spare)
+			return yd_fail_memory();
+		context->spare_indexes = spare;
+	}
+	*index = context->index_count++;
+	return 0;
+}
+
+static void withdraw(struct yd_context *context, struct yd_region *region)
+{
+	for (unsigned i = 0; i < context->domain_count; i++)
+		drop_keys(&region->keys[i], context->domains[i]);
+	context->spare_indexes[context->spare_count++] = region->index;
+	yd_list_remove(&region->link);
+}
+
+static int enrol(struct yd_context *context, struct yd_region *region)
+{
+	int rc = take_index(context, &region->index);
+
+	if (rc)
+		return rc;
+	yd_list_append(&context->regions, &region->link);
+	for (unsigned i = 0; i < context->domain_count && !rc; i++) {
+		yd_region_add_domain(region, context->domains[i]);
+		rc = yd_region_check(region, context, context->domains[i]);
+	}
+	if (rc)
+		withdraw(context, region);
+	return rc;
+}
+
+static int read_options(const struct yd_region_options *given, size_t length,
+			struct yd_region_facts *facts)
+{
+	struct yd_region_options options;
+	int rc = yd_options_read(given, "yd_region_options", sizeof(options), &options);
+
+	if (rc)
+		return rc;
+	if (options.access & ~YD_ACCESS_ALL)
+		return yd_fail(-EINVAL, "access %#x has unknown bits", options.access);
+	if (!length)
+		return yd_fail(-EINVAL, "a region needs at least one byte");
+	*facts = (struct yd_region_facts){
+		.length = length,
+		.access = options.access,
+		.persistent = options.persistent != 0,
+	};
+	return 0;
+}
+
+static int create(struct yd_context *context, const struct yd_region_facts *facts, bool allocated,
+		  struct yd_region **out)
+{
+	struct yd_region *region = calloc(1, sizeof(*region));
+	int rc;
+
+	if (!region)
+		return yd_fail_memory();
+	region->facts = *facts;
+	region->context = context;
+	region->allocated = allocated;
+	pthread_mutex_lock(&context->lock);
+	rc = enrol(context, region);
+	pthread_mutex_unlock(&context->lock);
+	if (rc)
+		free(region);
+	else
+		*out = region;
+	return rc;
+}
+
+int yd_region_register(struct yd_context *context, void *address, size_t length,
+		       const struct yd_region_options *options, struct yd_region **region)
+{
+	struct yd_region_facts facts;
+	int rc;
+
+	if (!context || !address || !region)
+		return yd_fail_null(__func__);
+	rc = read_options(options, length, &facts);
+	if (rc)
+		return rc;
+	if (!yd_range_fits(UINTPTR_MAX, (uintptr_t)address, length))
+		return yd_fail(-EFAULT, "%zu bytes at %p leave the address space", length, address);
+	facts.address = address;
+	return create(context, &facts, false, region);
+}
+
+int yd_region_alloc(struct yd_context *context, size_t length,
+		    const struct yd_region_options *options, struct yd_region **region,
+		    void **address)
+{
+	struct yd_region_facts facts;
+	int rc;
+
+	if (!context || !region || !address)
+		return yd_fail_null(__func__);
+	rc = read_options(options, length, &facts);
+	if (rc)
+		return rc;
+	if (facts.persistent)
+		return yd_fail(-EINVAL, "allocated memory is not persistent; map persistent memory "
+					"and register it");
+	facts.address = yd_shareable_alloc(length);
+	if (!facts.address)
+		return yd_fail(yd_errno(), "cannot allocate a region of %zu bytes: %m", length);
+	rc = create(context, &facts, true, region);
+	if (rc)
+		yd_shareable_free(facts.address);
+	else
+		*address = facts.address;
+	return rc;
+}
+
+static int check_unused(struct yd_context *context, struct yd_region *region)
+{
+	if (atomic_load(&region->holds))
+		return yd_fail(-EBUSY, "a server shares the region; unshare it first");
+	yd_list_for_each(node, &context->queues)
+		if (yd_queue_uses(container_of(node, struct yd_queue, link), region))
+			return yd_fail(-EBUSY, "a posted operation uses the region; wait for its "
+					       "completion, or close its connection");
+	return 0;
+}
+
+int yd_region_close(struct yd_region *region)
+{
+	struct yd_context *context;
+	int rc;
+
+	if (!region)
+		return 0;
+	context = region->context;
+	pthread_mutex_lock(&context->lock);
+	rc = check_unused(context, region);
+	if (!rc)
+		withdraw(context, region);
+	pthread_mutex_unlock(&context->lock);
+	if (rc)
+		return rc;
+	if (region->allocated)
+		yd_shareable_free(region->facts.address);
+	free(region);
+	return 0;
+}
+
+const struct yd_region_facts *yd_region_hold(struct yd_region *region)
+{
+	atomic_fetch_add(&region->holds, 1);
+	return &region->facts;
+}
+
+void yd_region_release(struct yd_region *region)
+{
+	atomic_fetch_sub(&region->holds, 1);
+}

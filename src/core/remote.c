@@ -1,0 +1,50 @@
+/* A peer's memory, as reached over one connection. */
+#include <stdlib.h>
+
+#include "core/conn.h"
+#include "core/options.h"
+
+int yd_remote_create(struct yd_conn *conn, const struct yd_remote_setup *setup,
+		     struct yd_remote **out)
+{
+	struct yd_remote *remote = calloc(1, sizeof(*remote));
+
+	if (!remote)
+		return yd_fail_memory();
+	remote->conn = conn;
+	remote->setup = *setup;
+	yd_list_append(&conn->remotes, &remote->link);
+	*out = remote;
+	return 0;
+}
+
+const struct yd_remote_setup *yd_remote_setup(const struct yd_remote *remote)
+{
+	return &remote->setup;
+}
+
+struct yd_conn *yd_remote_conn(const struct yd_remote *remote)
+{
+	return remote->conn;
+}
+
+int yd_remote_query(struct yd_remote *remote, struct yd_remote_info *info)
+{
+	if (!remote)
+		return yd_fail_null(__func__);
+	return yd_info_write(&remote->setup.info, "yd_remote_info", sizeof(*info), info);
+}
+
+int yd_remote_close(struct yd_remote *remote)
+{
+	if (!remote)
+		return 0;
+	if (remote->uses)
+		return yd_fail(-EBUSY,
+			       "a posted operation uses the remote; wait for its completion");
+	yd_list_remove(&remote->link);
+	if (remote->setup.release)
+		remote->setup.release(remote->setup.owner);
+	free(remote);
+	return 0;
+}

@@ -1,0 +1,112 @@
+/* Turning an operation into work requests. */
+#include <arpa/inet.h>
+
+#include "core/order.h"
+#include "core/sq.h"
+
+static uint64_t *word_of(const struct yd_conn *conn, const struct yd_op *op)
+{
+	return &conn->order.words[op - conn->order.ops];
+}
+
+static uint64_t remote_address(const struct yd_op *op)
+{
+	return op->remote->setup.address + op->offset;
+}
+
+static bool start_transfer(struct yd_conn *conn, struct yd_op *op)
+{
+	do {
+		uint32_t length = (uint32_t)YD_MIN(op->length, conn->sq.chunk);
+
+		op->sequence = yd_sq_transfer(conn, op->code == YD_OP_WRITE, op->local, op->lkey,
+					      length, remote_address(op), op->remote->setup.rkey);
+		if (likely(length == op->length))
+			return true;
+		op->offset += length;
+		op->local = (char *)op->local + length;
+		op->length -= length;
+	} while (yd_sq_has_room(conn, conn->sq.user_limit));
+	return false;
+}
+
+static uint64_t transfer_word(struct yd_conn *conn, const struct yd_op *op, bool write,
+			      uint64_t address, uint32_t length)
+{
+	return yd_sq_transfer(conn, write, word_of(conn, op), conn->order.words_mr.lkey, length,
+			      address, op->remote->setup.rkey);
+}
+
+/*
+ * A read cannot pass earlier writes, so its answer proves them visible. One that touches the range
+ * also pushes them out of the adapter, into memory that may be persistent.
+ */
+static uint64_t start_flush(struct yd_conn *conn, const struct yd_op *op)
+{
+	uint32_t length = op->code == YD_OP_FLUSH_DURABLE && op->length;
+
+	return transfer_word(conn, op, false, remote_address(op) + op->length - length, length);
+}
+
+static uint64_t start_atomic(struct yd_conn *conn, const struct yd_op *op)
+{
+	bool add = op->code == YD_OP_FETCH_ADD;
+	struct ibv_send_wr *wr =
+		yd_wr_begin(conn, add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP);
+
+	wr->wr.atomic.remote_addr = remote_address(op);
+	wr->wr.atomic.rkey = op->remote->setup.rkey;
+	wr->wr.atomic.compare_add = add ? op->operand : op->expected;
+	wr->wr.atomic.swap = add ? 0 : op->operand;
+	yd_wr_add(wr, word_of(conn, op), sizeof(uint64_t), conn->order.words_mr.lkey);
+	return yd_wr_end(conn, wr, sizeof(uint64_t), false);
+}
+
+static uint64_t start_message(struct yd_conn *conn, const struct yd_op *op,
+			      enum ibv_wr_opcode opcode)
+{
+	struct ibv_send_wr *wr = yd_wr_begin(conn, opcode);
+	const struct yd_span *spans = op->vector;
+
+	wr->imm_data = htonl((uint32_t)op->operand);
+	if (op->remote) {
+		wr->wr.rdma.remote_addr = remote_address(op);
+		wr->wr.rdma.rkey = op->remote->setup.rkey;
+	}
+	if (!spans)
+		yd_wr_add(wr, op->local, (uint32_t)op->total, op->lkey);
+	for (size_t i = 0; spans && i < op->count; i++)
+		yd_wr_add(wr, yd_region_at(spans[i].region, spans[i].offset),
+			  (uint32_t)spans[i].length, yd_region_lkey(spans[i].region, conn));
+	return yd_wr_end(conn, wr, op->total, true);
+}
+
+static uint64_t start_single(struct yd_conn *conn, struct yd_op *op)
+{
+	switch (op->code) {
+	case YD_OP_WRITE64:
+		*word_of(conn, op) = op->operand;
+		return transfer_word(conn, op, true, remote_address(op), sizeof(uint64_t));
+	case YD_OP_FETCH_ADD:
+	case YD_OP_COMPARE_SWAP:
+		return start_atomic(conn, op);
+	case YD_OP_WRITE_IMMEDIATE:
+		return start_message(conn, op, IBV_WR_RDMA_WRITE_WITH_IMM);
+	case YD_OP_SEND:
+		return start_message(conn, op, IBV_WR_SEND);
+	case YD_OP_SEND_IMMEDIATE:
+		return start_message(conn, op, IBV_WR_SEND_WITH_IMM);
+	default:
+		return start_flush(conn, op);
+	}
+}
+
+bool yd_op_start_on_device(struct yd_conn *conn, struct yd_op *op)
+{
+	if (unlikely(conn->sq.waiting || !yd_sq_has_room(conn, conn->sq.user_limit)))
+		return false;
+	if (likely(op->code <= YD_OP_READ))
+		return start_transfer(conn, op);
+	op->sequence = start_single(conn, op);
+	return true;
+}

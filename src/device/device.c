@@ -1,0 +1,105 @@
+#include "device/device.h"
+
+#include <errno.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "soft/soft.h"
+
+#define READS_MAX 128
+
+static int describe(const struct yd_provider *calls, struct ibv_context *verbs, uint8_t port,
+		    struct yd_device *device)
+{
+	bool software = calls == &yd_software_provider;
+	struct ibv_port_attr port_attr = { 0 };
+	struct ibv_device_attr attr = { 0 };
+
+	if (calls->query_device(verbs, &attr) || calls->get_port(verbs, port, &port_attr))
+		return yd_errno();
+	*device = (struct yd_device){
+		.calls = calls,
+		.verbs = verbs,
+		.name = software ? "the software device" : verbs->device->name,
+		.iwarp = !software && verbs->device->transport_type == IBV_TRANSPORT_IWARP,
+		.atomics = attr.atomic_cap != IBV_ATOMIC_NONE,
+		.coherent_atomics = software || attr.atomic_cap == IBV_ATOMIC_GLOB,
+		.reads_out = (uint8_t)YD_MIN(attr.max_qp_init_rd_atom, READS_MAX),
+		.reads_in = (uint8_t)YD_MIN(attr.max_qp_rd_atom, READS_MAX),
+		/* Some iWARP drivers leave it unset. */
+		.max_message = port_attr.max_msg_sz ? port_attr.max_msg_sz : INT32_MAX,
+		.max_wr = (uint32_t)attr.max_qp_wr,
+		.max_sge = (uint32_t)attr.max_sge,
+		.max_cqe = (uint32_t)attr.max_cqe,
+		.max_region = attr.max_mr_size,
+	};
+	return 0;
+}
+
+int yd_device_software(struct yd_device *device)
+{
+	struct ibv_context *verbs = soft_context();
+
+	return verbs ? describe(&yd_software_provider, verbs, 1, device) : yd_errno();
+}
+
+int yd_device_of(const struct yd_provider *calls, struct rdma_cm_id *id, struct yd_device *device)
+{
+	if (!id->verbs)
+		return -ENODEV;
+	return describe(calls, id->verbs, id->port_num ? id->port_num : 1, device);
+}
+
+/* The kernel knows which adapter has an address, and tells an id that is bound to it. */
+int yd_device_at(const union yd_address *local, struct yd_device *device)
+{
+	union yd_address address = *local;
+	struct rdma_cm_id *id;
+	int rc = -ENODEV;
+
+	if (yd_address_is_loopback(local) || yd_address_is_any(local))
+		return -ENODEV;
+	if (rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP))
+		return -ENODEV;
+	yd_address_set_port(&address, 0);
+	if (!rdma_bind_addr(id, &address.any))
+		rc = yd_device_of(&yd_adapter_provider, id, device);
+	rdma_destroy_id(id);
+	return rc;
+}
+
+void yd_id_restrict(const struct yd_provider *calls, struct rdma_cm_id *id, enum yd_link link)
+{
+	if (calls == &yd_software_provider && (link == YD_LINK_SHM || link == YD_LINK_TCP))
+		soft_id_set_links(id, link == YD_LINK_SHM ? SOFT_LINK_SHM : SOFT_LINK_TCP);
+}
+
+enum yd_link yd_id_link(const struct yd_provider *calls, struct rdma_cm_id *id)
+{
+	if (calls != &yd_software_provider)
+		return YD_LINK_HARDWARE;
+	return soft_id_link(id) == SOFT_LINK_SHM ? YD_LINK_SHM : YD_LINK_TCP;
+}
+
+bool yd_id_is_iwarp(const struct yd_device *device, struct rdma_cm_id *id)
+{
+	return yd_device_is_software(device) ? soft_id_is_foreign(id) : device->iwarp;
+}
+
+int yd_post_status(int result)
+{
+	if (result == -1)
+		return yd_errno();
+	return result > 0 ? -result : result;
+}
+
+void *yd_shareable_alloc(size_t length)
+{
+	return soft_alloc_shareable(length);
+}
+
+void yd_shareable_free(void *address)
+{
+	if (address)
+		soft_free_shareable(address);
+}

@@ -1,0 +1,47 @@
+/* An adapter or the software device: which one serves an address, and what it can do. */
+#ifndef YD_DEVICE_DEVICE_H
+#define YD_DEVICE_DEVICE_H
+
+#include <yonder/core.h>
+
+#include "base/address.h"
+#include "device/provider.h"
+
+/* A plain value: its ibv_context belongs to the connection manager, and is never closed. */
+struct yd_device {
+	const struct yd_provider *calls;
+	struct ibv_context *verbs;
+	const char *name;
+	bool iwarp;
+	bool atomics;
+	bool coherent_atomics;	     /* atomic with the CPU's, too */
+	uint8_t reads_out, reads_in; /* in flight on one queue pair */
+	uint32_t max_message, max_wr, max_sge, max_cqe;
+	uint64_t max_region;
+};
+
+static inline bool yd_device_is_software(const struct yd_device *device)
+{
+	return device->calls == &yd_software_provider;
+}
+
+/* These three fail with -ENODEV or the device's errno, and leave no sentence. */
+int yd_device_software(struct yd_device *device);
+int yd_device_at(const union yd_address *local, struct yd_device *device);
+/* The id must be bound to a device. */
+int yd_device_of(const struct yd_provider *calls, struct rdma_cm_id *id, struct yd_device *device);
+
+/* Keeps a new id of the software device to shm or tcp, if link is one of them. */
+void yd_id_restrict(const struct yd_provider *calls, struct rdma_cm_id *id, enum yd_link link);
+enum yd_link yd_id_link(const struct yd_provider *calls, struct rdma_cm_id *id);
+/* Whether an established connection follows iWARP's rules, not RoCE's. */
+bool yd_id_is_iwarp(const struct yd_device *device, struct rdma_cm_id *id);
+
+/* A negative errno from what a post returned: providers use errno, -errno, and -1 with errno. */
+int yd_post_status(int result);
+
+/* Zeroed, untouched pages that a peer on shm maps once they are registered. NULL on failure. */
+void *yd_shareable_alloc(size_t length);
+void yd_shareable_free(void *address);
+
+#endif
