@@ -1,0 +1,209 @@
+/* Calls that are refused: each says why, sends nothing and leaves the connection usable. */
+#include "pair.h"
+
+#define SIZE (64 * KIB)
+
+static void assert_untouched_and_usable(struct end *end)
+{
+	static const uint8_t zeros[SIZE];
+	static uint8_t seen[SIZE];
+
+	expect_no_event(end);
+	assert_ok(yd_flush(end->remote, 0, SIZE, YD_VISIBLE));
+	pair_peek(end, 0, SIZE, seen);
+	assert_memory_equal(seen, zeros, SIZE);
+	pair_close(end);
+}
+
+static void test_ranges(void **state)
+{
+	static const struct {
+		uint64_t offset, length;
+	} rows[] = {
+		{ 1, SIZE },	   { SIZE, 1 },	      { SIZE + 1, 0 },	 { 0, SIZE + 1 },
+		{ UINT64_MAX, 2 }, { 2, UINT64_MAX }, { 1ULL << 32, 8 },
+	};
+	struct end end;
+
+	pair_open(&end, NULL);
+	memset(end.memory, 1, SIZE);
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		uint64_t offset = rows[i].offset, length = rows[i].length;
+		struct yd_piece pieces[] = { { end.remote, 0, end.region, 0, 8 },
+					     { end.remote, offset, end.region, 0, length } };
+
+		assert_rc(yd_write(end.remote, offset, end.memory, length), -ERANGE);
+		assert_contains(yd_last_error(), "65536");
+		assert_rc(yd_read(end.remote, offset, length, end.memory), -ERANGE);
+		assert_rc(yd_flush(end.remote, offset, length, YD_VISIBLE), -ERANGE);
+		assert_rc(yd_post_write(end.remote, offset, end.region, 0, length, 0, 0), -ERANGE);
+		assert_rc(yd_post_read(end.remote, 0, end.region, offset, length, 0, 0), -ERANGE);
+		assert_rc(yd_post_writev(pieces, 2, 0, 0), -ERANGE);
+		assert_contains(yd_last_error(), "piece 1");
+		assert_rc(yd_post_recv(end.conn, &(struct yd_span){ end.region, offset, length }, 1,
+				       0),
+			  -ERANGE);
+	}
+	assert_rc(yd_write64(end.remote, SIZE, 1), -ERANGE);
+	assert_rc(yd_write64(end.remote, 4, 1), -EINVAL);
+	assert_contains(yd_last_error(), "aligned");
+	assert_untouched_and_usable(&end);
+}
+
+static void test_rights(void **state)
+{
+	struct yd_remote_info info = { .size = sizeof(info) };
+	struct end end;
+
+	pair_open(&end, &(struct shape){ .access = YD_READ });
+	assert_ok(yd_remote_query(end.remote, &info));
+	assert_true(info.length == SIZE && info.access == YD_READ);
+	assert_int_equal(info.durability, YD_DURABLE_NEVER);
+	assert_rc(yd_write(end.remote, 0, "x", 1), -EACCES);
+	assert_contains(yd_last_error(), "writing");
+	assert_rc(yd_write64(end.remote, 0, 1), -EACCES);
+	assert_rc(yd_fetch_add(end.remote, 0, 1, NULL), -EACCES);
+	assert_rc(yd_flush(end.remote, 0, 1, YD_DURABLE), -EOPNOTSUPP);
+	assert_untouched_and_usable(&end);
+}
+
+static void test_misuse(void **state)
+{
+	struct yd_span spans[9] = { 0 };
+	struct end end, stranger;
+
+	pair_open(&end, NULL);
+	end_open(&stranger, NULL);
+	assert_rc(yd_post_write(end.remote, 0, stranger.region, 0, 8, 0, 0), -EINVAL);
+	assert_contains(yd_last_error(), "context");
+	assert_rc(yd_post_write(end.remote, 0, NULL, 0, 8, 0, 0), -EINVAL);
+	assert_rc(yd_post_write(NULL, 0, end.region, 0, 8, 0, 0), -EINVAL);
+	for (unsigned flag = 4; flag; flag <<= 1) {
+		assert_rc(yd_post_write(end.remote, 0, end.region, 0, 8, flag, 0), -EINVAL);
+		assert_rc(yd_post_write64(end.remote, 0, 1, flag, 0), -EINVAL);
+		assert_rc(yd_post_flush(end.remote, 0, 1, YD_VISIBLE, flag, 0), -EINVAL);
+		assert_rc(yd_post_send(end.conn, NULL, 0, NULL, flag, 0), -EINVAL);
+	}
+	assert_rc(yd_post_readv(NULL, 0, 0, 0), -EINVAL);
+	assert_rc(yd_post_send(end.conn, spans, COUNT(spans), NULL, 0, 0), -EMSGSIZE);
+	assert_rc(yd_write(end.remote, 0, NULL, 1), -EINVAL);
+	assert_rc(yd_flush(end.remote, 0, 1, 0), -EINVAL);
+	assert_rc(yd_conn_start(end.conn, NULL, 0), -EISCONN);
+	assert_rc(yd_conn_query(end.conn, &(struct yd_conn_info){ 0 }), -EINVAL);
+	assert_rc(yd_queue_poll(end.queue, 0, 0, &(struct yd_event){ 0 }, &(size_t){ 0 }), -EINVAL);
+	end_close(&stranger);
+	assert_untouched_and_usable(&end);
+}
+
+static void test_closing_what_is_in_use(void **state)
+{
+	struct yd_region *other;
+	struct yd_piece pieces[2];
+	struct end end;
+	void *memory;
+
+	pair_open(&end, NULL);
+	assert_ok(yd_region_alloc(end.context, 8, NULL, &other, &memory));
+	pieces[0] = (struct yd_piece){ end.remote, 0, end.region, 0, 8 };
+	pieces[1] = (struct yd_piece){ end.remote, 0, other, 0, 8 };
+	assert_ok(yd_post_readv(pieces, 2, YD_MORE, 1));
+	assert_rc(yd_region_close(other), -EBUSY);
+	assert_rc(yd_remote_close(end.remote), -EBUSY);
+	expect_done(&end, 1, 0);
+	assert_ok(yd_region_close(other));
+
+	assert_ok(yd_post_recv(end.conn, &(struct yd_span){ end.region, 0, 8 }, 1, 2));
+	assert_ok(yd_post_write(end.remote, 0, end.region, 8, 8, YD_MORE, 3));
+	assert_rc(yd_region_close(end.region), -EBUSY);
+	assert_ok(yd_conn_close(end.conn));
+	assert_ok(yd_region_close(end.region));
+	expect_no_event(&end);
+	pair_close(&end);
+}
+
+static void test_options(void **state)
+{
+	struct {
+		struct yd_region_options known;
+		uint64_t newer;
+	} longer = { .known.size = sizeof(longer) };
+	struct yd_region *region = NULL;
+	struct yd_conn *conn = NULL;
+	struct end end;
+	void *memory;
+
+	end_open(&end, NULL);
+	assert_rc(
+		yd_region_alloc(end.context, 8, &(struct yd_region_options){ 0 }, &region, &memory),
+		-EINVAL);
+	assert_rc(yd_region_alloc(end.context, 8, YD_OPTIONS(yd_region_options, .access = 8),
+				  &region, &memory),
+		  -EINVAL);
+	assert_rc(yd_region_alloc(end.context, 0, NULL, &region, &memory), -EINVAL);
+	assert_rc(yd_region_register(end.context, end.memory, SIZE_MAX, NULL, &region), -EFAULT);
+	assert_null(region);
+	assert_ok(yd_region_alloc(end.context, 8, &longer.known, &region, &memory));
+	longer.newer = 1;
+	assert_rc(yd_region_alloc(end.context, 8, &longer.known, &region, &memory), -EINVAL);
+	assert_contains(yd_last_error(), "newer");
+	assert_rc(yd_conn_create(local_host(), YD_OPTIONS(yd_conn_options, .link = 9), &conn),
+		  -EINVAL);
+	assert_rc(yd_conn_create(local_host(), YD_OPTIONS(yd_conn_options, .depth = ~0U), &conn),
+		  -EINVAL);
+	assert_rc(yd_conn_create(NULL, NULL, &conn), -EINVAL);
+	assert_null(conn);
+	assert_ok(yd_conn_close(NULL) | yd_listener_close(NULL) | yd_remote_close(NULL) |
+		  yd_region_close(NULL) | yd_queue_destroy(NULL) | yd_context_destroy(NULL));
+	end_close(&end);
+}
+
+static void test_descriptor_formats(void **state)
+{
+	static const struct {
+		enum yd_descriptor_format format;
+		size_t length, address_at, length_at;
+		unsigned access;
+	} rows[] = {
+		{ YD_DESCRIPTOR_YONDER, 24, 8, 16, YD_READ },
+		{ YD_DESCRIPTOR_RPMA, 21, 0, 8, YD_READ },
+		{ YD_DESCRIPTOR_BUFFER_ATTR, 16, 0, 8, ALL_RIGHTS },
+	};
+	struct end end;
+
+	pair_open(&end, &(struct shape){ .access = YD_READ });
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		struct yd_remote_info info = { .size = sizeof(info) };
+		enum yd_descriptor_format format = rows[i].format;
+		uint8_t bytes[YD_DESCRIPTOR_MAX] = { 0 };
+		struct yd_remote *remote;
+		size_t length;
+
+		assert_ok(yd_region_export(end.region, end.conn, format, bytes, &length));
+		assert_int_equal(length, rows[i].length);
+		assert_memory_equal(bytes + rows[i].address_at, &end.memory, 8);
+		assert_memory_equal(bytes + rows[i].length_at, "\0\0\1\0", 4);
+		for (size_t wrong = 0; wrong <= sizeof(bytes); wrong++)
+			if (wrong != length)
+				assert_rc(yd_remote_import(end.conn, format, bytes, wrong, &remote),
+					  -EBADMSG);
+		assert_ok(yd_remote_import(end.conn, format, bytes, length, &remote));
+		assert_ok(yd_remote_query(remote, &info));
+		assert_true(info.length == SIZE && info.access == rows[i].access);
+		memset(bytes + rows[i].address_at, 0xff, 8);
+		assert_rc(yd_remote_import(end.conn, format, bytes, length, &remote), -EBADMSG);
+	}
+	assert_rc(yd_remote_import(end.conn, YD_DESCRIPTOR_YONDER, "\2", 1, &end.remote),
+		  -EPROTONOSUPPORT);
+	pair_close(&end);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_ranges),	cmocka_unit_test(test_rights),
+		cmocka_unit_test(test_misuse),	cmocka_unit_test(test_closing_what_is_in_use),
+		cmocka_unit_test(test_options), cmocka_unit_test(test_descriptor_formats),
+	};
+
+	return run_all(tests);
+}
