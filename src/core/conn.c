@@ -199,6 +199,7 @@ static int allocate_rings(struct yd_conn *conn)
 		return yd_fail_memory();
 	rc = yd_mr_open(conn, order->words, count * sizeof(*order->words), YD_MR_SINK,
 			&order->words_mr);
+	conn->empty = (struct ibv_sge){ (uintptr_t)order->words, 0, order->words_mr.lkey };
 	return rc ? rc : yd_receives_create(conn);
 }
 

@@ -111,6 +111,11 @@ struct yd_conn {
 	uint8_t reads_out, reads_in;
 	void *bounce;
 	struct yd_mr bounce_mr;
+	/*
+	 * For empty reads and receives on iWARP. siw refuses a receive without an element, and
+	 * gives such a read the length of whichever request had its slot before.
+	 */
+	struct ibv_sge empty;
 	char *reason;
 	struct yd_list link, remotes;
 	struct yd_conn_facts facts;

@@ -63,6 +63,8 @@ static void post(struct yd_conn *conn, struct yd_work *work)
 	} else {
 		wr.num_sge = gather(conn, receive_of(work), sges);
 	}
+	if (!wr.num_sge && conn->domain->device.iwarp)
+		sges[wr.num_sge++] = conn->empty;
 	result = ibv_post_recv(conn->qp, &wr, &refused);
 	if (unlikely(result))
 		yd_conn_post_failed(conn, result);

@@ -27,6 +27,17 @@ static void append_proof(struct yd_conn *conn, struct yd_chain *chain)
 	sq->last_read = sq->posted;
 }
 
+static void adapt_to_iwarp(struct yd_conn *conn, struct yd_chain *chain)
+{
+	append_proof(conn, chain);
+	for (struct ibv_send_wr *wr = chain->wrs; wr < chain->wrs + chain->count; wr++) {
+		if (wr->opcode == IBV_WR_RDMA_READ && !wr->num_sge) {
+			wr->sg_list = &conn->empty;
+			wr->num_sge = 1;
+		}
+	}
+}
+
 void yd_chain_flush(struct yd_chain *chain)
 {
 	struct yd_conn *conn = chain->conn;
@@ -35,7 +46,7 @@ void yd_chain_flush(struct yd_chain *chain)
 
 	if (likely(conn->state == YD_CONN_UP)) {
 		if (unlikely(conn->sq.needs_proof))
-			append_proof(conn, chain);
+			adapt_to_iwarp(conn, chain);
 		last = &chain->wrs[chain->count - 1];
 		last->next = NULL;
 		last->send_flags |= IBV_SEND_SIGNALED;
