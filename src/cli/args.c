@@ -1,0 +1,192 @@
+#include "cli/args.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+#define OPTIONS_MAX 32
+#define FIRST_OPTION 256 /* getopt's code for options[0], clear of every letter */
+#define SECONDS_MAX 1000000
+
+struct parser {
+	size_t count;
+	const struct cli_option *options[OPTIONS_MAX];
+	struct option table[OPTIONS_MAX + 2]; /* then --help, then the end */
+};
+
+static const char *command_name = "yonder";
+
+int cli_report(int rc)
+{
+	if (rc >= 0)
+		return rc;
+	fprintf(stderr, "%s: %s\n", command_name, yd_error_text());
+	return CLI_FAILED;
+}
+
+int cli_report_usage(void)
+{
+	fprintf(stderr, "%s: %s\nTry '%s --help'.\n", command_name, yd_error_text(), command_name);
+	return CLI_USAGE;
+}
+
+int cli_finish(int status)
+{
+	if ((fflush(stdout) == 0 && !ferror(stdout)) || status != CLI_DONE)
+		return status;
+	return cli_report(yd_fail(-EIO, "cannot write to standard output: %m"));
+}
+
+int cli_parse_flag(const char *text, void *value)
+{
+	(void)text;
+	*(bool *)value = true;
+	return 0;
+}
+
+int cli_parse_text(const char *text, void *value)
+{
+	if (!*text)
+		return yd_fail(-EINVAL, "the value is empty");
+	*(const char **)value = text;
+	return 0;
+}
+
+/* The power of two that a suffix such as "k" or "MiB" stands for, or -1. */
+static int suffix_shift(const char *suffix)
+{
+	static const char units[] = "KMGT";
+	const char *unit;
+
+	if (!*suffix)
+		return 0;
+	unit = strchr(units, toupper((unsigned char)*suffix));
+	if (!unit || (suffix[1] && strcasecmp(suffix + 1, "iB") != 0))
+		return -1;
+	return 10 * (int)(unit - units + 1);
+}
+
+int cli_parse_size(const char *text, void *value)
+{
+	char *suffix;
+	uint64_t number = strtoull(text, &suffix, 10); /* saturates, and so is too large below */
+	int shift = suffix_shift(suffix);
+
+	if (!isdigit((unsigned char)*text) || shift < 0)
+		return yd_fail(-EINVAL,
+			       "'%s' is not a size; give a whole number of bytes, or add K, M, G "
+			       "or T for powers of 1024",
+			       text);
+	if (number > (uint64_t)INT64_MAX >> shift)
+		return yd_fail(-EINVAL, "'%s' is too large; the limit is %" PRId64 " bytes", text,
+			       INT64_MAX);
+	*(uint64_t *)value = number << shift;
+	return 0;
+}
+
+int cli_parse_seconds(const char *text, void *value)
+{
+	char *end;
+	double seconds = strtod(text, &end);
+
+	if (*end || !(seconds >= 0.001 && seconds <= SECONDS_MAX))
+		return yd_fail(-EINVAL, "'%s' is not a number of seconds from 0.001 to %d", text,
+			       SECONDS_MAX);
+	*(int *)value = (int)(seconds * 1e6) / 1000;
+	return 0;
+}
+
+int cli_parse_choice(const char *text, const char *const *names, size_t count, unsigned *index)
+{
+	for (unsigned i = 0; i < count; i++) {
+		if (strcasecmp(text, names[i]) == 0) {
+			*index = i;
+			return 0;
+		}
+	}
+	yd_error_set("'%s' is not one of %s", text, names[0]);
+	for (size_t i = 1; i < count; i++)
+		yd_error_set("%s, %s", yd_error_text(), names[i]);
+	return -EINVAL;
+}
+
+static void add_options(struct parser *parser, const struct cli_option *option)
+{
+	for (; option && option->name; option++) {
+		assert(parser->count < OPTIONS_MAX);
+		parser->table[parser->count] = (struct option){
+			.name = option->name,
+			.has_arg = option->placeholder ? required_argument : no_argument,
+			.val = FIRST_OPTION + (int)parser->count,
+		};
+		parser->options[parser->count++] = option;
+	}
+	parser->table[parser->count] = (struct option){ .name = "help", .val = 'h' };
+}
+
+static void print_help(const struct cli_command *command, const struct parser *parser)
+{
+	printf("Usage: %s [OPTION]... %s\n%s.\n\n%s\nOptions:\n", command->name, command->operands,
+	       command->summary, command->details);
+	for (size_t i = 0; i < parser->count; i++) {
+		const struct cli_option *option = parser->options[i];
+		char form[32];
+
+		snprintf(form, sizeof(form), "--%s %s", option->name,
+			 option->placeholder ? option->placeholder : "");
+		printf("  %-20s%s\n", form, option->help);
+	}
+	printf("  %-20s%s\n", "-h, --help", "print this text");
+}
+
+/* code is getopt's, and word the argument that it read last. */
+static int take_option(const struct parser *parser, int code, const char *word)
+{
+	const struct cli_option *option;
+
+	if (code == ':')
+		return yd_fail(-EINVAL, "%s needs a value", word);
+	if (code == '?' && optopt >= FIRST_OPTION)
+		return yd_fail(-EINVAL, "--%s takes no value",
+			       parser->options[optopt - FIRST_OPTION]->name);
+	if (code == '?' && optopt)
+		return yd_fail(-EINVAL, "unknown option '-%c'", optopt);
+	if (code == '?')
+		return yd_fail(-EINVAL, "unknown option '%s'", word);
+	option = parser->options[code - FIRST_OPTION];
+	if (option->parse(optarg, option->value))
+		return yd_fail(-EINVAL, "--%s: %s", option->name, yd_error_text());
+	return 0;
+}
+
+int cli_run(const struct cli_command *command, int argc, char **argv)
+{
+	struct parser parser = { 0 };
+	int code;
+
+	command_name = command->name;
+	for (size_t i = 0; i < ARRAY_LEN(command->options); i++)
+		add_options(&parser, command->options[i]);
+	while ((code = getopt_long(argc, argv, ":h", parser.table, NULL)) != -1) {
+		if (code == 'h') {
+			print_help(command, &parser);
+			return cli_finish(CLI_DONE);
+		}
+		if (take_option(&parser, code, argv[optind - 1]))
+			return cli_report_usage();
+	}
+	if (argc - optind < command->min_operands)
+		return cli_usage("expected %s", command->operands);
+	if (argc - optind > command->max_operands)
+		return cli_usage("unexpected argument '%s'", argv[optind + command->max_operands]);
+	return cli_finish(command->run(argv + optind));
+}

@@ -1,0 +1,51 @@
+/* A command, described once: the parser and --help both work from the description. */
+#ifndef YD_CLI_ARGS_H
+#define YD_CLI_ARGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum cli_exit { CLI_DONE, CLI_FAILED, CLI_USAGE };
+
+/* A table of options ends with an entry that has no name. */
+struct cli_option {
+	const char *name;
+	const char *placeholder; /* for the value; NULL if the option takes none */
+	const char *help;
+	int (*parse)(const char *text, void *value); /* 0, or -EINVAL with a sentence */
+	void *value;
+};
+
+struct cli_command {
+	const char *name; /* as the user types it: "yonder ls" */
+	const char *operands;
+	const char *summary;
+	const char *details;
+	int min_operands, max_operands;
+	const struct cli_option *options[2]; /* its own, and those that it shares */
+	/* operands ends with NULL. Returns an exit status, having reported any failure. */
+	int (*run)(char **operands);
+};
+
+/* Parses argv[1...] and runs the command, or answers --help. Returns the exit status. */
+int cli_run(const struct cli_command *command, int argc, char **argv);
+
+/* The exit status for a call's result; if that is negative, prints the call's sentence. */
+int cli_report(int rc);
+/* Prints the last sentence as a fault in the command line. Returns CLI_USAGE. */
+int cli_report_usage(void);
+#define cli_usage(...) (yd_error_set(__VA_ARGS__), cli_report_usage())
+/* Flushes stdout, and returns status unless that fails. */
+int cli_finish(int status);
+
+int cli_parse_flag(const char *text, void *value);    /* bool */
+int cli_parse_text(const char *text, void *value);    /* const char *, not empty */
+int cli_parse_size(const char *text, void *value);    /* uint64_t, at most INT64_MAX */
+int cli_parse_seconds(const char *text, void *value); /* int, in milliseconds, above 0 */
+/* Sets *index to the place of text among names. */
+int cli_parse_choice(const char *text, const char *const *names, size_t count, unsigned *index);
+
+#endif

@@ -1,0 +1,66 @@
+#include "base/error.h"
+#include "base/util.h"
+#include "cli/bench/bench.h"
+#include "cli/commands.h"
+#include "cli/network.h"
+
+const char *const bench_op_names[] = {
+	[BENCH_WRITE] = "write", [BENCH_READ] = "read",	  [BENCH_SEND] = "send",
+	[BENCH_FADD] = "fadd",	 [BENCH_FLUSH] = "flush",
+};
+
+static unsigned op = BENCH_WRITE;
+static const char *address;
+
+static int parse_op(const char *text, void *value)
+{
+	return cli_parse_choice(text, bench_op_names, ARRAY_LEN(bench_op_names), value);
+}
+
+static int run(char **operands)
+{
+	const char *url = operands[0];
+
+	if (op == BENCH_FADD && !meter_settings.size)
+		meter_settings.size = sizeof(uint64_t);
+	if (op == BENCH_FADD && meter_settings.size != sizeof(uint64_t))
+		return cli_usage("fadd works on a word of 8 bytes; leave out --size");
+	if (url && op == BENCH_SEND)
+		return cli_usage("a server takes no messages; leave out the URL to measure send");
+	if (url && address)
+		return cli_usage("--listen is for the peer that bench starts when given no URL");
+	meter_prepare();
+	if (url)
+		return bench_with_url(op, url);
+	if (!address)
+		address = "127.0.0.1:0";
+	if (op == BENCH_FLUSH)
+		return bench_with_own_server(op, address);
+	return bench_with_peer(op, address);
+}
+
+static const struct cli_option options[] = {
+	{ "op", "OP", "write (default), read, send, fadd, or flush: a durable write", parse_op,
+	  &op },
+	METER_OPTIONS,
+	{ "listen", "HOST:PORT", "where the peer process listens (default: 127.0.0.1:0)",
+	  cli_parse_text, (void *)&address },
+	{ 0 },
+};
+
+const struct cli_command cli_bench = {
+	.name = "yonder bench",
+	.operands = "[URL]",
+	.summary = "Measure latency or bandwidth",
+	.details = "Without a URL, starts a peer process on another CPU; for flush, that serves\n"
+		   "a directory in $TMPDIR or /var/tmp. In lat mode, write and send are half a\n"
+		   "ping-pong, and the others a round trip.\n\n"
+		   "With a URL, uses that region, or makes it for the run. A region that holds\n"
+		   "data is only read. Here a write is a round trip, and there is no send.\n\n"
+		   "An operation counts when it has completed, and the data is verified at the\n"
+		   "end. Operations faster than 2 us are timed in groups.\n\n"
+		   "  yonder bench --op write --size 1M --mode bw --link tcp\n",
+	.max_operands = 1,
+	.options = { options, cli_network_options },
+	.run = run,
+};

@@ -1,0 +1,200 @@
+#include "cli/bench/meter.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/util.h"
+
+#define WARM_UP_MAX_NS (200 * YD_MS)
+
+/* Samples are counted, in picoseconds, with 256 bins to each power of two: within 0.2%. */
+#define BIN_BITS 8
+#define BINS (64 << BIN_BITS)
+
+struct meter_settings meter_settings = { .duration_ms = 1000 };
+bool meter_one_cpu;
+
+static const int ending_signals[] = { SIGHUP, SIGINT, SIGTERM };
+static volatile sig_atomic_t interrupted;
+static uint64_t bins[BINS];
+
+int meter_parse_size(const char *text, void *value)
+{
+	const uint64_t *size = value;
+	int rc = cli_parse_size(text, value);
+
+	if (rc == 0 && (*size == 0 || *size > METER_SIZE_MAX))
+		return yd_fail(-EINVAL, "'%s' is not from 1 to 1G", text);
+	return rc;
+}
+
+int meter_parse_mode(const char *text, void *value)
+{
+	static const char *const modes[] = { "lat", "bw" };
+	unsigned index;
+	int rc = cli_parse_choice(text, modes, ARRAY_LEN(modes), &index);
+
+	if (rc == 0)
+		*(bool *)value = index == 1;
+	return rc;
+}
+
+static void interrupt(int number)
+{
+	(void)number;
+	interrupted = 1;
+}
+
+void meter_prepare(void)
+{
+	const struct sigaction once = { .sa_handler = interrupt,
+					.sa_flags = (int)(SA_RESETHAND | SA_RESTART) };
+
+	if (!meter_settings.size)
+		meter_settings.size = meter_settings.bandwidth ? 1 << 20 : 8;
+	for (size_t i = 0; i < ARRAY_LEN(ending_signals); i++)
+		if (signal(ending_signals[i], SIG_IGN) != SIG_IGN)
+			sigaction(ending_signals[i], &once, NULL);
+}
+
+/* Pins this process to the allowed CPU with the given rank, if there are two or more. */
+static void pin(int rank)
+{
+	cpu_set_t allowed, chosen;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		return;
+	meter_one_cpu = CPU_COUNT(&allowed) < 2;
+	CPU_ZERO(&chosen);
+	for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &allowed) && rank-- == 0)
+			CPU_SET(cpu, &chosen);
+	if (!meter_one_cpu)
+		sched_setaffinity(0, sizeof(chosen), &chosen);
+}
+
+pid_t meter_fork(void)
+{
+	pid_t parent = getpid(), child = fork();
+
+	if (child < 0)
+		return yd_fail(yd_errno(), "cannot start the peer process: %m");
+	if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent))
+		_exit(CLI_FAILED);
+	pin(child == 0);
+	return child;
+}
+
+static size_t bin_of(uint64_t value)
+{
+	int shift = YD_MAX(63 - __builtin_clzll(value | 1) - BIN_BITS, 0);
+
+	return ((size_t)shift << BIN_BITS) + (size_t)(value >> shift);
+}
+
+static double middle_of(size_t bin)
+{
+	size_t shift = YD_MAX(bin >> BIN_BITS, 1) - 1;
+
+	return ((double)(bin - (shift << BIN_BITS)) + 0.5) * (double)(1ULL << shift);
+}
+
+static double percentile_us(uint64_t samples, unsigned percent)
+{
+	uint64_t rank = (samples * percent + 99) / 100, seen = bins[0];
+	size_t bin = 0;
+
+	while (seen < rank)
+		seen += bins[++bin];
+	return middle_of(bin) / 1e6;
+}
+
+/* Finds how many operations make a group. */
+static int warm_up(meter_step *step, void *subject, uint64_t duration, uint64_t *group)
+{
+	uint64_t last = yd_now(), done;
+	uint64_t end = last + YD_MIN(duration / 4, WARM_UP_MAX_NS);
+
+	for (*group = 1; last < end && !interrupted;) {
+		int rc = step(subject, *group, &done);
+		uint64_t now = yd_now();
+
+		if (rc)
+			return rc;
+		if (now - last < METER_SAMPLE_NS)
+			*group *= 2;
+		last = now;
+	}
+	return 0;
+}
+
+int meter_run(meter_step *step, void *subject, struct meter_result *result)
+{
+	uint64_t duration = YD_MS * (unsigned)meter_settings.duration_ms;
+	uint64_t group, start, last, done;
+	int rc = warm_up(step, subject, duration, &group);
+
+	if (rc)
+		return rc;
+	for (last = start = yd_now(); last - start < duration;) {
+		uint64_t now;
+
+		if (interrupted)
+			return yd_fail(-EINTR, "interrupted");
+		rc = step(subject, group, &done);
+		if (rc)
+			return rc;
+		now = yd_now();
+		bins[bin_of((now - last) * 1000 / done)]++;
+		result->operations += done;
+		result->samples++;
+		last = now;
+	}
+	result->seconds = (double)(last - start) / 1e9;
+	result->p50_us = percentile_us(result->samples, 50);
+	result->p99_us = percentile_us(result->samples, 99);
+	return 0;
+}
+
+static const char *timing_of(const struct meter_result *result)
+{
+	if (meter_settings.bandwidth)
+		return "between completions";
+	return result->ping_pong ? "half a ping-pong" : "round trip";
+}
+
+static void print_json(const struct meter_result *result, double rate)
+{
+	printf("{\"op\": \"%s\", \"mode\": \"%s\", \"size\": %" PRIu64 ", \"link\": \"%s\", ",
+	       result->op, meter_settings.bandwidth ? "bw" : "lat", meter_settings.size,
+	       result->link);
+	printf("\"p50_us\": %.4f, \"p99_us\": %.4f, \"ops_per_s\": %.1f, \"bytes_per_s\": %.1f, ",
+	       result->p50_us, result->p99_us, rate, rate * (double)meter_settings.size);
+	printf("\"timing\": \"%s\", \"operations\": %" PRIu64 ", \"samples\": %" PRIu64
+	       ", \"seconds\": %.6f}\n",
+	       timing_of(result), result->operations, result->samples, result->seconds);
+}
+
+void meter_print(const struct meter_result *result)
+{
+	double rate = (double)result->operations / result->seconds;
+
+	if (meter_settings.json) {
+		print_json(result, rate);
+		return;
+	}
+	printf("%s of %" PRIu64 " bytes on %s: ", result->op, meter_settings.size, result->link);
+	if (meter_settings.bandwidth)
+		printf("bandwidth %.3f GB/s, %.0f operations/s\n",
+		       rate * (double)meter_settings.size / 1e9, rate);
+	else
+		printf("latency %.3f us, p99 %.3f us (%s)\n", result->p50_us, result->p99_us,
+		       timing_of(result));
+}

@@ -1,0 +1,157 @@
+/* A benchmark between this process and a peer, over a channel. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "cli/bench/bench.h"
+#include "cli/bench/process.h"
+#include "cli/network.h"
+
+struct side {
+	const char *address;
+	struct yd_context *context;
+	struct yd_conn_options options;
+	struct bench_end end;
+};
+
+/* The peer's last word. Both sides are one program on one host. */
+struct verdict {
+	uint64_t messages;
+	uint64_t last_is_intact;
+};
+
+static int prepare(struct side *side)
+{
+	int rc = yd_context_create(NULL, &side->context);
+
+	if (rc)
+		return rc;
+	rc = yd_queue_create(side->context, &side->end.queue);
+	if (rc)
+		return rc;
+	side->options = cli_conn_options(side->end.queue);
+	side->options.max_message = YD_MAX(side->end.size, YD_DESCRIPTOR_MAX);
+	return bench_allocate(side->context, BENCH_ACCESS, &side->end);
+}
+
+static void release(struct side *side)
+{
+	yd_channel_close(side->end.channel);
+	yd_context_destroy(side->context);
+}
+
+static int exchange_descriptors(struct bench_end *end)
+{
+	uint8_t descriptor[YD_DESCRIPTOR_MAX];
+	size_t length;
+	int rc = yd_channel_conn(end->channel, &end->conn);
+
+	if (rc)
+		return rc;
+	rc = yd_region_export(end->region, end->conn, YD_DESCRIPTOR_YONDER, descriptor, &length);
+	if (rc)
+		return rc;
+	rc = yd_channel_send(end->channel, descriptor, length);
+	if (rc)
+		return rc;
+	rc = yd_channel_recv(end->channel, sizeof(descriptor), -1, descriptor, &length);
+	if (rc)
+		return rc;
+	return yd_remote_import(end->conn, YD_DESCRIPTOR_YONDER, descriptor, length, &end->remote);
+}
+
+static int accept_parent(struct bench_process *process, struct side *side)
+{
+	struct yd_listener *listener;
+	int rc = yd_channel_listen(side->address, &side->options, &listener);
+
+	if (rc)
+		return rc;
+	rc = yd_listener_address(listener, process->address);
+	if (rc == 0)
+		rc = bench_process_announce(process);
+	return rc ? rc : yd_channel_accept(listener, NULL, -1, &side->end.channel);
+}
+
+static int answer(struct bench_end *end)
+{
+	struct verdict verdict;
+	int rc = exchange_descriptors(end);
+
+	if (rc == 0)
+		rc = bench_answer(end);
+	if (rc)
+		return rc;
+	verdict.messages = end->received;
+	verdict.last_is_intact = !end->received || memcmp(end->inbox, end->outbox, end->size) == 0;
+	return yd_channel_send(end->channel, &verdict, sizeof(verdict));
+}
+
+static int run_peer(struct bench_process *process, const void *plan)
+{
+	struct side side = *(const struct side *)plan;
+	int rc = prepare(&side), status;
+
+	if (rc == 0)
+		rc = accept_parent(process, &side);
+	status = cli_report(rc ? rc : answer(&side.end));
+	release(&side);
+	return status;
+}
+
+static int end_run(struct bench_end *end)
+{
+	uint64_t sent = end->op == BENCH_SEND ? end->completed : 0;
+	struct verdict verdict = { 0 };
+	size_t length;
+	int rc = yd_channel_send(end->channel, "", 0);
+
+	if (rc == 0)
+		rc = yd_channel_recv(end->channel, sizeof(verdict), -1, &verdict, &length);
+	if (rc)
+		return rc;
+	if (verdict.messages != sent)
+		return yd_fail(-EIO,
+			       "%" PRIu64 " messages were sent, but %" PRIu64 " arrived whole",
+			       sent, verdict.messages);
+	return verdict.last_is_intact ? 0 : yd_fail(-EIO, "the last message arrived damaged");
+}
+
+static int drive(struct side *side, const char *address, struct meter_result *result)
+{
+	struct bench_end *end = &side->end;
+	int rc = prepare(side);
+
+	if (rc == 0)
+		rc = yd_channel_connect(address, &side->options, &end->channel);
+	if (rc == 0)
+		rc = exchange_descriptors(end);
+	if (rc == 0 && end->op == BENCH_READ)
+		rc = bench_fill_remote(end);
+	if (rc == 0)
+		rc = bench_measure(end, result);
+	return rc ? rc : end_run(end);
+}
+
+int bench_with_peer(enum bench_op op, const char *address)
+{
+	struct side side = { .address = address };
+	struct meter_result result;
+	struct bench_process peer;
+	int status;
+
+	bench_plan(op, UINT64_MAX, &side.end);
+	status = bench_process_start(run_peer, &side, &peer);
+	if (status != CLI_DONE)
+		return status;
+	status = cli_report(drive(&side, peer.address, &result));
+	if (status != CLI_DONE)
+		bench_process_kill(&peer);
+	release(&side);
+	status = bench_process_finish(&peer, status);
+	if (status == CLI_DONE)
+		meter_print(&result);
+	return status;
+}

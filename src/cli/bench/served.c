@@ -1,0 +1,179 @@
+/* A benchmark on a served region, which is left as it was found. */
+#include <errno.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "cli/bench/bench.h"
+#include "cli/bench/process.h"
+#include "cli/client.h"
+#include "cli/io.h"
+#include "cli/network.h"
+
+struct own_server {
+	const char *address;
+	char directory[PATH_MAX];
+};
+
+static enum bench_op chosen_op;
+
+static int open_region(struct cli_client *client, unsigned flags, struct bench_end *end)
+{
+	static const unsigned rights[] = { [BENCH_WRITE] = YD_READ | YD_WRITE,
+					   [BENCH_READ] = YD_READ,
+					   [BENCH_FADD] = BENCH_ACCESS,
+					   [BENCH_FLUSH] = YD_READ | YD_WRITE };
+	struct yd_open_options options = { .size = sizeof(options), .flags = flags };
+	struct yd_remote_info info;
+	struct yd_remote *remote;
+	int rc;
+
+	bench_plan(chosen_op, UINT64_MAX, end);
+	options.length = flags & YD_CREATE ? end->span : 0;
+	options.access = flags & YD_CREATE ? 0 : rights[chosen_op];
+	options.flags |= chosen_op == BENCH_FLUSH ? YD_NEED_DURABLE : 0;
+	rc = cli_client_open(client, &options, &remote, &info);
+	if (rc)
+		return rc;
+	if (info.length < end->size)
+		return yd_fail(-ERANGE, "the region has %" PRIu64 " bytes, fewer than --size",
+			       info.length);
+	bench_plan(chosen_op, info.length, end);
+	end->queue = client->queue;
+	end->conn = client->conn;
+	end->remote = remote;
+	return 0;
+}
+
+static int allocate(struct cli_client *client, struct bench_end *end)
+{
+	int rc = bench_allocate(client->context, 0, end);
+
+	client->buffer = end->region;
+	return rc;
+}
+
+/* Joins the results of a run, which has been reported, and of tidying up after it. */
+static int conclude(int status, int tidied, const struct meter_result *result)
+{
+	if (status != CLI_DONE)
+		return status;
+	if (tidied == 0)
+		meter_print(result);
+	return tidied;
+}
+
+static int use_new_region(struct cli_client *client)
+{
+	struct meter_result result = { 0 };
+	struct bench_end end;
+	int rc = open_region(client, YD_CREATE | YD_EXCL, &end), status;
+
+	if (rc)
+		return rc;
+	rc = allocate(client, &end);
+	if (rc == 0 && end.op == BENCH_READ)
+		rc = bench_fill_remote(&end);
+	status = cli_report(rc ? rc : bench_measure(&end, &result));
+	return conclude(status, yd_client_remove(client->client, client->url.name), &result);
+}
+
+static int read_old_region(struct bench_end *end)
+{
+	struct meter_result result = { 0 };
+	int rc = yd_read(end->remote, 0, end->span, end->outbox);
+
+	return conclude(cli_report(rc ? rc : bench_measure(end, &result)), 0, &result);
+}
+
+/* Only zeros are overwritten, so that a run that is cut short destroys no data. */
+static int write_old_region(struct bench_end *end)
+{
+	struct meter_result result = { 0 };
+	int rc = yd_read(end->remote, 0, end->span, end->inbox), status;
+
+	if (rc)
+		return rc;
+	if (end->inbox[0] || memcmp(end->inbox, end->inbox + 1, end->span - 1) != 0)
+		return yd_fail(-EEXIST, "the region holds data that the benchmark would overwrite; "
+					"give a new name, or none");
+	status = cli_report(bench_measure(end, &result));
+	memset(end->inbox, 0, end->span);
+	return conclude(status, yd_write(end->remote, 0, end->inbox, end->span), &result);
+}
+
+static int use_region(struct cli_client *client)
+{
+	static char scratch[64];
+	struct bench_end end;
+	int rc;
+
+	if (!*client->url.name) {
+		snprintf(scratch, sizeof(scratch), "bench-%d-%" PRIx64, getpid(), yd_now());
+		client->url.name = scratch;
+	}
+	rc = open_region(client, 0, &end);
+	if (rc == -ENOENT)
+		return use_new_region(client);
+	if (rc == 0)
+		rc = allocate(client, &end);
+	if (rc)
+		return rc;
+	return end.op == BENCH_READ ? read_old_region(&end) : write_old_region(&end);
+}
+
+int bench_with_url(enum bench_op op, const char *url)
+{
+	chosen_op = op;
+	return cli_with_server(url, use_region);
+}
+
+static int run_server(struct bench_process *process, const void *argument)
+{
+	const struct own_server *own = argument;
+	struct yd_server_options options = cli_server_options(own->directory);
+	struct yd_server *server = NULL;
+	int rc = yd_server_start(own->address, &options, &server), status;
+
+	if (rc == 0)
+		rc = yd_server_address(server, process->address);
+	status = cli_report(rc ? rc : bench_process_announce(process));
+	if (status == CLI_DONE)
+		bench_process_linger(process);
+	yd_server_stop(server);
+	return status;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+	(void)status, (void)type, (void)place;
+	return remove(path);
+}
+
+int bench_with_own_server(enum bench_op op, const char *address)
+{
+	struct own_server own = { .address = address };
+	char url[YD_ADDRESS_MAX + 16];
+	struct bench_process peer;
+	int status;
+
+	snprintf(own.directory, sizeof(own.directory), "%s/yonder-XXXXXX", cli_temp_directory());
+	if (!mkdtemp(own.directory))
+		return cli_report(yd_fail(yd_errno(),
+					  "cannot make a directory in %s: %m; point TMPDIR at the "
+					  "disk to measure",
+					  cli_temp_directory()));
+	status = bench_process_start(run_server, &own, &peer);
+	if (status == CLI_DONE) {
+		snprintf(url, sizeof(url), "yonder://%s/bench", peer.address);
+		status = bench_process_finish(&peer, bench_with_url(op, url));
+	}
+	nftw(own.directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	return status;
+}

@@ -1,0 +1,16 @@
+/* The commands. Each has a file of its own, a line here, and a line in the table of main.c. */
+#ifndef YD_CLI_COMMANDS_H
+#define YD_CLI_COMMANDS_H
+
+#include "cli/args.h"
+
+extern const struct cli_command cli_serve;
+extern const struct cli_command cli_create;
+extern const struct cli_command cli_ls;
+extern const struct cli_command cli_stat;
+extern const struct cli_command cli_rm;
+extern const struct cli_command cli_read;
+extern const struct cli_command cli_write;
+extern const struct cli_command cli_bench;
+
+#endif

@@ -1,0 +1,57 @@
+#include "cli/io.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+/* Whether to repeat a call that failed. An inherited descriptor may be non-blocking. */
+static bool can_retry(int fd, short events)
+{
+	if (errno == EAGAIN && poll(&(struct pollfd){ .fd = fd, .events = events }, 1, -1) > 0)
+		return true;
+	return errno == EINTR;
+}
+
+int cli_read_fully(int fd, const char *what, size_t capacity, void *buffer, size_t *length)
+{
+	size_t done = 0;
+
+	while (done < capacity) {
+		ssize_t got = read(fd, (char *)buffer + done, capacity - done);
+
+		if (got == 0)
+			break;
+		if (got > 0)
+			done += (size_t)got;
+		else if (!can_retry(fd, POLLIN))
+			return yd_fail(yd_errno(), "cannot read %s: %m", what);
+	}
+	*length = done;
+	return 0;
+}
+
+int cli_write_fully(int fd, const char *what, const void *buffer, size_t length)
+{
+	size_t done = 0;
+
+	while (done < length) {
+		ssize_t put = write(fd, (const char *)buffer + done, length - done);
+
+		if (put >= 0)
+			done += (size_t)put;
+		else if (!can_retry(fd, POLLOUT))
+			return yd_fail(yd_errno(), "cannot write to %s: %m", what);
+	}
+	return 0;
+}
+
+const char *cli_temp_directory(void)
+{
+	const char *directory = getenv("TMPDIR");
+
+	return directory && *directory ? directory : "/var/tmp";
+}

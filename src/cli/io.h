@@ -1,0 +1,14 @@
+/* Whole buffers to and from descriptors. what names the descriptor in the sentence of a failure. */
+#ifndef YD_CLI_IO_H
+#define YD_CLI_IO_H
+
+#include <stddef.h>
+
+/* *length is below capacity only at the end of the input. */
+int cli_read_fully(int fd, const char *what, size_t capacity, void *buffer, size_t *length);
+int cli_write_fully(int fd, const char *what, const void *buffer, size_t length);
+
+/* $TMPDIR, else /var/tmp, which unlike /tmp is on a disk. */
+const char *cli_temp_directory(void);
+
+#endif

@@ -1,0 +1,105 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/util.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/network.h"
+#include "cli/text.h"
+
+static bool json;
+
+static const char *durability_name(const struct yd_remote_info *info)
+{
+	switch (info->durability) {
+	case YD_DURABLE_SYNC:
+		return "sync";
+	case YD_DURABLE_PMEM:
+		return "pmem";
+	default:
+		return "none";
+	}
+}
+
+static void print_access(unsigned access, const char *quote)
+{
+	static const struct {
+		unsigned bit;
+		const char *name;
+	} rights[] = { { YD_READ, "read" }, { YD_WRITE, "write" }, { YD_ATOMIC, "atomic" } };
+	const char *separator = "";
+
+	for (size_t i = 0; i < ARRAY_LEN(rights); i++) {
+		if (access & rights[i].bit) {
+			printf("%s%s%s%s", separator, quote, rights[i].name, quote);
+			separator = ", ";
+		}
+	}
+}
+
+/* The id is a string, because many readers of JSON round numbers above 2^53. */
+static void print_json(const char *name, const struct yd_remote_info *info, const char *link)
+{
+	putchar('{');
+	cli_print_json_name(name);
+	printf(", \"size\": %" PRIu64 ", \"access\": [", info->length);
+	print_access(info->access, "\"");
+	printf("], \"durability\": \"%s\", \"staged\": %s, \"id\": \"%016" PRIx64
+	       "\", \"epoch\": %" PRIu64 ", \"link\": \"%s\"}\n",
+	       durability_name(info), info->staged ? "true" : "false", info->id, info->epoch, link);
+}
+
+static void print_text(const char *name, const struct yd_remote_info *info, const char *link)
+{
+	fputs("name:       ", stdout);
+	cli_print_name(name);
+	printf("\nsize:       %" PRIu64 "\naccess:     ", info->length);
+	print_access(info->access, "");
+	printf("\ndurability: %s\n", durability_name(info));
+	printf("staged:     %s\n", info->staged ? "yes" : "no");
+	printf("id:         %016" PRIx64 "\n", info->id);
+	printf("epoch:      %" PRIu64 "\n", info->epoch);
+	printf("link:       %s\n", link);
+}
+
+static int describe_region(struct cli_client *client)
+{
+	struct yd_conn_info conn = { .size = sizeof(conn) };
+	struct yd_remote_info info;
+	struct yd_remote *remote;
+	int rc = cli_client_open(client, NULL, &remote, &info);
+
+	if (rc)
+		return rc;
+	rc = yd_conn_query(client->conn, &conn);
+	if (rc)
+		return rc;
+	if (json)
+		print_json(client->url.name, &info, cli_link_name(conn.link));
+	else
+		print_text(client->url.name, &info, cli_link_name(conn.link));
+	return 0;
+}
+
+static int run(char **operands)
+{
+	return cli_with_region(operands[0], describe_region);
+}
+
+static const struct cli_option options[] = {
+	{ "json", NULL, "print one JSON object", cli_parse_flag, &json },
+	{ 0 },
+};
+
+const struct cli_command cli_stat = {
+	.name = "yonder stat",
+	.operands = "URL",
+	.summary = "Describe a region",
+	.details = "Prints its size, what clients may do with it, whether it can be made durable,\n"
+		   "and the link that reaches it.\n\n"
+		   "  yonder stat yonder://localhost/jobs/7/out\n",
+	.min_operands = 1,
+	.max_operands = 1,
+	.options = { options, cli_network_options },
+	.run = run,
+};

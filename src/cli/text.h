@@ -1,0 +1,11 @@
+/* Prints names from a server, which are shorter than YD_NAME_MAX, so that they stay text. */
+#ifndef YD_CLI_TEXT_H
+#define YD_CLI_TEXT_H
+
+/* For a terminal: \xNN stands for each byte of a control character or of invalid UTF-8. */
+void cli_print_name(const char *name);
+
+/* As the JSON member "name". Invalid UTF-8 becomes U+FFFD, and "name_hex" gives the bytes. */
+void cli_print_json_name(const char *name);
+
+#endif
