@@ -86,7 +86,8 @@ garbage_and_silence_from_clients() {
 	echo data >dir/a
 	serve
 	exec 4<>"$port/${address#*:}" 5<>"$port/${address#*:}"
-	printf 'GET / HTTP/1.1\r\nHost: localhost\r\n\r\n' >&5
+	printf 'GET / HTTP/1.1\r\nHost: localhost\r\n\r\n' >garbage
+	cat garbage >&5 # in one write, since the server may hang up at any byte
 	timeout 20 cat <&5 >/dev/null 2>&1 || (($? != 124)) || fail "garbage was not hung up on"
 	equal "$(yonder read "$url/a" --link shm) $(yonder read "$url/a" --link tcp)" 'data data'
 	exec 4<&- 5<&-
