@@ -108,7 +108,7 @@ impostor() {
 garbage_and_silence_from_a_server() {
 	printf 'HTTP/1.1 400 \e[2JBad Request\r\nConnection: close\r\n\r\n' >garbage
 	impostor garbage
-	refused 'not .*(yonder|iwarp)|protocol' ls "yonder://$address" --timeout 600
+	refused 'not an RDMA peer' ls "yonder://$address" --timeout 600
 	kill_process "$stranger"
 	impostor /dev/null
 	refused 'time|no (answer|progress)' ls "yonder://$address" --timeout 0.3
