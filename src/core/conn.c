@@ -194,12 +194,14 @@ static int allocate_rings(struct yd_conn *conn)
 	conn->reserved_events = events;
 	order->mask = (uint32_t)count - 1;
 	order->ops = malloc(count * sizeof(*order->ops));
-	order->words = malloc(count * sizeof(*order->words));
+	order->words = malloc((count + 1) * sizeof(*order->words));
 	if (!order->ops || !order->words)
 		return yd_fail_memory();
-	rc = yd_mr_open(conn, order->words, count * sizeof(*order->words), YD_MR_SINK,
+	rc = yd_mr_open(conn, order->words, (count + 1) * sizeof(*order->words), YD_MR_SINK,
 			&order->words_mr);
-	conn->empty = (struct ibv_sge){ (uintptr_t)order->words, 0, order->words_mr.lkey };
+	conn->empty = (struct ibv_sge){ (uintptr_t)&order->words[count], 0, order->words_mr.lkey };
+	conn->one_byte = conn->empty;
+	conn->one_byte.length = 1;
 	return rc ? rc : yd_receives_create(conn);
 }
 

@@ -39,10 +39,11 @@ struct yd_work_list {
 /* Sequence numbers count work requests, with extra for large ones: see sq.h. */
 struct yd_sq {
 	uint64_t posted, done;
-	uint64_t last_read; /* kept only if it needs proof */
 	uint32_t limit, user_limit;
 	uint32_t chunk; /* the longest read or write in one request */
-	bool needs_proof;
+	bool iwarp;	/* only then do the next three matter: see iwarp.c */
+	uint64_t last_read, last_sent;
+	const struct yd_remote *written; /* by the last write; NULL if that was the lane's */
 	struct yd_work_list works;
 	struct yd_work *waiting; /* the first of them that is not wholly posted */
 	uint64_t waiting_offset;
@@ -111,11 +112,7 @@ struct yd_conn {
 	uint8_t reads_out, reads_in;
 	void *bounce;
 	struct yd_mr bounce_mr;
-	/*
-	 * For empty reads and receives on iWARP. siw refuses a receive without an element, and
-	 * gives such a read the length of whichever request had its slot before.
-	 */
-	struct ibv_sge empty;
+	struct ibv_sge empty, one_byte; /* at a spare word */
 	char *reason;
 	struct yd_list link, remotes;
 	struct yd_conn_facts facts;
@@ -190,8 +187,16 @@ static inline void yd_conn_watch(struct yd_conn *conn)
 
 /* sq.c */
 void yd_chain_flush(struct yd_chain *chain);
+/* All up to this sequence number have succeeded. */
 void yd_sq_complete(struct yd_conn *conn, uint32_t sequence);
 void yd_lane_start(struct yd_conn *conn);
+
+/* iwarp.c */
+void yd_iwarp_end_chain(struct yd_conn *conn, struct yd_chain *chain);
+void yd_iwarp_complete(struct yd_conn *conn, const struct ibv_wc *wc);
+/* Makes wr the least read that is safe. remote may be NULL. */
+void yd_iwarp_fill_probe(struct yd_conn *conn, const struct yd_remote *remote,
+			 struct ibv_send_wr *wr);
 
 /* order.c */
 /* Completes the operations that are finished, and starts those that can be. */

@@ -82,7 +82,7 @@ void yd_conn_establish(struct yd_conn *conn)
 		facts->atomics = false;
 		facts->coherent_atomics = false;
 	}
-	conn->sq.needs_proof = facts->iwarp && conn->reads_out;
+	conn->sq.iwarp = facts->iwarp && conn->reads_out;
 	conn->owner_ops.connected(conn->owner);
 	yd_conn_watch(conn);
 	yd_conn_attend(conn);

@@ -122,6 +122,8 @@ static void complete(struct yd_queue *queue, const struct ibv_wc *wc)
 	conn->facts.completions++;
 	if (wc->wr_id & YD_WR_RECEIVE)
 		yd_receive_complete(conn, wc);
+	else if (unlikely(conn->sq.iwarp))
+		yd_iwarp_complete(conn, wc);
 	else
 		yd_sq_complete(conn, (uint32_t)wc->wr_id);
 }

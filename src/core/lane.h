@@ -66,7 +66,9 @@ struct yd_work {
  * Never refuses and never calls back: work waits, in order, for the connection and for room, and
  * is dropped once the connection has ended. It follows every operation that has been started, held
  * ones too, and precedes all that start later; works finish in order. flags is 0 or YD_MORE.
- * A read of length 0 needs no keys, and proves that the peer's device answers.
+ * A read of length 0 needs no keys, and proves that the peer's device answers. On iWARP read a
+ * byte instead: a siw that is busy sending answers an empty read wrongly, which is fatal. For the
+ * same reason, prefer reads to writes there, since an empty read follows a write of the lane's.
  */
 void yd_work_post(struct yd_conn *conn, struct yd_work *work, unsigned flags);
 /* May precede yd_conn_begin(). At most setup.receives at once. They are filled in order. */

@@ -63,6 +63,7 @@ static void post(struct yd_conn *conn, struct yd_work *work)
 	} else {
 		wr.num_sge = gather(conn, receive_of(work), sges);
 	}
+	/* siw refuses a receive without an element. */
 	if (!wr.num_sge && conn->domain->device.iwarp)
 		sges[wr.num_sge++] = conn->empty;
 	result = ibv_post_recv(conn->qp, &wr, &refused);

@@ -1,43 +1,6 @@
 /* The send queue: handing chains to the device, and the owner's lane. */
 #include "core/sq.h"
 
-/*
- * On iWARP a write completes before the peer has it, and on siw a send completes ahead of an
- * earlier read. So while a read or write is unproven, a chain ends with a read, empty if need be.
- */
-static void append_proof(struct yd_conn *conn, struct yd_chain *chain)
-{
-	struct yd_sq *sq = &conn->sq;
-	struct ibv_send_wr *proof = &chain->wrs[chain->count];
-	bool unproven = sq->last_read > sq->done;
-
-	if (proof[-1].opcode != IBV_WR_RDMA_READ) {
-		*proof = (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_READ };
-		for (const struct ibv_send_wr *wr = chain->wrs; wr < proof; wr++) {
-			if (wr->opcode == IBV_WR_RDMA_WRITE || wr->opcode == IBV_WR_RDMA_READ) {
-				proof->wr.rdma = wr->wr.rdma; /* some adapters want a real key */
-				unproven = true;
-			}
-		}
-		if (!unproven)
-			return;
-		proof->wr_id = conn->wr_base | (uint32_t)++sq->posted;
-		chain->count++;
-	}
-	sq->last_read = sq->posted;
-}
-
-static void adapt_to_iwarp(struct yd_conn *conn, struct yd_chain *chain)
-{
-	append_proof(conn, chain);
-	for (struct ibv_send_wr *wr = chain->wrs; wr < chain->wrs + chain->count; wr++) {
-		if (wr->opcode == IBV_WR_RDMA_READ && !wr->num_sge) {
-			wr->sg_list = &conn->empty;
-			wr->num_sge = 1;
-		}
-	}
-}
-
 void yd_chain_flush(struct yd_chain *chain)
 {
 	struct yd_conn *conn = chain->conn;
@@ -45,8 +8,8 @@ void yd_chain_flush(struct yd_chain *chain)
 	int result = 0;
 
 	if (likely(conn->state == YD_CONN_UP)) {
-		if (unlikely(conn->sq.needs_proof))
-			adapt_to_iwarp(conn, chain);
+		if (unlikely(conn->sq.iwarp))
+			yd_iwarp_end_chain(conn, chain);
 		last = &chain->wrs[chain->count - 1];
 		last->next = NULL;
 		last->send_flags |= IBV_SEND_SIGNALED;
@@ -72,6 +35,8 @@ static bool post_part(struct yd_conn *conn, struct yd_work *work)
 		work->sequence = (uint32_t)yd_wr_end(conn, wr, work->length, true);
 		return true;
 	}
+	if (work->type == YD_WORK_WRITE)
+		conn->sq.written = NULL;
 	length = (uint32_t)YD_MIN(work->length - offset, conn->sq.chunk);
 	work->sequence = (uint32_t)yd_sq_transfer(
 		conn, work->type == YD_WORK_WRITE, length ? (char *)work->local + offset : NULL,

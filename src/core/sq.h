@@ -24,6 +24,9 @@ static inline struct ibv_send_wr *yd_wr_begin(struct yd_conn *conn, enum ibv_wr_
 	struct yd_chain *chain = &conn->queue->chain;
 	struct ibv_send_wr *wr;
 
+	if (unlikely(conn->sq.iwarp) && opcode == IBV_WR_SEND && chain->conn &&
+	    chain->wrs[chain->count - 1].opcode != IBV_WR_SEND)
+		yd_chain_flush(chain);
 	if (chain->conn != conn) {
 		if (chain->conn)
 			yd_chain_flush(chain);

@@ -14,8 +14,27 @@ static uint64_t remote_address(const struct yd_op *op)
 	return op->remote->setup.address + op->offset;
 }
 
+/*
+ * A read for the sake of its answer, which cannot pass earlier writes. Without a key, it goes to
+ * the peer even where the memory is mapped, so it also shows that the peer is alive.
+ */
+static uint64_t start_probe(struct yd_conn *conn, const struct yd_op *op)
+{
+	struct ibv_send_wr *wr = yd_wr_begin(conn, IBV_WR_RDMA_READ);
+
+	wr->wr.rdma.remote_addr = 0;
+	wr->wr.rdma.rkey = 0;
+	if (conn->sq.iwarp)
+		yd_iwarp_fill_probe(conn, op->remote, wr);
+	return yd_wr_end(conn, wr, 0, false);
+}
+
 static bool start_transfer(struct yd_conn *conn, struct yd_op *op)
 {
+	if (unlikely(!op->length) && op->code == YD_OP_READ) {
+		op->sequence = start_probe(conn, op);
+		return true;
+	}
 	do {
 		uint32_t length = (uint32_t)YD_MIN(op->length, conn->sq.chunk);
 
@@ -37,15 +56,12 @@ static uint64_t transfer_word(struct yd_conn *conn, const struct yd_op *op, bool
 			      address, op->remote->setup.rkey);
 }
 
-/*
- * A read cannot pass earlier writes, so its answer proves them visible. One that touches the range
- * also pushes them out of the adapter, into memory that may be persistent.
- */
+/* A read within the range pushes earlier writes out of the adapter, into persistent memory. */
 static uint64_t start_flush(struct yd_conn *conn, const struct yd_op *op)
 {
-	uint32_t length = op->code == YD_OP_FLUSH_DURABLE && op->length;
-
-	return transfer_word(conn, op, false, remote_address(op) + op->length - length, length);
+	if (op->code == YD_OP_FLUSH_VISIBLE || !op->length)
+		return start_probe(conn, op);
+	return transfer_word(conn, op, false, remote_address(op) + op->length - 1, 1);
 }
 
 static uint64_t start_atomic(struct yd_conn *conn, const struct yd_op *op)
@@ -105,6 +121,8 @@ bool yd_op_start_on_device(struct yd_conn *conn, struct yd_op *op)
 {
 	if (unlikely(conn->sq.waiting || !yd_sq_has_room(conn, conn->sq.user_limit)))
 		return false;
+	if (op->code == YD_OP_WRITE || op->code == YD_OP_WRITE64)
+		conn->sq.written = op->remote;
 	if (likely(op->code <= YD_OP_READ))
 		return start_transfer(conn, op);
 	op->sequence = start_single(conn, op);

@@ -150,6 +150,35 @@ static void test_last_reply_precedes_closed(void **state)
 	end_close(&end);
 }
 
+static void take_one_message(struct peer *test, const void *shape)
+{
+	struct end end;
+
+	end_accept(&end, test, shape);
+	assert_ok(yd_post_recv(end.conn, NULL, 0, 1));
+	fill_pattern(end.memory, 2 * MIB, 8);
+	end_start(&end);
+	expect_done(&end, 1, 0);
+	peer_await(test);
+	end_close(&end);
+}
+
+/* siw completes the send first. */
+static void test_send_does_not_complete_an_earlier_read(void **state)
+{
+	struct end end;
+
+	end_dial(&end, take_one_message, &(struct shape){ .length = 2 * MIB });
+	end_start(&end);
+	assert_ok(yd_post_read(end.remote, 0, end.region, 0, 2 * MIB, YD_MORE, 1));
+	assert_ok(yd_post_send(end.conn, NULL, 0, NULL, 0, 2));
+	expect_done(&end, 1, 0);
+	assert_pattern(end.memory, 2 * MIB, 8);
+	expect_done(&end, 2, 0);
+	peer_signal(end.peer);
+	finish(&end);
+}
+
 static void offer_too_little(struct peer *test, const void *shape)
 {
 	struct yd_event event;
@@ -197,6 +226,7 @@ int main(void)
 		cmocka_unit_test(test_gather_and_scatter),
 		cmocka_unit_test(test_immediates),
 		cmocka_unit_test(test_last_reply_precedes_closed),
+		cmocka_unit_test(test_send_does_not_complete_an_earlier_read),
 		cmocka_unit_test(test_receive_too_short),
 		cmocka_unit_test(test_receives_are_counted),
 	};
