@@ -20,7 +20,7 @@ target_link_libraries(internals INTERFACE PkgConfig::dependencies Threads::Threa
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-list(REMOVE_ITEM library_sources ${cli_sources} "")
+list(REMOVE_ITEM library_sources ${cli_sources})
 
 add_library(objects OBJECT ${library_sources})
 target_link_libraries(objects PRIVATE internals optimised)
@@ -44,22 +44,19 @@ set_target_properties(yonder_shared PROPERTIES LINK_DEPENDS ${version_script}
 
 # ---- Programs ----
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
-	list(FILTER cli_sources EXCLUDE REGEX "/src/cli/main\\.c$")
-	add_library(cli STATIC ${cli_sources})
-	target_link_libraries(cli PUBLIC yonder_static internals optimised)
+list(FILTER cli_sources EXCLUDE REGEX "/src/cli/main\\.c$")
+add_library(cli STATIC ${cli_sources})
+target_link_libraries(cli PUBLIC yonder_static internals optimised)
 
-	add_executable(yonder src/cli/main.c)
-	target_link_libraries(yonder PRIVATE cli)
+add_executable(yonder src/cli/main.c)
+target_link_libraries(yonder PRIVATE cli)
 
-	file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.c)
-	foreach(source ${benchmarks})
-		cmake_path(GET source STEM name)
-		add_executable(yonder-${name} ${source})
-		target_link_libraries(yonder-${name} PRIVATE cli)
-	endforeach()
-	include(cmake/Install.cmake)
-endif()
+file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.c)
+foreach(source ${benchmarks})
+	cmake_path(GET source STEM name)
+	add_executable(yonder-${name} ${source})
+	target_link_libraries(yonder-${name} PRIVATE cli)
+endforeach()
 
 # Examples get what users get: the public headers and the shared library.
 file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
@@ -71,4 +68,5 @@ foreach(source ${examples})
 		RUNTIME_OUTPUT_DIRECTORY examples)
 endforeach()
 
+include(cmake/Install.cmake)
 include(cmake/Tests.cmake)
