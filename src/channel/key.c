@@ -166,6 +166,12 @@ static ssize_t read_key_file(const char *path, uint8_t *text, size_t capacity)
 	return length;
 }
 
+/* Not isspace(), which depends on the locale. */
+static bool is_blank(uint8_t byte)
+{
+	return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
 static int derive_secret(const char *path, const uint8_t *text, ssize_t length, struct yd_key *key)
 {
 	if (length < 0)
@@ -174,8 +180,10 @@ static int derive_secret(const char *path, const uint8_t *text, ssize_t length, 
 	if (length > YD_KEY_FILE_MAX)
 		return yd_fail(-EINVAL, "the key file %s is longer than %d bytes; is it a key?",
 			       path, YD_KEY_FILE_MAX);
-	while (length && (text[length - 1] == '\n' || text[length - 1] == '\r'))
+	while (length && is_blank(text[length - 1]))
 		length--;
+	for (; length && is_blank(*text); length--)
+		text++;
 	if (!length)
 		return yd_fail(-EINVAL, "the key file %s is empty; put a secret in it", path);
 	key->path = strdup(path);
