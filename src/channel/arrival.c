@@ -107,6 +107,15 @@ static const char *take_data(struct yd_channel *channel, struct yd_slot *slot)
 	return NULL;
 }
 
+static bool take_open(struct yd_channel *channel, const uint8_t *body)
+{
+	uint32_t frame_size = yd_get_le32(body);
+
+	channel->send_size = YD_MIN(frame_size, channel->frame_size);
+	yd_keepalive_aim(channel, yd_get_le64(body + 8), yd_get_le32(body + 4));
+	return yd_frame_size_is_valid(frame_size);
+}
+
 /* The slot goes back first: the credits in this frame may at once bring the next one like it. */
 static const char *take_control(struct yd_channel *channel, struct yd_slot *slot)
 {
@@ -116,13 +125,8 @@ static const char *take_control(struct yd_channel *channel, struct yd_slot *slot
 	if (!is_lone_record(frame, (uint32_t)slot->work.length,
 			    type == YD_RECORD_OPEN ? YD_OPEN_BODY : 0))
 		return malformed;
-	if (type == YD_RECORD_OPEN) {
-		uint32_t frame_size = yd_get_le32(frame + YD_RECORD_HEADER);
-
-		if (!yd_frame_size_is_valid(frame_size))
-			return malformed;
-		channel->send_size = YD_MIN(frame_size, channel->frame_size);
-	}
+	if (type == YD_RECORD_OPEN && !take_open(channel, frame + YD_RECORD_HEADER))
+		return malformed;
 	slot->work.length = channel->frame_size;
 	yd_work_receive(channel->conn, &slot->work);
 	if (type == YD_RECORD_OPEN)

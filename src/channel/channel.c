@@ -49,6 +49,7 @@ static void free_channel(struct yd_channel *channel)
 	yd_timer_stop(&channel->tick);
 	yd_handshake_free(channel);
 	yd_mr_close(&channel->pull.mr);
+	yd_mr_close(&channel->beacon_mr);
 	yd_frames_stop(channel);
 	for (size_t id = 0; id < YD_STREAMS; id++)
 		free(channel->streams[id].growing);

@@ -92,6 +92,8 @@ struct yd_channel {
 	uint64_t completions_seen;
 	unsigned quiet_ticks;
 	bool heard, probing;
+	uint8_t beacon; /* on an adapter, what probes read from and into */
+	struct yd_mr beacon_mr;
 
 	/* Closing. */
 	bool closing, close_sent, close_arrived, peer_closed;
@@ -147,6 +149,8 @@ bool yd_frame_begin(struct yd_channel *channel, enum yd_stream_id id, uint32_t c
 void yd_frame_post(struct yd_channel *channel, unsigned flags);
 /* Sends a frame of the channel's own; false if there is no slot. */
 bool yd_frame_send_control(struct yd_channel *channel, enum yd_record_type type);
+/* The client's first frame, which gives the server its credits. */
+void yd_frame_send_open(struct yd_channel *channel);
 /* Returns credits, if a batch of them is owed. */
 void yd_frame_repay(struct yd_channel *channel);
 
@@ -209,6 +213,9 @@ bool yd_inbox_take(struct yd_channel *channel, void *buffer);
 /* ---- keepalive.c ---- */
 
 void yd_keepalive_init(struct yd_channel *channel);
+int yd_keepalive_open_beacon(struct yd_channel *channel);
+/* Points the probe at the peer's beacon. */
+void yd_keepalive_aim(struct yd_channel *channel, uint64_t address, uint32_t rkey);
 void yd_keepalive_start(struct yd_channel *channel);
 
 #endif

@@ -251,7 +251,7 @@ bool yd_handshake_continue(struct yd_channel *channel)
 	int rc;
 
 	yd_timer_stop(&shake->trial);
-	yd_frames_stop(channel);
+	yd_mr_close(&channel->beacon_mr);
 	if (!shake->challenges)
 		shake->server = facts->peer;
 	if (has_answer(facts))
@@ -295,6 +295,8 @@ void yd_handshake_connected(struct yd_channel *channel)
 		channel->shake->server = channel->facts->peer;
 	rc = check_welcome(channel, &answer);
 	if (!rc)
+		rc = yd_keepalive_open_beacon(channel);
+	if (!rc)
 		rc = yd_frames_start(channel);
 	if (rc) {
 		yd_conn_fail(channel->conn, rc, "%s", yd_error_text());
@@ -303,9 +305,8 @@ void yd_handshake_connected(struct yd_channel *channel)
 	yd_handshake_free(channel);
 	channel->peer_max_message = answer.max_message;
 	channel->send_size = YD_MIN(answer.frame_size, channel->frame_size);
-	for (size_t id = 0; id < YD_STREAMS; id++)
-		channel->streams[id].owed = YD_WINDOW;
-	yd_frame_send_control(channel, YD_RECORD_OPEN);
+	yd_keepalive_aim(channel, answer.beacon_address, answer.beacon_rkey);
+	yd_frame_send_open(channel);
 	yd_keepalive_start(channel);
 	yd_channel_opened(channel);
 	if (channel->service)

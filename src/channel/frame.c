@@ -134,12 +134,23 @@ bool yd_frame_send_control(struct yd_channel *channel, enum yd_record_type type)
 	if (!channel->free_slots)
 		return false;
 	take_slot(channel, YD_STREAM_USER);
-	if (type == YD_RECORD_OPEN)
-		yd_put_le32(yd_frame_add(channel, type, YD_OPEN_BODY), channel->frame_size);
-	else
-		yd_frame_add(channel, type, 0);
+	yd_frame_add(channel, type, 0);
 	yd_frame_post(channel, 0);
 	return true;
+}
+
+void yd_frame_send_open(struct yd_channel *channel)
+{
+	uint8_t *body;
+
+	for (size_t id = 0; id < YD_STREAMS; id++)
+		channel->streams[id].owed = YD_WINDOW;
+	take_slot(channel, YD_STREAM_USER);
+	body = yd_frame_add(channel, YD_RECORD_OPEN, YD_OPEN_BODY);
+	yd_put_le32(body, channel->frame_size);
+	yd_put_le32(body + 4, channel->beacon_mr.rkey);
+	yd_put_le64(body + 8, channel->beacon_mr.address);
+	yd_frame_post(channel, 0);
 }
 
 void yd_frame_repay(struct yd_channel *channel)

@@ -58,6 +58,7 @@ void yd_answer_encode(const struct yd_answer *answer, uint8_t wire[YD_ANSWER_SIZ
 	wire[5] = answer->flags;
 	yd_put_le16(wire + 6, answer->adapter_port);
 	yd_put_le32(wire + 8, answer->frame_size);
+	yd_put_le32(wire + 12, answer->beacon_rkey);
 	yd_put_le64(wire + 16, answer->max_message);
 	yd_put_le64(wire + 24, answer->ticket);
 	memcpy(wire + 32, answer->salt, YD_NONCE_SIZE);
@@ -74,6 +75,7 @@ int yd_answer_decode(const uint8_t *wire, size_t length, struct yd_answer *answe
 	answer->flags = wire[5];
 	answer->adapter_port = yd_get_le16(wire + 6);
 	answer->frame_size = yd_get_le32(wire + 8);
+	answer->beacon_rkey = yd_get_le32(wire + 12);
 	answer->max_message = yd_get_le64(wire + 16);
 	answer->ticket = yd_get_le64(wire + 24);
 	memcpy(answer->salt, wire + 32, YD_NONCE_SIZE);

@@ -41,9 +41,12 @@ enum yd_answer_flags { YD_ANSWER_NEEDS_ADAPTER = 1 };
 struct yd_answer {
 	uint8_t verdict, flags;
 	uint16_t adapter_port;
-	uint32_t frame_size;
+	uint32_t frame_size, beacon_rkey;
 	uint64_t max_message;
-	uint64_t ticket;
+	union {
+		uint64_t ticket;	 /* in a challenge */
+		uint64_t beacon_address; /* in a welcome */
+	};
 	uint8_t salt[YD_NONCE_SIZE];
 	uint8_t proof[YD_PROOF_SIZE];
 };

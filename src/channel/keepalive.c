@@ -1,5 +1,5 @@
 /*
- * Finds a peer that is stopped or cut off. A quiet peer is sent an empty read, which its device
+ * Finds a peer that is stopped or cut off. A quiet peer is sent a tiny read, which its device
  * answers whether or not its program makes a call.
  *
  * Time is counted in ticks, not read from the clock, so that our own program's absence is never
@@ -83,4 +83,27 @@ void yd_keepalive_init(struct yd_channel *channel)
 {
 	yd_timer_init(&channel->tick, tick);
 	channel->probe = (struct yd_work){ .done = probe_answered, .type = YD_WORK_READ };
+}
+
+/*
+ * The software device gets an empty read, since on shm any other may need no living peer. Adapters
+ * get one of a byte, since a busy siw answers an empty one with a wrong length.
+ */
+int yd_keepalive_open_beacon(struct yd_channel *channel)
+{
+	if (channel->facts->link != YD_LINK_HARDWARE)
+		return 0;
+	return yd_mr_open(channel->conn, &channel->beacon, sizeof(channel->beacon),
+			  YD_READ | YD_MR_SINK, &channel->beacon_mr);
+}
+
+void yd_keepalive_aim(struct yd_channel *channel, uint64_t address, uint32_t rkey)
+{
+	if (channel->facts->link != YD_LINK_HARDWARE)
+		return;
+	channel->probe.local = &channel->beacon;
+	channel->probe.length = sizeof(channel->beacon);
+	channel->probe.lkey = channel->beacon_mr.lkey;
+	channel->probe.remote_address = address;
+	channel->probe.rkey = rkey;
 }

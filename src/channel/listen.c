@@ -27,6 +27,8 @@ static int send_welcome(const struct door *door, struct yd_channel *channel)
 		.verdict = YD_VERDICT_WELCOME,
 		.frame_size = channel->frame_size,
 		.max_message = channel->max_message,
+		.beacon_rkey = channel->beacon_mr.rkey,
+		.beacon_address = channel->beacon_mr.address,
 	};
 	uint8_t wire[YD_ANSWER_SIZE];
 	struct yd_hello hello;
@@ -73,6 +75,8 @@ static int accept_next(const struct door *door, const struct yd_conn_options *op
 	for (size_t id = 0; id < YD_STREAMS; id++)
 		channel->streams[id].spent = YD_WINDOW;
 	rc = take_request(door, options, channel);
+	if (!rc)
+		rc = yd_keepalive_open_beacon(channel);
 	if (!rc)
 		rc = yd_frames_start(channel);
 	if (!rc)

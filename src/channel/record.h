@@ -33,14 +33,14 @@ enum yd_record_type {
 	/* Each of the rest has a frame to itself. */
 	YD_RECORD_OFFER, /* le64 length, le64 address, le32 rkey: a message to pull */
 	YD_RECORD_CREDIT,
-	YD_RECORD_OPEN, /* le32: the client's frame size */
+	YD_RECORD_OPEN, /* the client's le32 frame size; its beacon's le32 rkey, le64 address */
 	YD_RECORD_CLOSE,
 };
 
 #define YD_RECORD_HEADER 8
 #define YD_BEGIN_BODY 8
 #define YD_OFFER_BODY 20
-#define YD_OPEN_BODY 4
+#define YD_OPEN_BODY 16
 
 /* The header: type, stream, a credit count per stream, le32 length. */
 #define YD_HEADER_STREAM 1

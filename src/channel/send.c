@@ -157,7 +157,8 @@ static void send_close(struct yd_channel *channel)
 	if (channel->close_sent || !yd_frame_send_control(channel, YD_RECORD_CLOSE))
 		return;
 	channel->close_sent = true;
-	channel->close_probe = (struct yd_work){ .done = close_arrived, .type = YD_WORK_READ };
+	channel->close_probe = channel->probe;
+	channel->close_probe.done = close_arrived;
 	yd_work_post(channel->conn, &channel->close_probe, 0);
 }
 

@@ -132,7 +132,7 @@ static void send_frame(struct mock *mock, const uint64_t *words, size_t length)
 
 static void send_open(struct mock *mock)
 {
-	send_frame(mock, (const uint64_t[]){ RECORD(OPEN, 4) | CREDITS(16, 16), 576 }, 16);
+	send_frame(mock, (const uint64_t[]){ RECORD(OPEN, 16) | CREDITS(16, 16), 576, 0 }, 24);
 }
 
 /* The server looks at no frame before this. */
@@ -198,8 +198,8 @@ static void test_malformed_frames_end_only_their_channel(void **state)
 		bool unopened;
 	} rows[] = {
 		{ "message before open", 8, { RECORD(MESSAGE, 0) }, true },
-		{ "tiny frame size", 16, { RECORD(OPEN, 4), 8 }, true },
-		{ "second open", 16, { RECORD(OPEN, 4), 576 } },
+		{ "tiny frame size", 24, { RECORD(OPEN, 16), 8 }, true },
+		{ "second open", 24, { RECORD(OPEN, 16), 576 } },
 		{ "empty frame", 0 },
 		{ "no padding", 9, { RECORD(MESSAGE, 1) } },
 		{ "type 0", 8, { RECORD(0, 0) } },
