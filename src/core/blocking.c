@@ -28,7 +28,8 @@ static int run(const struct transfer *transfer, void *local, uint32_t lkey, size
 	op->local = local;
 	op->lkey = lkey;
 	op->total = length;
-	return yd_op_run(op, NULL);
+	yd_op_submit_transfer(conn, op);
+	return yd_order_wait(conn, NULL);
 }
 
 static int open_bounce(struct yd_conn *conn)
@@ -97,7 +98,7 @@ static int run_transfer(struct transfer *transfer)
 	if (!length || yd_remote_delegates(remote, transfer->code) ||
 	    (write && length <= remote->conn->facts.max_inline))
 		return run(transfer, transfer->buffer, 0, length);
-	return run_in_parts(transfer);
+	return length <= BOUNCE_SIZE ? run_bounced(transfer, length) : run_in_parts(transfer);
 }
 
 int yd_write(struct yd_remote *remote, uint64_t offset, const void *buffer, size_t length)

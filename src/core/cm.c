@@ -54,7 +54,7 @@ void yd_cm_dispatch(struct yd_queue *queue, const struct yd_provider *calls)
 }
 
 int yd_cm_channel(struct yd_queue *queue, const struct yd_provider *calls,
-		  struct rdma_event_channel **out)
+		  struct rdma_event_channel **channel_out)
 {
 	struct yd_cm *cm = cm_of(queue, calls);
 
@@ -76,7 +76,7 @@ int yd_cm_channel(struct yd_queue *queue, const struct yd_provider *calls,
 		}
 		cm->channel = channel;
 	}
-	*out = cm->channel;
+	*channel_out = cm->channel;
 	return 0;
 }
 
@@ -90,6 +90,14 @@ int yd_cm_create_id(struct yd_queue *queue, const struct yd_provider *calls, enu
 		return rc;
 	if (calls->create_id(channel, id, handler, RDMA_PS_TCP))
 		return yd_fail(yd_errno(), "cannot create an RDMA endpoint: %m");
-	yd_id_restrict(calls, *id, link);
+	if (calls == &yd_software_provider && (link == YD_LINK_SHM || link == YD_LINK_TCP))
+		yd_id_restrict(*id, link == YD_LINK_SHM);
 	return 0;
+}
+
+enum yd_link yd_id_link(const struct yd_provider *calls, struct rdma_cm_id *id)
+{
+	if (calls != &yd_software_provider)
+		return YD_LINK_HARDWARE;
+	return yd_id_is_shm(id) ? YD_LINK_SHM : YD_LINK_TCP;
 }

@@ -113,7 +113,7 @@ void yd_conn_new_generation(struct yd_conn *conn)
 }
 
 int yd_conn_new(const struct yd_conn_options *options, const struct yd_conn_setup *setup,
-		struct yd_conn **out)
+		struct yd_conn **conn_out)
 {
 	struct yd_conn *conn = calloc(1, sizeof(*conn));
 	int rc;
@@ -139,7 +139,7 @@ int yd_conn_new(const struct yd_conn_options *options, const struct yd_conn_setu
 	yd_list_init(&conn->reporting);
 	yd_list_init(&conn->remotes);
 	yd_list_append(&conn->queue->conns, &conn->link);
-	*out = conn;
+	*conn_out = conn;
 	return 0;
 }
 
@@ -276,7 +276,7 @@ int yd_conn_close(struct yd_conn *conn)
 	return 0;
 }
 
-int yd_conn_query(struct yd_conn *conn, struct yd_conn_info *given)
+int yd_conn_query(struct yd_conn *conn, struct yd_conn_info *given_info)
 {
 	struct yd_conn_info info = { 0 };
 
@@ -294,7 +294,7 @@ int yd_conn_query(struct yd_conn *conn, struct yd_conn_info *given)
 	info.operations = conn->operations;
 	info.bytes_out = conn->bytes_out;
 	info.bytes_in = conn->bytes_in;
-	return yd_info_write(&info, "yd_conn_info", sizeof(info), given);
+	return yd_info_write(&info, "yd_conn_info", sizeof(info), given_info);
 }
 
 const struct yd_conn_facts *yd_conn_facts(const struct yd_conn *conn)

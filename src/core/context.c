@@ -7,15 +7,16 @@
 #include "core/owner.h"
 #include "core/queue.h"
 
-int yd_context_create(const struct yd_context_options *given, struct yd_context **out)
+int yd_context_create(const struct yd_context_options *given_options,
+		      struct yd_context **context_out)
 {
 	struct yd_context_options options;
 	struct yd_context *context;
 	int rc;
 
-	if (!out)
+	if (!context_out)
 		return yd_fail_null(__func__);
-	rc = yd_options_read(given, "yd_context_options", sizeof(options), &options);
+	rc = yd_options_read(given_options, "yd_context_options", sizeof(options), &options);
 	if (rc)
 		return rc;
 	context = calloc(1, sizeof(*context));
@@ -31,7 +32,7 @@ int yd_context_create(const struct yd_context_options *given, struct yd_context 
 	pthread_mutex_init(&context->lock, NULL);
 	yd_list_init(&context->queues);
 	yd_list_init(&context->regions);
-	*out = context;
+	*context_out = context;
 	return 0;
 }
 

@@ -58,7 +58,7 @@ static int create(struct yd_queue *queue, const struct yd_device *device, uint32
 
 /* Each new one is four times the last, so that a poll visits few however many connect. */
 int yd_cq_reserve(struct yd_queue *queue, const struct yd_device *device, uint32_t entries,
-		  struct yd_cq **out)
+		  struct yd_cq **cq_out)
 {
 	uint32_t capacity = FIRST_CAPACITY;
 	struct yd_cq **cq;
@@ -79,7 +79,7 @@ int yd_cq_reserve(struct yd_queue *queue, const struct yd_device *device, uint32
 			return rc;
 	}
 	(*cq)->reserved += entries;
-	*out = *cq;
+	*cq_out = *cq;
 	return 0;
 }
 

@@ -121,12 +121,12 @@ static int prepare(struct yd_conn *conn, const char *address, const char *source
 	return yd_conn_equip(conn, &device, setup);
 }
 
-int yd_conn_open(const char *address, const struct yd_conn_options *given,
-		 const struct yd_conn_setup *setup, struct yd_conn **out)
+int yd_conn_open(const char *address, const struct yd_conn_options *given_options,
+		 const struct yd_conn_setup *setup, struct yd_conn **conn_out)
 {
 	struct yd_conn_options options;
 	struct yd_conn *conn;
-	int rc = yd_conn_options_read(given, &options);
+	int rc = yd_conn_options_read(given_options, &options);
 
 	if (!rc)
 		rc = yd_conn_new(&options, setup, &conn);
@@ -136,7 +136,7 @@ int yd_conn_open(const char *address, const struct yd_conn_options *given,
 	if (rc)
 		yd_conn_destroy(conn);
 	else
-		*out = conn;
+		*conn_out = conn;
 	return rc;
 }
 

@@ -5,7 +5,7 @@
 
 #include "core/conn.h"
 
-int yd_domain_create(const struct yd_device *device, struct yd_domain **out)
+int yd_domain_create(const struct yd_device *device, struct yd_domain **domain_out)
 {
 	struct yd_domain *domain = calloc(1, sizeof(*domain));
 
@@ -21,7 +21,7 @@ int yd_domain_create(const struct yd_device *device, struct yd_domain **out)
 	domain->device = *device;
 	domain->index = YD_DEVICES_MAX;
 	atomic_init(&domain->references, 1);
-	*out = domain;
+	*domain_out = domain;
 	return 0;
 }
 

@@ -44,10 +44,14 @@ void yd_iwarp_end_chain(struct yd_conn *conn, struct yd_chain *chain)
 		append_proof(conn, chain);
 	if (chain->wrs[chain->count - 1].opcode == IBV_WR_RDMA_READ)
 		conn->sq.last_read = conn->sq.posted;
-	/* siw gives a read without an element the length of whichever request had its slot. */
-	for (struct ibv_send_wr *wr = chain->wrs; wr < chain->wrs + chain->count; wr++)
+	for (struct ibv_send_wr *wr = chain->wrs; wr < chain->wrs + chain->count; wr++) {
+		/* siw gives a read with no element the length of the last request in its slot. */
 		if (wr->opcode == IBV_WR_RDMA_READ && !wr->num_sge)
 			yd_iwarp_fill_probe(conn, NULL, wr);
+		/* It lends an unsignalled send's pages to TCP, past any later send's completion. */
+		if (wr->opcode == IBV_WR_SEND && !(wr->send_flags & IBV_SEND_INLINE))
+			wr->send_flags |= IBV_SEND_SIGNALED;
+	}
 }
 
 void yd_iwarp_complete(struct yd_conn *conn, const struct ibv_wc *wc)

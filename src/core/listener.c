@@ -194,12 +194,12 @@ static int create(const struct yd_conn_options *options, struct yd_listener **ou
 	return 0;
 }
 
-int yd_listener_open_on(const char *address, const struct yd_conn_options *given,
-			enum yd_device_choice device, struct yd_listener **out)
+int yd_listener_open_on(const char *address, const struct yd_conn_options *given_options,
+			enum yd_device_choice device, struct yd_listener **listener_out)
 {
 	struct yd_conn_options options;
 	struct yd_listener *listener;
-	int rc = yd_conn_options_read(given, &options);
+	int rc = yd_conn_options_read(given_options, &options);
 
 	if (!rc)
 		rc = create(&options, &listener);
@@ -215,7 +215,7 @@ int yd_listener_open_on(const char *address, const struct yd_conn_options *given
 	if (rc)
 		yd_listener_close(listener);
 	else
-		*out = listener;
+		*listener_out = listener;
 	return rc;
 }
 
@@ -318,16 +318,16 @@ static int read_options(const struct yd_listener *listener, const struct yd_conn
 {
 	int rc = yd_conn_options_read(given ? given : &listener->facts.options, options);
 
-	if (!rc && !options->queue)
-		options->queue = listener->facts.options.queue;
+	if (!rc && !options->queue && !yd_queue_is_private(listener->facts.queue))
+		options->queue = listener->facts.queue;
 	return rc;
 }
 
-int yd_listener_take(struct yd_listener *listener, const struct yd_conn_options *given,
+int yd_listener_take(struct yd_listener *listener, const struct yd_conn_options *given_options,
 		     const struct yd_conn_setup *setup, struct yd_conn **conn)
 {
 	struct yd_conn_options options;
-	int rc = read_options(listener, given, &options);
+	int rc = read_options(listener, given_options, &options);
 
 	if (rc)
 		return rc;
@@ -344,7 +344,7 @@ static bool has_request(void *argument)
 	return listener->request_count;
 }
 
-int yd_listener_accept(struct yd_listener *listener, const struct yd_conn_options *given,
+int yd_listener_accept(struct yd_listener *listener, const struct yd_conn_options *given_options,
 		       int timeout_ms, struct yd_conn **conn)
 {
 	struct yd_conn_options options;
@@ -354,7 +354,7 @@ int yd_listener_accept(struct yd_listener *listener, const struct yd_conn_option
 		return yd_fail_null(__func__);
 	if (listener->ops)
 		return yd_fail(-EINVAL, "the listener takes channels; use yd_channel_accept()");
-	rc = read_options(listener, given, &options);
+	rc = read_options(listener, given_options, &options);
 	if (rc)
 		return rc;
 	yd_queue_wait(listener->facts.queue, has_request, listener, timeout_ms);

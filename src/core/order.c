@@ -26,16 +26,12 @@ static void use_vector(struct yd_queue *queue, const struct yd_op *op, int chang
 	}
 }
 
-/* Counts the operation in or out of the remotes and regions that it keeps from being closed. */
 static inline void use(struct yd_queue *queue, const struct yd_op *op, int change)
 {
-	if (unlikely(op->vector)) {
+	if (unlikely(op->vector))
 		use_vector(queue, op, change);
-	} else if (op->code != YD_OP_OWN) {
-		if (op->remote)
-			op->remote->uses += (size_t)change;
-		yd_queue_use(queue, op->region, change);
-	}
+	else if (op->code != YD_OP_OWN)
+		yd_op_use(queue, op, change);
 }
 
 void yd_order_flush_owner(struct yd_conn *conn)
@@ -84,7 +80,7 @@ static inline bool start(struct yd_conn *conn, struct yd_op *op)
 	return false;
 }
 
-static inline void start_waiting(struct yd_conn *conn)
+static __attribute__((noinline)) void start_waiting(struct yd_conn *conn)
 {
 	struct yd_order *order = &conn->order;
 
@@ -145,10 +141,10 @@ void yd_order_advance(struct yd_conn *conn)
 		order->oldest++;
 		order->progress++;
 	}
-	if (order->oldest != order->end) {
+	if (order->unstarted != order->end)
 		start_waiting(conn);
+	if (order->oldest != order->end)
 		return;
-	}
 	/* Starting over keeps the same few lines in the cache, and the rest untouched. */
 	order->oldest = 0;
 	order->unstarted = 0;
@@ -174,7 +170,7 @@ void yd_order_cancel(struct yd_conn *conn, int status)
 }
 
 int yd_op_prepare(struct yd_conn *conn, const struct yd_delegate *delegate, unsigned flags,
-		  uint64_t tag, struct yd_op **out)
+		  uint64_t tag, struct yd_op **op_out)
 {
 	struct yd_op *op;
 
@@ -184,7 +180,7 @@ int yd_op_prepare(struct yd_conn *conn, const struct yd_delegate *delegate, unsi
 	if (!op)
 		return yd_refuse_post(conn, &conn->order.quota);
 	op->delegate = delegate;
-	*out = op;
+	*op_out = op;
 	return 0;
 }
 
@@ -212,19 +208,23 @@ static bool is_done(void *argument)
 	return order->blocking.done;
 }
 
-int yd_op_run(struct yd_op *op, uint64_t *value)
+int yd_order_wait(struct yd_conn *conn, uint64_t *value)
 {
-	struct yd_conn *conn = op->conn;
 	struct yd_order *order = &conn->order;
 
 	order->blocking.done = false;
-	yd_op_submit(op);
 	yd_queue_wait(conn->queue, is_done, order, -1);
 	if (likely(!order->blocking.status) && value)
 		*value = order->blocking.value;
 	if (order->blocking.status && order->blocking.status == conn->facts.status)
 		return yd_fail(conn->facts.status, "%s", conn->facts.reason);
 	return order->blocking.status;
+}
+
+int yd_op_run(struct yd_op *op, uint64_t *value)
+{
+	yd_op_submit(op);
+	return yd_order_wait(op->conn, value);
 }
 
 void yd_op_release(struct yd_op *op)

@@ -2,7 +2,7 @@
 #ifndef YD_CORE_ORDER_H
 #define YD_CORE_ORDER_H
 
-#include "core/conn.h"
+#include "core/sq.h"
 
 #define YD_POST_FLAGS ((unsigned)(YD_MORE | YD_FENCE))
 
@@ -104,6 +104,47 @@ static inline void yd_op_load_piece(struct yd_op *op, const struct yd_piece *pie
 	op->local = yd_region_at(piece->local, piece->local_offset);
 	op->lkey = yd_region_lkey(piece->local, op->conn);
 }
+
+/* Counts a single operation in or out of the remote and region that it keeps from being closed. */
+static inline void yd_op_use(struct yd_queue *queue, const struct yd_op *op, int change)
+{
+	if (op->remote)
+		op->remote->uses += (size_t)change;
+	yd_queue_use(queue, op->region, change);
+}
+
+/*
+ * yd_op_submit() for a single read or write. Most find nothing to wait for and fit one request,
+ * so they skip the general machinery.
+ */
+static inline __attribute__((always_inline)) void yd_op_submit_transfer(struct yd_conn *conn,
+									struct yd_op *op)
+{
+	const struct yd_remote_setup *target = &op->remote->setup;
+	struct yd_order *order = &conn->order;
+	struct yd_queue *queue = conn->queue;
+	unsigned flags = op->flags;
+
+	if (unlikely(op->delegate || (flags & YD_FENCE) || op->length - 1 >= conn->sq.chunk ||
+		     conn->state != YD_CONN_UP || conn->sq.iwarp || conn->wants_flush ||
+		     order->unstarted != order->end || order->barriers || conn->sq.waiting ||
+		     !yd_sq_has_room(conn, conn->sq.user_limit))) {
+		yd_op_submit(op);
+		return;
+	}
+	yd_op_use(queue, op, 1);
+	order->unstarted = ++order->end;
+	order->quota.used += !(flags & YD_BLOCKING);
+	op->sequence =
+		yd_sq_transfer(conn, op->code == YD_OP_WRITE, op->local, op->lkey,
+			       (uint32_t)op->length, target->address + op->offset, target->rkey);
+	if (!(flags & YD_MORE) && queue->chain.conn)
+		yd_chain_flush(&queue->chain);
+	yd_conn_watch(conn);
+}
+
+/* order.c: the rest of yd_op_run(), once the operation has been submitted. */
+int yd_order_wait(struct yd_conn *conn, uint64_t *value);
 
 /* start.c: posts as much of the operation as there is room for, and says whether that was all. */
 bool yd_op_start_on_device(struct yd_conn *conn, struct yd_op *op);

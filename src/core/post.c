@@ -43,8 +43,12 @@ static inline __attribute__((always_inline)) int post_piece(const struct yd_piec
 	yd_op_load_piece(op, piece);
 	op->region = piece->local;
 	op->total = piece->length;
-	op->operand = immediate;
-	yd_op_submit(op);
+	if (code == YD_OP_WRITE_IMMEDIATE) {
+		op->operand = immediate;
+		yd_op_submit(op);
+	} else {
+		yd_op_submit_transfer(op->conn, op);
+	}
 	return 0;
 }
 

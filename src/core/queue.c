@@ -82,12 +82,12 @@ static int open_resources(struct yd_queue *queue)
 	return yd_queue_watch(queue, queue->event_fd, &queue->event_watch);
 }
 
-int yd_queue_create(struct yd_context *context, struct yd_queue **out)
+int yd_queue_create(struct yd_context *context, struct yd_queue **queue_out)
 {
 	struct yd_queue *queue;
 	int rc;
 
-	if (!context || !out)
+	if (!context || !queue_out)
 		return yd_fail_null(__func__);
 	queue = calloc(1, sizeof(*queue));
 	if (!queue)
@@ -108,7 +108,7 @@ int yd_queue_create(struct yd_context *context, struct yd_queue **out)
 	pthread_mutex_lock(&context->lock);
 	yd_list_append(&context->queues, &queue->link);
 	pthread_mutex_unlock(&context->lock);
-	*out = queue;
+	*queue_out = queue;
 	return 0;
 }
 

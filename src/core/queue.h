@@ -172,6 +172,7 @@ int yd_cm_channel(struct yd_queue *queue, const struct yd_provider *calls,
 		  struct rdma_event_channel **channel);
 int yd_cm_create_id(struct yd_queue *queue, const struct yd_provider *calls, enum yd_link link,
 		    struct yd_cm_handler *handler, struct rdma_cm_id **id);
+enum yd_link yd_id_link(const struct yd_provider *calls, struct rdma_cm_id *id);
 void yd_cm_dispatch(struct yd_queue *queue, const struct yd_provider *calls);
 
 #endif

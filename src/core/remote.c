@@ -5,7 +5,7 @@
 #include "core/options.h"
 
 int yd_remote_create(struct yd_conn *conn, const struct yd_remote_setup *setup,
-		     struct yd_remote **out)
+		     struct yd_remote **remote_out)
 {
 	struct yd_remote *remote = calloc(1, sizeof(*remote));
 
@@ -14,7 +14,7 @@ int yd_remote_create(struct yd_conn *conn, const struct yd_remote_setup *setup,
 	remote->conn = conn;
 	remote->setup = *setup;
 	yd_list_append(&conn->remotes, &remote->link);
-	*out = remote;
+	*remote_out = remote;
 	return 0;
 }
 

@@ -2,7 +2,6 @@
 #include <arpa/inet.h>
 
 #include "core/order.h"
-#include "core/sq.h"
 
 static uint64_t *word_of(const struct yd_conn *conn, const struct yd_op *op)
 {

@@ -68,17 +68,14 @@ int yd_device_at(const union yd_address *local, struct yd_device *device)
 	return rc;
 }
 
-void yd_id_restrict(const struct yd_provider *calls, struct rdma_cm_id *id, enum yd_link link)
+void yd_id_restrict(struct rdma_cm_id *id, bool shm)
 {
-	if (calls == &yd_software_provider && (link == YD_LINK_SHM || link == YD_LINK_TCP))
-		soft_id_set_links(id, link == YD_LINK_SHM ? SOFT_LINK_SHM : SOFT_LINK_TCP);
+	soft_id_set_links(id, shm ? SOFT_LINK_SHM : SOFT_LINK_TCP);
 }
 
-enum yd_link yd_id_link(const struct yd_provider *calls, struct rdma_cm_id *id)
+bool yd_id_is_shm(struct rdma_cm_id *id)
 {
-	if (calls != &yd_software_provider)
-		return YD_LINK_HARDWARE;
-	return soft_id_link(id) == SOFT_LINK_SHM ? YD_LINK_SHM : YD_LINK_TCP;
+	return soft_id_link(id) == SOFT_LINK_SHM;
 }
 
 bool yd_id_is_iwarp(const struct yd_device *device, struct rdma_cm_id *id)

@@ -2,8 +2,6 @@
 #ifndef YD_DEVICE_DEVICE_H
 #define YD_DEVICE_DEVICE_H
 
-#include <yonder/core.h>
-
 #include "base/address.h"
 #include "device/provider.h"
 
@@ -31,9 +29,9 @@ int yd_device_at(const union yd_address *local, struct yd_device *device);
 /* The id must be bound to a device. */
 int yd_device_of(const struct yd_provider *calls, struct rdma_cm_id *id, struct yd_device *device);
 
-/* Keeps a new id of the software device to shm or tcp, if link is one of them. */
-void yd_id_restrict(const struct yd_provider *calls, struct rdma_cm_id *id, enum yd_link link);
-enum yd_link yd_id_link(const struct yd_provider *calls, struct rdma_cm_id *id);
+/* For the software device's ids: keeping a new one to shm or to tcp, and which one it is on. */
+void yd_id_restrict(struct rdma_cm_id *id, bool shm);
+bool yd_id_is_shm(struct rdma_cm_id *id);
 /* Whether an established connection follows iWARP's rules, not RoCE's. */
 bool yd_id_is_iwarp(const struct yd_device *device, struct rdma_cm_id *id);
 
