@@ -40,6 +40,10 @@ static int ask(struct yd_client *client, struct yd_op *op, struct yd_request *re
 		(struct yd_pending){ op, op->local, length, request->type };
 	client->bytes_pending += length;
 	yd_op_hold(op);
+	if (yd_request_waits_for_disk(request->type)) {
+		op->patience = YD_PATIENCE_DISK;
+		yd_pulse_start(client, op->conn);
+	}
 	/* The device must not overtake a change that the server has yet to make. */
 	if (op->code != YD_OP_OWN && op->code != YD_OP_READ && op->code != YD_OP_FLUSH_DURABLE)
 		yd_op_bar(op);
@@ -93,7 +97,6 @@ static int start_flush(struct yd_op *op, const struct yd_opened *opened)
 		.length = op->length,
 	};
 
-	op->patience = YD_PATIENCE_DISK;
 	return ask(opened->client, op, &request, 0);
 }
 
@@ -140,8 +143,6 @@ int yd_caller_exchange(struct yd_exchange *exchange)
 	if (rc)
 		return rc;
 	op->argument = exchange;
-	if (exchange->request.type != YD_REQUEST_HELLO)
-		op->patience = YD_PATIENCE_DISK;
 	exchange->sentence[0] = '\0';
 	rc = yd_op_run(op, &exchange->value);
 	return rc && exchange->sentence[0] ? yd_fail(rc, "%s", exchange->sentence) : rc;
@@ -221,7 +222,7 @@ void yd_caller_receive(void *owner, const void *message, size_t length)
 	struct yd_reply reply;
 	int rc = yd_reply_decode(message, length, &reply);
 
-	if (!rc && reply.type)
+	if (!rc && reply.type && !yd_pulse_take(client, &reply))
 		rc = take_reply(client, &reply);
 	if (rc)
 		yd_service_fail(client->channel, rc);

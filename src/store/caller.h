@@ -3,6 +3,7 @@
 #define YD_STORE_CALLER_H
 
 #include "base/error.h"
+#include "core/loop.h"
 #include "core/op.h"
 #include "store/protocol.h"
 
@@ -14,10 +15,18 @@ struct yd_pending {
 	uint8_t type;
 };
 
+struct yd_pulse {
+	struct yd_timer timer;
+	struct yd_conn *conn;
+	bool asking;
+	unsigned ticks; /* since it asked */
+};
+
 struct yd_client {
 	struct yd_channel *channel;
 	uint32_t oldest_id, next_id; /* ids are given in turn, and wrap */
 	uint32_t bytes_pending;
+	struct yd_pulse pulse;
 	struct yd_pending pending[YD_WINDOW_REQUESTS];
 };
 
@@ -46,5 +55,13 @@ int yd_caller_exchange(struct yd_exchange *exchange);
 void yd_caller_tell(struct yd_client *client, const struct yd_request *request);
 /* The channel's message callback; owner is the client. */
 void yd_caller_receive(void *owner, const void *message, size_t length);
+
+/* pulse.c */
+
+void yd_pulse_init(struct yd_client *client);
+/* Watches the server until no request is left. Cheap if it is watched already. */
+void yd_pulse_start(struct yd_client *client, struct yd_conn *conn);
+/* Whether the reply was the pulse's own. */
+bool yd_pulse_take(struct yd_client *client, const struct yd_reply *reply);
 
 #endif

@@ -34,11 +34,19 @@ static void on_closed(void *owner, int status)
 	(void)status;
 }
 
+static void on_release(void *owner)
+{
+	struct yd_client *client = owner;
+
+	yd_timer_stop(&client->pulse.timer);
+	free(client);
+}
+
 static const struct yd_service_ops client_ops = {
 	.ready = on_ready,
 	.message = yd_caller_receive,
 	.closed = on_closed,
-	.release = free,
+	.release = on_release,
 };
 
 /* Finds out now whether the server takes this client, and speaks its version. */
@@ -69,6 +77,7 @@ int yd_client_connect(const char *address, const struct yd_conn_options *given,
 	client = calloc(1, sizeof(*client));
 	if (!client)
 		return yd_fail(-ENOMEM, "out of memory");
+	yd_pulse_init(client);
 	rc = yd_service_connect(address, given, &client_ops, client, &client->channel);
 	if (rc) {
 		free(client);

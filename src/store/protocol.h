@@ -34,6 +34,12 @@ enum yd_request_type {
 	YD_REQUEST_FLUSH,
 };
 
+static inline bool yd_request_waits_for_disk(uint8_t type)
+{
+	return type == YD_REQUEST_OPEN || type == YD_REQUEST_LIST || type == YD_REQUEST_REMOVE ||
+	       type == YD_REQUEST_FLUSH;
+}
+
 /* A decoded payload points into its message. */
 struct yd_request {
 	uint8_t type;

@@ -140,7 +140,7 @@ static void on_message(void *owner, const void *message, size_t length)
 	struct yd_request request = { 0 };
 	int rc = yd_request_decode(message, length, &request);
 
-	if (!rc && request.type != YD_REQUEST_CLOSE && session->owed >= YD_WINDOW_REQUESTS)
+	if (!rc && yd_request_waits_for_disk(request.type) && session->owed >= YD_WINDOW_REQUESTS)
 		rc = yd_fail(-EPROTO, "the client has over %u requests open", YD_WINDOW_REQUESTS);
 	if (rc == -EPROTO) {
 		yd_service_fail(session->channel, rc);
