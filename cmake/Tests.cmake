@@ -7,7 +7,7 @@ set(time_limit 120)
 set(two_hosts ${PROJECT_SOURCE_DIR}/tests/support/two-hosts)
 set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_BINARY_DIR}
 	YONDER_SANITIZE=${YONDER_SANITIZE} UBSAN_OPTIONS=print_stacktrace=1
-	"TSAN_OPTIONS=halt_on_error=1 second_deadlock_stack=1")
+	"TSAN_OPTIONS=halt_on_error=1 second_deadlock_stack=1 atexit_sleep_ms=0")
 
 # The programs of these folders open no connection, so the link makes no difference to them.
 set(linkless_folders base support)
