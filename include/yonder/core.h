@@ -307,7 +307,7 @@ YD_API int yd_conn_create(const char *address, const struct yd_conn_options *opt
  * Return: 0, or
  * -EMSGSIZE     more than 56 bytes to connect with, or 196 to accept with; nothing was sent
  * -ECONNREFUSED nobody listens, or the peer rejected it
- * -ETIMEDOUT    no answer in time
+ * -ETIMEDOUT    no answer in time; the kernel's siw gives up only after its own 10 s
  */
 YD_API int yd_conn_start(struct yd_conn *conn, const void *private_data, size_t length);
 
