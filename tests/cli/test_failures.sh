@@ -111,8 +111,8 @@ garbage_and_silence_from_a_server() {
 	refused 'not an RDMA peer' ls "yonder://$address" --timeout 600
 	kill_process "$stranger"
 	impostor /dev/null
-	refused 'time|no (answer|progress)' ls "yonder://$address" --timeout 0.3
 	refused 'in use|taken' serve dir --listen "$address"
+	refused 'time|no (answer|progress)' ls "yonder://$address" --timeout 0.3
 	kill_process "$stranger"
 }
 
