@@ -8,7 +8,8 @@
  * key before either sees the channel. Messages are not encrypted.
  *
  * A peer that is killed, stopped or cut off fails the channel within options->timeout_ms. One that
- * only makes no call is alive, and is waited for without limit.
+ * only makes no call is alive, and is waited for without limit; so is a stopped one on the hardware
+ * link, where its adapter answers for it.
  */
 #ifndef YONDER_CHANNEL_H
 #define YONDER_CHANNEL_H
@@ -41,7 +42,8 @@ YD_API int yd_channel_listen(const char *address, const struct yd_conn_options *
  *
  * @options are taken as by yd_listener_accept(), but the key and the link are the listener's. The
  * channel can be used at once. If options->nonblocking is set, YD_EVENT_CONNECTED follows too.
- * Return: 0, or -EAGAIN if none came within @timeout_ms.
+ * Return: 0, or -EAGAIN if none came within @timeout_ms; that can follow YD_EVENT_REQUEST, if the
+ * peer has given up or was accepted before the event was polled.
  */
 YD_API int yd_channel_accept(struct yd_listener *listener, const struct yd_conn_options *options,
 			     int timeout_ms, struct yd_channel **channel);

@@ -195,7 +195,7 @@ static int derive_secret(const char *path, const uint8_t *text, ssize_t length, 
 
 int yd_key_load(const char *path, struct yd_key *key)
 {
-	uint8_t text[YD_KEY_FILE_MAX + 1];
+	uint8_t text[YD_KEY_FILE_MAX + 1] = { 0 };
 	char usual[PATH_MAX];
 	int rc = start_sodium();
 
