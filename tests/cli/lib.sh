@@ -16,6 +16,8 @@ root=$(realpath "$(dirname "$0")/../..")
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/yonder-test.XXXXXX")
 export XDG_CONFIG_HOME=$work/config TMPDIR=$work
 unset YONDER_LINK YONDER_LOG
+# ThreadSanitizer would sleep for a second at the end of each of several hundred commands.
+export TSAN_OPTIONS="${TSAN_OPTIONS-} atexit_sleep_ms=0"
 
 clean_up() {
 	local job
