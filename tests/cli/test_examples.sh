@@ -25,7 +25,7 @@ demo() {
 	for link in shm tcp; do
 		matches "$(<output)" "identical: all 300001 bytes came back on $link"
 		matches "$(<output)" "on $link: latency [0-9.]+ us"
-		matches "$(<output)" "on $link: bandwidth [0-9.]+ GB/s"
+		matches "$(<output)" "on $link: bandwidth [0-9.]+ [MG]B/s"
 	done
 	equal "$(ls -A dir)" ''
 	exits 1 'missing does not exist' "$root/tools/demo" missing

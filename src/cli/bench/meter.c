@@ -185,6 +185,7 @@ static void print_json(const struct meter_result *result, double rate)
 void meter_print(const struct meter_result *result)
 {
 	double rate = (double)result->operations / result->seconds;
+	double megabytes = rate * (double)meter_settings.size / 1e6;
 
 	if (meter_settings.json) {
 		print_json(result, rate);
@@ -192,8 +193,9 @@ void meter_print(const struct meter_result *result)
 	}
 	printf("%s of %" PRIu64 " bytes on %s: ", result->op, meter_settings.size, result->link);
 	if (meter_settings.bandwidth)
-		printf("bandwidth %.3f GB/s, %.0f operations/s\n",
-		       rate * (double)meter_settings.size / 1e9, rate);
+		printf("bandwidth %.2f %s, %.0f operations/s\n",
+		       megabytes < 1000 ? megabytes : megabytes / 1000,
+		       megabytes < 1000 ? "MB/s" : "GB/s", rate);
 	else
 		printf("latency %.3f us, p99 %.3f us (%s)\n", result->p50_us, result->p99_us,
 		       timing_of(result));
