@@ -1,12 +1,36 @@
 #include "device/device.h"
 
 #include <errno.h>
+#include <pthread.h>
 
 #include "base/error.h"
 #include "base/util.h"
 #include "soft/soft.h"
 
 #define READS_MAX 128
+
+#define SIW_VENDOR 0x626d74
+#define SIW_DEVICES_MAX 64
+#define SIW_BALLAST_ENTRIES 16384
+
+/*
+ * rdma-core takes the mmap offset 0x90000 for SIW_INVAL_UOBJ_KEY, so a siw queue that the kernel
+ * happens to put there cannot be made, however often it is tried. A completion queue that is never
+ * used, made first and kept, covers that offset.
+ */
+static void cover_siw_bad_offset(struct ibv_context *verbs)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct ibv_cq *ballast[SIW_DEVICES_MAX];
+	size_t i = 0;
+
+	pthread_mutex_lock(&lock);
+	while (i < SIW_DEVICES_MAX && ballast[i] && ballast[i]->context != verbs)
+		i++;
+	if (i < SIW_DEVICES_MAX && !ballast[i])
+		ballast[i] = ibv_create_cq(verbs, SIW_BALLAST_ENTRIES, NULL, NULL, 0);
+	pthread_mutex_unlock(&lock);
+}
 
 static int describe(const struct yd_provider *calls, struct ibv_context *verbs, uint8_t port,
 		    struct yd_device *device)
@@ -17,6 +41,8 @@ static int describe(const struct yd_provider *calls, struct ibv_context *verbs, 
 
 	if (calls->query_device(verbs, &attr) || calls->get_port(verbs, port, &port_attr))
 		return yd_errno();
+	if (!software && attr.vendor_id == SIW_VENDOR)
+		cover_siw_bad_offset(verbs);
 	*device = (struct yd_device){
 		.calls = calls,
 		.verbs = verbs,
