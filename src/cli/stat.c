@@ -1,7 +1,7 @@
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/util.h"
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/network.h"
@@ -21,30 +21,13 @@ static const char *durability_name(const struct yd_remote_info *info)
 	}
 }
 
-static void print_access(unsigned access, const char *quote)
-{
-	static const struct {
-		unsigned bit;
-		const char *name;
-	} rights[] = { { YD_READ, "read" }, { YD_WRITE, "write" }, { YD_ATOMIC, "atomic" } };
-	const char *separator = "";
-
-	for (size_t i = 0; i < ARRAY_LEN(rights); i++) {
-		if (access & rights[i].bit) {
-			printf("%s%s%s%s", separator, quote, rights[i].name, quote);
-			separator = ", ";
-		}
-	}
-}
-
 /* The id is a string, because many readers of JSON round numbers above 2^53. */
 static void print_json(const char *name, const struct yd_remote_info *info, const char *link)
 {
 	putchar('{');
 	cli_print_json_name(name);
-	printf(", \"size\": %" PRIu64 ", \"access\": [", info->length);
-	print_access(info->access, "\"");
-	printf("], \"durability\": \"%s\", \"staged\": %s, \"id\": \"%016" PRIx64
+	printf(", \"size\": %" PRIu64, info->length);
+	printf(", \"durability\": \"%s\", \"staged\": %s, \"id\": \"%016" PRIx64
 	       "\", \"epoch\": %" PRIu64 ", \"link\": \"%s\"}\n",
 	       durability_name(info), info->staged ? "true" : "false", info->id, info->epoch, link);
 }
@@ -53,9 +36,8 @@ static void print_text(const char *name, const struct yd_remote_info *info, cons
 {
 	fputs("name:       ", stdout);
 	cli_print_name(name);
-	printf("\nsize:       %" PRIu64 "\naccess:     ", info->length);
-	print_access(info->access, "");
-	printf("\ndurability: %s\n", durability_name(info));
+	printf("\nsize:       %" PRIu64 "\n", info->length);
+	printf("durability: %s\n", durability_name(info));
 	printf("staged:     %s\n", info->staged ? "yes" : "no");
 	printf("id:         %016" PRIx64 "\n", info->id);
 	printf("epoch:      %" PRIu64 "\n", info->epoch);
@@ -67,8 +49,12 @@ static int describe_region(struct cli_client *client)
 	struct yd_conn_info conn = { .size = sizeof(conn) };
 	struct yd_remote_info info;
 	struct yd_remote *remote;
-	int rc = cli_client_open(client, NULL, &remote, &info);
+	/* Opening a file for writing would allocate its holes, and can fail where reading works. */
+	int rc = cli_client_open(client, YD_OPTIONS(yd_open_options, .access = YD_READ), &remote,
+				 &info);
 
+	if (rc == -EACCES) /* shared memory need not be readable */
+		rc = cli_client_open(client, NULL, &remote, &info);
 	if (rc)
 		return rc;
 	rc = yd_conn_query(client->conn, &conn);
@@ -95,9 +81,9 @@ const struct cli_command cli_stat = {
 	.name = "yonder stat",
 	.operands = "URL",
 	.summary = "Describe a region",
-	.details = "Prints its size, what clients may do with it, whether it can be made durable,\n"
-		   "and the link that reaches it.\n\n"
-		   "  yonder stat yonder://localhost/jobs/7/out\n",
+	.details =
+		"Prints its size, whether it can be made durable, and the link that reaches it.\n\n"
+		"  yonder stat yonder://localhost/jobs/7/out\n",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },

@@ -64,6 +64,12 @@ static int write_region(struct cli_client *client)
 
 	if (rc == -ENOENT)
 		return yd_fail(rc, "%s; 'yonder create' makes one", yd_error_text());
+	if (rc == -EOPNOTSUPP)
+		return yd_fail(
+			rc,
+			"%s; nothing was written: serve a directory on a disk, such as one in "
+			"/var/tmp (/tmp is often tmpfs, which is memory)",
+			yd_error_text());
 	if (rc)
 		return rc;
 	if (offset > info.length)

@@ -43,7 +43,7 @@ read_only() {
 	refused 'read-only' write "$url/a" <<<x
 	refused 'read-only' create "$url/b" 1
 	refused 'read-only' rm "$url/a"
-	yonder stat --json "$url/a" | json '.access == ["read"]'
+	yonder stat --json "$url/a" | json '.size == 5'
 	equal "$(yonder read "$url/a")" data
 	equal "$(ls -A dir)" a
 }
@@ -76,13 +76,15 @@ a_full_disk() {
 	refused 'space|full' create "$url/too/large" 768K
 	equal "$(ls dir)" fits
 	yonder create "$url/also" 256K
+	truncate -s 1G dir/sparse
+	yonder stat --json "$url/sparse" | json '.size == 1024 * 1024 * 1024'
 }
 
 memory_is_not_durable() {
 	mount -t tmpfs -o size=1M small dir
 	echo data >dir/a
 	serve
-	refused 'durable' write "$url/a" <<<x
+	refused 'memory.*durable.*on a disk.*tmpfs' write "$url/a" <<<x
 	yonder stat --json "$url/a" | json '.durability == "none"'
 	equal "$(yonder read "$url/a")" data
 }

@@ -115,11 +115,22 @@ describing() {
 	yonder create "$url/a" 5
 	yonder stat --json "$url/a" >first
 	json ".name == \"a\" and .size == 5 and .link == \"$YONDER_LINK\" and
-		.durability == \"sync\" and .access == [\"read\", \"write\", \"atomic\"]" <first
+		.durability == \"sync\"" <first
 	matches "$(yonder stat "$url/a")" '^size: +5$'
 	stop_server
 	serve
 	yonder stat --json "$url/a" | json ".epoch > $(jq .epoch first) and .id == $(jq .id first)"
+}
+
+looking_changes_nothing() {
+	local before
+	truncate -s 8M dir/sparse
+	before=$(stat --format '%b %y' dir/sparse)
+	serve
+	yonder stat "$url/sparse" >/dev/null
+	yonder ls "$url" >/dev/null
+	yonder read "$url/sparse" >/dev/null
+	equal "$(stat --format '%b %y' dir/sparse)" "$before"
 }
 
 names_stay_text() {
@@ -140,5 +151,5 @@ names_stay_text() {
 }
 
 on_both_links data_survives_a_killed_server random_ranges edges above_4_gib listing \
-	a_long_listing describing names_stay_text
+	a_long_listing describing looking_changes_nothing names_stay_text
 once kinds_of_input a_long_pipe
