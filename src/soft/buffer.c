@@ -30,7 +30,7 @@ static enum soft_fault moved(struct soft_piece *piece, long count)
 {
 	if (count <= 0) {
 		errno = (int)-count;
-		yd_log(YD_LOG_WARN, count ? "a registered file failed: %m"
+		yd_log(YD_LOG_WARN, count ? "a region's file or memory failed: %m"
 					  : "a registered file has been truncated");
 		return SOFT_IO_FAILED;
 	}
@@ -53,7 +53,8 @@ static enum soft_fault store_piece(struct soft_piece *piece, const char *from)
 		return SOFT_OK;
 	}
 	/* A write past the end would quietly regrow a truncated file, with a hole for its data. */
-	if (lseek(piece->fd, 0, SEEK_END) < (off_t)(piece->position + piece->length))
+	if (piece->is_file &&
+	    lseek(piece->fd, 0, SEEK_END) < (off_t)(piece->position + piece->length))
 		return moved(piece, 0);
 	return moved(piece, soft_sys_pwrite(piece->fd, from, piece->length, piece->position));
 }

@@ -20,6 +20,7 @@ struct soft_piece {
 	char *memory; /* NULL: at position in fd */
 	uint32_t length;
 	int fd;
+	bool is_file;
 	uint64_t position;
 };
 
@@ -38,9 +39,11 @@ static inline enum soft_fault soft_range_piece(const struct soft_buffer *buffer,
 	fault = soft_region_check(buffer->pd, range, buffer->access, &region);
 	if (unlikely(fault))
 		return fault;
-	piece->position = range->addr - region->start + offset;
-	piece->memory = likely(region->memory) ? region->memory + piece->position : NULL;
-	piece->fd = region->fd;
+	piece->position = region->base + (range->addr - region->start) + offset;
+	piece->fd = atomic_load_explicit(&region->fd, memory_order_relaxed);
+	piece->is_file = region->is_file;
+	if (likely(piece->fd < 0))
+		piece->memory = (char *)(uintptr_t)piece->position;
 	return SOFT_OK;
 }
 

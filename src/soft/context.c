@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "soft/cq.h"
-#include "soft/qp.h"
+#include "soft/fabric/host.h"
+#include "soft/mw.h"
 #include "soft/sys.h"
+#include "soft/verbs.h"
 
 /* Locally administered, so no real adapter has them. */
 #define VENDOR_ID 0x025944
@@ -20,6 +22,8 @@ static struct ibv_device device = {
 	.dev_name = "uverbs-yonder0",
 };
 
+static struct ibv_context *shared_context;
+
 int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	(void)context;
@@ -33,7 +37,8 @@ int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.vendor_part_id = 1,
 		.max_qp = SOFT_MAX_QPS,
 		.max_qp_wr = SOFT_MAX_WR,
-		.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID,
+		.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID |
+				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
 		.max_sge = SOFT_MAX_SGE,
 		.max_sge_rd = SOFT_MAX_SGE,
 		.max_cq = 2 * SOFT_MAX_QPS,
@@ -47,6 +52,8 @@ int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_srq = SOFT_MAX_QPS,
 		.max_srq_wr = SOFT_MAX_WR,
 		.max_srq_sge = SOFT_MAX_SGE,
+		.max_mw = SOFT_MAX_REGIONS,
+		.max_ah = SOFT_MAX_REGIONS,
 		.max_pkeys = 1,
 		.phys_port_cnt = 1,
 	};
@@ -62,7 +69,9 @@ int soft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_a
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = IBV_MTU_4096,
-		.port_cap_flags = IBV_PORT_CM_SUP,
+		.gid_tbl_len = soft_gid_count(),
+		.lid = soft_own_lid(),
+		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = SOFT_MAX_MESSAGE,
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
@@ -74,7 +83,91 @@ int soft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_a
 	return 0;
 }
 
-static struct ibv_context *open_context(void)
+/* The caller's structure may be older or newer than ours. */
+static void copy_out(void *to, size_t to_size, const void *from, size_t from_size)
+{
+	memset(to, 0, to_size);
+	memcpy(to, from, YD_MIN(to_size, from_size));
+}
+
+static int query_port_sized(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+			    size_t size)
+{
+	struct ibv_port_attr whole;
+	int rc = soft_query_port(context, port, &whole);
+
+	if (!rc)
+		copy_out(attr, size, &whole, sizeof(whole));
+	return rc;
+}
+
+static int query_device_sized(struct ibv_context *context,
+			      const struct ibv_query_device_ex_input *input,
+			      struct ibv_device_attr_ex *attr, size_t size)
+{
+	const uint32_t messages =
+		IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+	const uint32_t writes = messages | IBV_ODP_SUPPORT_WRITE;
+	struct ibv_device_attr_ex whole = {
+		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+			      { writes | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC, writes,
+				messages } },
+		.phys_port_cnt_ex = 1,
+	};
+
+	if (input && input->comp_mask)
+		return EINVAL;
+	soft_query_device(context, &whole.orig_attr);
+	whole.device_cap_flags_ex = whole.orig_attr.device_cap_flags;
+	copy_out(attr, size, &whole, sizeof(whole));
+	return 0;
+}
+
+/* Nothing is pinned, so there is nothing to fetch ahead; but the ranges must be sound. */
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *ranges, uint32_t count)
+{
+	const struct soft_buffer buffer = {
+		soft_pd(pd), ranges, count,
+		IBV_ACCESS_ON_DEMAND |
+			(advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0)
+	};
+	enum soft_fault fault;
+
+	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT ||
+	    flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH)
+		return EOPNOTSUPP;
+	soft_control_lock();
+	fault = soft_buffer_check(&buffer);
+	soft_control_unlock();
+	return fault ? EFAULT : 0;
+}
+
+static void fill_calls(struct verbs_context *verbs)
+{
+	verbs->query_port = query_port_sized;
+	verbs->query_device_ex = query_device_sized;
+	verbs->advise_mr = advise_mr;
+	verbs->create_cq_ex = soft_create_cq_ex;
+	verbs->create_qp_ex = soft_create_qp_ex;
+	verbs->context.ops = (struct ibv_context_ops){
+		.alloc_mw = soft_alloc_mw,
+		.bind_mw = soft_bind_mw,
+		.dealloc_mw = soft_dealloc_mw,
+		.poll_cq = soft_poll_cq,
+		.req_notify_cq = soft_req_notify_cq,
+		.post_srq_recv = soft_post_srq_recv,
+		.post_send = soft_post_send,
+		.post_recv = soft_post_recv,
+	};
+}
+
+struct ibv_device *soft_device(void)
+{
+	return &device;
+}
+
+struct ibv_context *soft_open_device(void)
 {
 	struct soft_context *context = calloc(1, sizeof(*context));
 	struct ibv_context *verbs;
@@ -86,6 +179,7 @@ static struct ibv_context *open_context(void)
 		free(context);
 		return NULL;
 	}
+	context->users = 1;
 	context->verbs.sz = sizeof(context->verbs);
 	verbs = &context->verbs.context;
 	verbs->device = &device;
@@ -93,25 +187,44 @@ static struct ibv_context *open_context(void)
 	verbs->async_fd = soft_events_fd(context->async);
 	verbs->num_comp_vectors = 1;
 	verbs->abi_compat = __VERBS_ABI_IS_EXTENDED;
-	verbs->ops.poll_cq = soft_poll_cq;
-	verbs->ops.req_notify_cq = soft_req_notify_cq;
-	verbs->ops.post_send = soft_post_send;
-	verbs->ops.post_recv = soft_post_recv;
-	verbs->ops.post_srq_recv = soft_post_srq_recv;
+	fill_calls(&context->verbs);
 	return verbs;
+}
+
+void soft_context_hold(struct ibv_context *verbs)
+{
+	container_of(verbs, struct soft_context, verbs.context)->users++;
+}
+
+void soft_context_drop(struct ibv_context *verbs)
+{
+	struct soft_context *context = container_of(verbs, struct soft_context, verbs.context);
+
+	if (--context->users)
+		return;
+	soft_events_destroy(context->async);
+	free(context);
+}
+
+int soft_close_device(struct ibv_context *context)
+{
+	soft_control_lock();
+	if (context != shared_context)
+		soft_context_drop(context);
+	soft_control_unlock();
+	return 0;
 }
 
 struct ibv_context *soft_shared_context(void)
 {
-	static struct ibv_context *context;
 	static pid_t owner;
 
 	/* A forked child must not share its parent's event descriptor. */
-	if (!context || owner != getpid()) {
-		context = open_context();
+	if (!shared_context || owner != getpid()) {
+		shared_context = soft_open_device();
 		owner = getpid();
 	}
-	return context;
+	return shared_context;
 }
 
 struct ibv_context *soft_context(void)

@@ -11,6 +11,8 @@
 
 struct soft_context {
 	struct soft_events *async;
+	/* The program, and each domain and completion queue: programs close in any order. */
+	unsigned users;
 	struct verbs_context verbs;
 };
 
@@ -19,7 +21,9 @@ static inline struct soft_events *soft_async_events(struct ibv_context *context)
 	return container_of(context, struct soft_context, verbs.context)->async;
 }
 
-/* As soft_context(), under the control lock. */
+/* Under the control lock. */
+void soft_context_hold(struct ibv_context *context);
+void soft_context_drop(struct ibv_context *context);
 struct ibv_context *soft_shared_context(void);
 
 /* The event belongs to subject. While it is queued, raising it again changes nothing. */

@@ -87,6 +87,8 @@ static int enrol(struct soft_cq *cq)
 
 	soft_control_lock();
 	rc = soft_group_found(&cq->member);
+	if (!rc)
+		soft_context_hold(cq->cq.context);
 	if (!rc && cq->cq.channel)
 		cq->cq.channel->refcnt++;
 	soft_control_unlock();
@@ -171,6 +173,7 @@ static void retire(struct soft_cq *cq)
 	soft_group_unlock(group);
 	soft_group_leave(&cq->member);
 	soft_events_forget(soft_async_events(cq->cq.context), &cq->cq);
+	soft_context_drop(cq->cq.context);
 	if (cq->cq.channel) {
 		soft_events_forget(events_of(cq->cq.channel), &cq->cq);
 		cq->cq.channel->refcnt--;

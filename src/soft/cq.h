@@ -8,7 +8,10 @@
 enum soft_arming { SOFT_UNARMED, SOFT_ARMED_SOLICITED, SOFT_ARMED };
 
 struct soft_cq {
-	struct ibv_cq cq;
+	union {
+		struct ibv_cq cq;
+		struct ibv_cq_ex extended;
+	};
 	struct soft_member member;
 	struct ibv_wc *entries;
 	uint32_t head, tail, mask;
@@ -17,6 +20,8 @@ struct soft_cq {
 	enum soft_arming arming;
 	unsigned users;
 	struct soft_event completion, overrun;
+	/* What the extended calls read. */
+	struct ibv_wc current;
 };
 
 static inline struct soft_cq *soft_cq(struct ibv_cq *cq)
@@ -48,6 +53,7 @@ static inline void soft_cq_publish(struct soft_cq *cq, bool solicited)
 /* Drops the completions of a queue pair that is destroyed or reset. */
 void soft_cq_purge(struct soft_cq *cq, uint32_t qp_num);
 
+struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init);
 int soft_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions);
 int soft_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "soft/fabric/datagram.h"
 #include "soft/requester.h"
 
 static const _Atomic uint32_t never_granted = 1;
@@ -51,6 +52,9 @@ bool soft_link_serve(struct soft_link *link)
 	if (worked)
 		note_work(link);
 	settle(link);
+	/* What held up the datagrams for other links may have gone. */
+	if (unlikely(link->service == SOFT_DATAGRAM) && worked && !link->halted)
+		soft_datagram_send(link->qp);
 	return worked;
 }
 
@@ -197,7 +201,11 @@ void soft_link_attach(struct soft_link *link, struct soft_qp *qp)
 	link->halted = qp->qp.state == IBV_QPS_ERR;
 	if (link->halted)
 		soft_link_halt(link);
-	qp->link = link;
+	if (!link->mirror && link->service != SOFT_DATAGRAM)
+		qp->link = link;
+	if (link->service != SOFT_RELIABLE)
+		link->peer_rnr_retry = 0;
+	yd_list_append(&qp->links, &link->qp_node);
 	soft_group_add_link(group, link);
 	soft_group_unlock(group);
 }
@@ -210,7 +218,9 @@ void soft_link_detach(struct soft_link *link)
 	soft_link_halt(link);
 	if (qp) {
 		soft_group_remove_link(group, link);
-		qp->link = NULL;
+		yd_list_remove(&link->qp_node);
+		if (qp->link == link)
+			qp->link = NULL;
 		link->qp = NULL;
 		soft_requester_strand(qp);
 	}

@@ -24,6 +24,20 @@
 struct soft_link;
 struct soft_qp;
 
+enum soft_service { SOFT_RELIABLE, SOFT_UNRELIABLE, SOFT_DATAGRAM };
+
+/* A queue pair on some host. */
+struct soft_destination {
+	union ibv_gid host;
+	uint32_t number;
+};
+
+static inline bool soft_same_destination(const struct soft_destination *a,
+					 const struct soft_destination *b)
+{
+	return a->number == b->number && !memcmp(&a->host, &b->host, sizeof(a->host));
+}
+
 /* What each side says when connecting. */
 struct soft_offer {
 	uint8_t reads_in, reads_out;
@@ -93,7 +107,10 @@ struct soft_link {
 	bool halted;  /* the queue pair has failed or gone, and is touched no more */
 	bool ignored; /* the peer takes no more requests */
 	bool closed;
-	bool foreign; /* the peer is plain iWARP */
+	bool foreign;  /* the peer is plain iWARP */
+	bool mirror;   /* the far end of a queue pair's link to itself, which sends no requests */
+	bool skipping; /* the rest of an unreliable message is being dropped */
+	enum soft_service service;
 	uint8_t peer_rnr_retry;
 	uint8_t reads_out;
 
@@ -113,7 +130,9 @@ struct soft_link {
 	bool told_closed;
 	soft_link_listener *listener;
 	void *owner;
-	struct yd_list owner_node, process_node;
+	struct yd_list owner_node, qp_node, process_node;
+	struct soft_destination destination;
+	bool held; /* a request that its owner has not answered */
 	union yd_address local, peer;
 	struct soft_offer peer_offer;
 };

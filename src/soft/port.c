@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "soft/iwarp/iwarp.h"
+#include "soft/settings.h"
 #include "soft/shm/shm.h"
 
 #define EPHEMERAL_FIRST 32768
@@ -162,6 +163,21 @@ int soft_port_listen(struct soft_port *port,
 	    (soft_watch_is_open(&port->shm) && listen(port->shm.fd, SOMAXCONN)))
 		return yd_errno();
 	return watch_all(port, EPOLLIN);
+}
+
+int soft_route(unsigned links, const union yd_address *peer, union yd_address *local)
+{
+	/* This works on shm even while the interface is down. */
+	if (yd_address_is_local(peer)) {
+		*local = *peer;
+		yd_address_set_port(local, 0);
+		return 0;
+	}
+	if (links & SOFT_LINK_TCP)
+		return yd_address_route(peer, local);
+	if (soft_settings.out_of_reach)
+		soft_settings.out_of_reach(peer);
+	return -EHOSTUNREACH;
 }
 
 static int dial_shm(const struct soft_dial *dial, struct soft_link **link)

@@ -29,6 +29,9 @@ static inline bool soft_port_is_bound(const struct soft_port *port)
 	return soft_watch_is_open(&port->shm) || soft_watch_is_open(&port->tcp);
 }
 
+/* The address, with port 0, to reach peer from; -EHOSTUNREACH if these links cannot. */
+int soft_route(unsigned links, const union yd_address *peer, union yd_address *local);
+
 struct soft_dial {
 	unsigned links;
 	/* Its TCP socket is used if it has one; may be NULL. */

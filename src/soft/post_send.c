@@ -1,6 +1,7 @@
 /* ibv_post_send(). */
 #include <errno.h>
 
+#include "soft/fabric/datagram.h"
 #include "soft/window.h"
 
 static uint32_t remote_key(const struct ibv_send_wr *wr)
@@ -82,7 +83,9 @@ static bool run_at_once(struct soft_qp *qp, const struct ibv_send_wr *wr, uint32
 
 static int check(const struct soft_qp *qp, const struct ibv_send_wr *wr, uint64_t *length)
 {
-	if ((unsigned)wr->opcode > IBV_WR_ATOMIC_FETCH_AND_ADD ||
+	if ((unsigned)wr->opcode > IBV_WR_SEND_WITH_INV || !(qp->opcodes >> wr->opcode & 1) ||
+	    (qp->qp.qp_type == IBV_QPT_UD && !wr->wr.ud.ah) ||
+	    (wr->opcode == IBV_WR_BIND_MW && !wr->bind_mw.mw) ||
 	    (unsigned)wr->num_sge > (is_inline(wr) ? SOFT_MAX_SGE : qp->attr.cap.max_send_sge))
 		return EINVAL;
 	*length = 0;
@@ -96,7 +99,7 @@ static int check(const struct soft_qp *qp, const struct ibv_send_wr *wr, uint64_
 	/* iWARP has no send with immediate. */
 	if (wr->opcode == IBV_WR_SEND_WITH_IMM && qp->link && qp->link->ready && qp->link->foreign)
 		return EINVAL;
-	return qp->sends.head - qp->sends.tail == qp->sends.depth ? ENOMEM : 0;
+	return 0;
 }
 
 static void copy_inline(struct soft_request *request, const struct ibv_send_wr *wr)
@@ -128,6 +131,33 @@ static void copy_ranges(struct soft_qp *qp, struct soft_request *request,
 		request->status = IBV_WC_LOC_PROT_ERR;
 }
 
+static void copy_binding(struct soft_request *request, const struct ibv_send_wr *wr)
+{
+	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+	request->key = wr->bind_mw.rkey;
+	request->binding = (struct soft_binding){ .start = info->addr,
+						  .length = info->length,
+						  .parent_key = info->mr ? info->mr->lkey : 0,
+						  .access = info->mw_access_flags };
+}
+
+static void copy_target(struct soft_qp *qp, struct soft_request *request,
+			const struct ibv_send_wr *wr)
+{
+	request->immediate = wr->imm_data;
+	request->address = wr->wr.rdma.remote_addr;
+	request->key = remote_key(wr);
+	request->compare_add = wr->wr.atomic.compare_add;
+	request->swap = wr->wr.atomic.swap;
+	if (unlikely(qp->qp.qp_type == IBV_QPT_UD))
+		soft_datagram_address(qp, request, wr);
+	if (unlikely(wr->opcode == IBV_WR_BIND_MW))
+		copy_binding(request, wr);
+	if (unlikely(wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV))
+		request->flags |= SOFT_SEND_LOCAL;
+}
+
 static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct soft_request *request = soft_request_at(&qp->sends, qp->sends.head);
@@ -136,6 +166,8 @@ static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
 
 	if (rc)
 		return rc;
+	if (qp->sends.head - qp->sends.tail == qp->sends.depth)
+		return ENOMEM;
 	request->wr_id = wr->wr_id;
 	request->opcode = (uint8_t)wr->opcode;
 	request->flags = wr->send_flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
@@ -143,11 +175,7 @@ static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
 		request->flags |= IBV_SEND_SIGNALED;
 	request->status = length > SOFT_MAX_MESSAGE ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 	request->length = soft_is_atomic(wr->opcode) ? sizeof(uint64_t) : (uint32_t)length;
-	request->immediate = wr->imm_data;
-	request->address = wr->wr.rdma.remote_addr;
-	request->key = remote_key(wr);
-	request->compare_add = wr->wr.atomic.compare_add;
-	request->swap = wr->wr.atomic.swap;
+	copy_target(qp, request, wr);
 	if (is_inline(wr))
 		copy_inline(request, wr);
 	else
@@ -156,11 +184,15 @@ static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
 	return 0;
 }
 
+static bool may_post(const struct soft_qp *qp)
+{
+	return qp->qp.state == IBV_QPS_RTS || qp->qp.state == IBV_QPS_ERR;
+}
+
 __attribute__((noinline)) static int post_queued(struct soft_qp *qp, struct ibv_send_wr *wr,
 						 struct ibv_send_wr **bad)
 {
-	enum ibv_qp_state state = qp->qp.state;
-	int rc = state == IBV_QPS_RTS || state == IBV_QPS_ERR ? 0 : EINVAL;
+	int rc = may_post(qp) ? 0 : EINVAL;
 
 	while (wr && !rc) {
 		rc = enqueue(qp, wr);
@@ -169,12 +201,7 @@ __attribute__((noinline)) static int post_queued(struct soft_qp *qp, struct ibv_
 	}
 	if (rc)
 		*bad = wr;
-	if (unlikely(state == IBV_QPS_ERR))
-		soft_requester_flush(qp);
-	else if (unlikely(!qp->link || qp->link->ignored))
-		soft_requester_strand(qp);
-	else
-		soft_link_transmit(qp->link);
+	soft_requester_start(qp);
 	return rc;
 }
 
@@ -190,6 +217,22 @@ int soft_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send
 			wr = wr->next;
 	if (wr)
 		rc = post_queued(qp, wr, bad);
+	soft_group_unlock(group);
+	return rc;
+}
+
+int soft_post_all_or_none(struct soft_qp *qp, struct ibv_send_wr *wr)
+{
+	struct soft_group *group = soft_group_lock(&qp->member);
+	uint32_t head = qp->sends.head;
+	int rc = may_post(qp) ? 0 : EINVAL;
+
+	for (; wr && !rc; wr = wr->next)
+		rc = enqueue(qp, wr);
+	if (rc)
+		qp->sends.head = head;
+	else
+		soft_requester_start(qp);
 	soft_group_unlock(group);
 	return rc;
 }

@@ -1,23 +1,43 @@
-/* The life and the states of a queue pair. */
+/* Making and destroying queue pairs. */
 #include "soft/qp.h"
 
 #include <stdlib.h>
 
+#include "soft/fabric/fabric.h"
+#include "soft/mw.h"
 #include "soft/requester.h"
-#include "soft/responder.h"
 #include "soft/sys.h"
+#include "soft/verbs.h"
+#include "soft/wr_builder.h"
 
 /* Adapters grant some inline data unasked, and programs come to rely on it. */
 #define LEAST_INLINE 64
-#define QP_NUMBER_MAX 0xfffff0
 
-static uint32_t last_number;
+#define OPCODE(name) (1U << IBV_WR_##name)
+#define UD_OPCODES (OPCODE(SEND) | OPCODE(SEND_WITH_IMM))
+#define UC_OPCODES                                                                         \
+	(UD_OPCODES | OPCODE(RDMA_WRITE) | OPCODE(RDMA_WRITE_WITH_IMM) | OPCODE(BIND_MW) | \
+	 OPCODE(LOCAL_INV))
+#define RC_OPCODES                                                     \
+	(UC_OPCODES | OPCODE(RDMA_READ) | OPCODE(ATOMIC_CMP_AND_SWP) | \
+	 OPCODE(ATOMIC_FETCH_AND_ADD) | OPCODE(SEND_WITH_INV))
 
-static bool valid_init(const struct ibv_qp_init_attr *init)
+static bool is_supported(const struct ibv_qp_init_attr_ex *init)
+{
+	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+			       IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+
+	return init->qp_type >= IBV_QPT_RC && init->qp_type <= IBV_QPT_UD &&
+	       !(init->comp_mask & ~known) &&
+	       !(init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && init->create_flags);
+}
+
+static bool valid_init(const struct ibv_qp_init_attr_ex *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
 
-	return init->send_cq && init->recv_cq && cap->max_send_wr <= SOFT_MAX_WR &&
+	return init->comp_mask & IBV_QP_INIT_ATTR_PD && init->pd && init->send_cq &&
+	       init->recv_cq && cap->max_send_wr <= SOFT_MAX_WR &&
 	       cap->max_send_sge <= SOFT_MAX_SGE && cap->max_inline_data <= SOFT_MAX_INLINE &&
 	       (init->srq ||
 		(cap->max_recv_wr <= SOFT_MAX_WR && cap->max_recv_sge <= SOFT_MAX_SGE));
@@ -56,21 +76,22 @@ static int make_receive_queue(struct soft_qp *qp, struct ibv_qp_cap *cap)
 
 static void free_qp(struct soft_qp *qp)
 {
+	soft_wr_builder_destroy(qp->builder);
 	free(qp->sends.ring);
 	free(qp->own_receives.ring);
 	free(qp->receive);
 	free(qp);
 }
 
-static int enrol(struct soft_qp *qp)
+static int enrol(struct soft_qp *qp, bool reachable)
 {
 	struct soft_cq *send_cq = soft_cq(qp->qp.send_cq), *recv_cq = soft_cq(qp->qp.recv_cq);
 	int rc = soft_engine_start();
 
+	if (!rc)
+		rc = soft_fabric_enter(qp, reachable);
 	if (rc)
 		return rc;
-	last_number = last_number % QP_NUMBER_MAX + 1;
-	qp->qp.qp_num = last_number + 1;
 	soft_group_merge(&send_cq->member, &recv_cq->member);
 	if (qp->qp.srq) {
 		soft_group_merge(&send_cq->member, &soft_srq(qp->qp.srq)->member);
@@ -83,34 +104,57 @@ static int enrol(struct soft_qp *qp)
 	return 0;
 }
 
-struct ibv_qp *soft_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+static void do_chores(struct soft_timer *timer)
+{
+	struct soft_qp *qp = container_of(timer, struct soft_qp, chores);
+
+	soft_mw_run_requests(qp);
+	soft_fabric_connect(qp);
+}
+
+static int build(struct soft_qp *qp, const struct ibv_qp_init_attr_ex *init)
+{
+	static const uint32_t opcodes[] = { RC_OPCODES, UC_OPCODES, UD_OPCODES };
+	int rc;
+
+	qp->qp = (struct ibv_qp){ .context = init->pd->context,
+				  .qp_context = init->qp_context,
+				  .pd = init->pd,
+				  .send_cq = init->send_cq,
+				  .recv_cq = init->recv_cq,
+				  .srq = init->srq,
+				  .qp_type = init->qp_type };
+	qp->opcodes = opcodes[init->qp_type - IBV_QPT_RC];
+	qp->signal_all = init->sq_sig_all;
+	qp->attr.cap = init->cap;
+	yd_list_init(&qp->links);
+	yd_list_init(&qp->calls);
+	soft_timer_init(&qp->retries, soft_requester_retries_expired);
+	soft_timer_init(&qp->chores, do_chores);
+	rc = make_send_queue(&qp->sends, &qp->attr.cap);
+	if (!rc)
+		rc = make_receive_queue(qp, &qp->attr.cap);
+	if (!rc && init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		rc = soft_wr_builder_create(qp, init->send_ops_flags);
+	return rc;
+}
+
+struct ibv_qp *soft_qp_create(struct ibv_qp_init_attr_ex *init, bool reachable)
 {
 	struct soft_qp *qp;
 	int rc;
 
-	if (init->qp_type != IBV_QPT_RC)
+	if (!is_supported(init))
 		return soft_null(EOPNOTSUPP);
 	if (!valid_init(init))
 		return soft_null(EINVAL);
 	qp = calloc(1, sizeof(*qp));
 	if (!qp)
 		return NULL;
-	qp->qp = (struct ibv_qp){ .context = pd->context,
-				  .qp_context = init->qp_context,
-				  .pd = pd,
-				  .send_cq = init->send_cq,
-				  .recv_cq = init->recv_cq,
-				  .srq = init->srq,
-				  .qp_type = init->qp_type };
-	qp->signal_all = init->sq_sig_all;
-	qp->attr.cap = init->cap;
-	soft_timer_init(&qp->retries, soft_requester_retries_expired);
-	rc = make_send_queue(&qp->sends, &qp->attr.cap);
-	if (!rc)
-		rc = make_receive_queue(qp, &qp->attr.cap);
+	rc = build(qp, init);
 	if (!rc) {
 		soft_control_lock();
-		rc = enrol(qp);
+		rc = enrol(qp, reachable);
 		soft_control_unlock();
 	}
 	if (rc) {
@@ -121,26 +165,38 @@ struct ibv_qp *soft_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	return &qp->qp;
 }
 
-/* Forgets all work, without completions. */
-static void reset(struct soft_qp *qp)
+struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
-	struct soft_send_queue *sends = &qp->sends;
-	struct soft_group *group;
+	(void)context;
+	return soft_qp_create(init, true);
+}
 
-	if (qp->link)
-		soft_link_detach(qp->link);
-	group = soft_group_lock(&qp->member);
-	qp->qp.state = IBV_QPS_RESET;
-	*sends = (struct soft_send_queue){ .ring = sends->ring,
-					   .stride = sends->stride,
-					   .mask = sends->mask,
-					   .depth = sends->depth };
-	qp->own_receives.tail = qp->own_receives.head;
-	qp->claimed = false;
-	soft_cq_purge(soft_cq(qp->qp.send_cq), qp->qp.qp_num);
-	soft_cq_purge(soft_cq(qp->qp.recv_cq), qp->qp.qp_num);
-	soft_group_unlock(group);
-	soft_timer_cancel(&qp->retries);
+struct ibv_qp_init_attr_ex soft_qp_init_extend(struct ibv_pd *pd,
+					       const struct ibv_qp_init_attr *init)
+{
+	return (struct ibv_qp_init_attr_ex){ .qp_context = init->qp_context,
+					     .send_cq = init->send_cq,
+					     .recv_cq = init->recv_cq,
+					     .srq = init->srq,
+					     .cap = init->cap,
+					     .qp_type = init->qp_type,
+					     .sq_sig_all = init->sq_sig_all,
+					     .comp_mask = IBV_QP_INIT_ATTR_PD,
+					     .pd = pd };
+}
+
+struct ibv_qp *soft_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	struct ibv_qp_init_attr_ex extended = soft_qp_init_extend(pd, init);
+	struct ibv_qp *qp = soft_qp_create(&extended, true);
+
+	init->cap = extended.cap;
+	return qp;
+}
+
+struct ibv_qp_ex *soft_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	return soft_qp(qp)->builder ? &soft_qp(qp)->extended : NULL;
 }
 
 int soft_destroy_qp(struct ibv_qp *verbs)
@@ -148,7 +204,8 @@ int soft_destroy_qp(struct ibv_qp *verbs)
 	struct soft_qp *qp = soft_qp(verbs);
 
 	soft_control_lock();
-	reset(qp);
+	soft_qp_reset(qp);
+	soft_fabric_leave(qp);
 	soft_events_forget(soft_async_events(verbs->context), verbs);
 	soft_group_leave(&qp->member);
 	yd_list_remove(&qp->pd_node);
@@ -159,115 +216,6 @@ int soft_destroy_qp(struct ibv_qp *verbs)
 	soft_control_unlock();
 	free_qp(qp);
 	return 0;
-}
-
-void soft_qp_fail(struct soft_qp *qp)
-{
-	bool first = qp->qp.state != IBV_QPS_ERR;
-
-	qp->qp.state = IBV_QPS_ERR;
-	/* Before any buffer is handed back. */
-	if (first && qp->link)
-		soft_link_halt(qp->link);
-	soft_requester_flush(qp);
-	soft_responder_flush(qp);
-	if (first && qp->qp.srq)
-		soft_async_raise(qp->qp.context, &qp->last_receive, &qp->qp,
-				 IBV_EVENT_QP_LAST_WQE_REACHED);
-}
-
-static bool may_move(enum ibv_qp_state from, enum ibv_qp_state to)
-{
-	switch (to) {
-	case IBV_QPS_RESET:
-	case IBV_QPS_ERR:
-		return true;
-	case IBV_QPS_INIT:
-		return from == IBV_QPS_RESET || from == IBV_QPS_INIT;
-	case IBV_QPS_RTR:
-		return from == IBV_QPS_INIT;
-	case IBV_QPS_RTS:
-		return from == IBV_QPS_RTR || from == IBV_QPS_RTS;
-	default:
-		return false;
-	}
-}
-
-#define FIELD(flag, name)                                                                         \
-	{                                                                                         \
-		flag, offsetof(struct ibv_qp_attr, name), sizeof(((struct ibv_qp_attr *)0)->name) \
-	}
-
-static const struct {
-	int flag;
-	size_t offset, size;
-} fields[] = {
-	FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags),
-	FIELD(IBV_QP_PKEY_INDEX, pkey_index),
-	FIELD(IBV_QP_PORT, port_num),
-	FIELD(IBV_QP_QKEY, qkey),
-	FIELD(IBV_QP_AV, ah_attr),
-	FIELD(IBV_QP_PATH_MTU, path_mtu),
-	FIELD(IBV_QP_TIMEOUT, timeout),
-	FIELD(IBV_QP_RETRY_CNT, retry_cnt),
-	FIELD(IBV_QP_RNR_RETRY, rnr_retry),
-	FIELD(IBV_QP_RQ_PSN, rq_psn),
-	FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic),
-	FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
-	FIELD(IBV_QP_SQ_PSN, sq_psn),
-	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
-	FIELD(IBV_QP_DEST_QPN, dest_qp_num),
-};
-
-static void copy_fields(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
-{
-	for (size_t i = 0; i < ARRAY_LEN(fields); i++)
-		if (mask & fields[i].flag)
-			memcpy((char *)to + fields[i].offset, (const char *)from + fields[i].offset,
-			       fields[i].size);
-}
-
-static int change(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
-{
-	enum ibv_qp_state state = mask & IBV_QP_STATE ? attr->qp_state : qp->qp.state;
-
-	if (!may_move(qp->qp.state, state) || (mask & IBV_QP_PORT && attr->port_num != SOFT_PORT))
-		return -EINVAL;
-	copy_fields(&qp->attr, attr, mask);
-	if (state == IBV_QPS_ERR) {
-		soft_qp_fail(qp);
-		return 0;
-	}
-	qp->qp.state = state;
-	/* What the peer was granted reflects the old rights. */
-	if (qp->link && mask & IBV_QP_ACCESS_FLAGS)
-		soft_link_release(qp->link, NULL);
-	return 0;
-}
-
-int soft_qp_modify(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
-{
-	struct soft_group *group;
-	int rc;
-
-	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
-		reset(qp);
-		return 0;
-	}
-	group = soft_group_lock(&qp->member);
-	rc = change(qp, attr, mask);
-	soft_group_unlock(group);
-	return rc;
-}
-
-int soft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
-{
-	int rc;
-
-	soft_control_lock();
-	rc = soft_qp_modify(soft_qp(qp), attr, mask);
-	soft_control_unlock();
-	return -rc;
 }
 
 int soft_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask,

@@ -3,6 +3,7 @@
 
 #include "soft/responder.h"
 #include "soft/sys.h"
+#include "soft/verbs.h"
 
 int soft_receive_queue_init(struct soft_receive_queue *queue, struct ibv_pd *pd, uint32_t depth,
 			    uint32_t max_ranges)
@@ -51,6 +52,18 @@ static int enqueue_all(struct soft_receive_queue *queue, struct ibv_recv_wr *wr,
 	return 0;
 }
 
+/* A hot link is about to be polled anyway. */
+static void feed(struct soft_qp *qp)
+{
+	qp->own_receives.wanted = false;
+	yd_list_for_each(node, &qp->links) {
+		struct soft_link *link = container_of(node, struct soft_link, qp_node);
+
+		if (link->starved_since && !link->hot)
+			soft_link_serve(link);
+	}
+}
+
 int soft_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct soft_qp *qp = soft_qp(verbs);
@@ -63,8 +76,8 @@ int soft_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv
 		rc = enqueue_all(&qp->own_receives, wr, bad);
 	if (unlikely(verbs->state == IBV_QPS_ERR))
 		soft_responder_flush(qp);
-	else if (qp->link && unlikely(qp->link->starved_since) && !qp->link->hot)
-		soft_link_serve(qp->link);
+	else if (unlikely(qp->own_receives.wanted))
+		feed(qp);
 	soft_group_unlock(group);
 	return rc;
 }
@@ -75,8 +88,8 @@ int soft_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ibv
 	struct soft_group *group = soft_group_lock(&srq->member);
 	int rc = enqueue_all(&srq->queue, wr, bad);
 
-	if (unlikely(srq->wanted)) {
-		srq->wanted = false;
+	if (unlikely(srq->queue.wanted)) {
+		srq->queue.wanted = false;
 		soft_group_feed(group);
 	}
 	soft_group_unlock(group);
@@ -119,6 +132,33 @@ struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *ini
 	return &srq->srq;
 }
 
+int soft_modify_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr, int mask)
+{
+	struct soft_srq *srq = soft_srq(verbs);
+	struct soft_group *group;
+
+	if (mask & ~IBV_SRQ_LIMIT)
+		return EOPNOTSUPP;
+	if (!mask)
+		return 0;
+	if (attr->srq_limit > srq->queue.depth)
+		return EINVAL;
+	group = soft_group_lock(&srq->member);
+	srq->limit = attr->srq_limit;
+	soft_group_unlock(group);
+	return 0;
+}
+
+int soft_query_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr)
+{
+	struct soft_srq *srq = soft_srq(verbs);
+	struct soft_group *group = soft_group_lock(&srq->member);
+
+	*attr = (struct ibv_srq_attr){ srq->queue.depth, srq->queue.max_ranges, srq->limit };
+	soft_group_unlock(group);
+	return 0;
+}
+
 int soft_destroy_srq(struct ibv_srq *verbs)
 {
 	struct soft_srq *srq = soft_srq(verbs);
@@ -127,6 +167,7 @@ int soft_destroy_srq(struct ibv_srq *verbs)
 	soft_control_lock();
 	busy = srq->users;
 	if (!busy) {
+		soft_events_forget(soft_async_events(verbs->context), verbs);
 		soft_group_leave(&srq->member);
 		yd_list_remove(&srq->pd_node);
 	}

@@ -1,162 +1,123 @@
+/* Registration. It neither touches nor pins the memory. */
 #include "soft/region.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
-#include "soft/link.h"
-#include "soft/qp.h"
+#include "soft/engine.h"
 #include "soft/shareable.h"
 #include "soft/sys.h"
+#include "soft/verbs.h"
 
-#define FIRST_TABLE_SIZE 16
 #define REMOTE_CHANGES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define KNOWN_ACCESS                                                                             \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | REMOTE_CHANGES | IBV_ACCESS_MW_BIND | \
 	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |                     \
 	 IBV_ACCESS_OPTIONAL_RANGE)
 
-static struct soft_key_table *new_table(uint32_t size)
+struct registration {
+	struct ibv_mr mr;
+	struct soft_region region;
+};
+
+/* Under the control lock. The descriptor stays open, and is not its child's to use. */
+static int own_memory_fd(void)
 {
-	struct soft_key_table *keys = calloc(1, sizeof(*keys) + size * sizeof(keys->slots[0]));
+	static pid_t owner;
+	static int fd = -1;
 
-	if (keys)
-		keys->mask = size - 1;
-	return keys;
-}
-
-struct ibv_pd *soft_alloc_pd(struct ibv_context *context)
-{
-	struct soft_pd *pd = calloc(1, sizeof(*pd));
-	struct soft_key_table *keys = new_table(FIRST_TABLE_SIZE);
-
-	if (!pd || !keys) {
-		free(pd);
-		free(keys);
-		return soft_null(ENOMEM);
+	if (fd < 0 || owner != getpid()) {
+		fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+		owner = getpid();
 	}
-	pd->pd.context = context;
-	atomic_init(&pd->keys, keys);
-	yd_list_init(&pd->qps);
-	yd_list_init(&pd->srqs);
-	return &pd->pd;
+	return fd;
 }
 
-int soft_dealloc_pd(struct ibv_pd *verbs)
+static bool is_valid(const struct soft_region *region)
 {
-	struct soft_pd *pd = soft_pd(verbs);
-	bool busy;
-
-	soft_control_lock();
-	busy = pd->region_count || !yd_list_empty(&pd->qps) || !yd_list_empty(&pd->srqs);
-	soft_control_unlock();
-	if (busy)
-		return EBUSY;
-	free(pd->keys);
-	free(pd);
-	return 0;
+	return !(region->access & ~(uint32_t)KNOWN_ACCESS) &&
+	       (!(region->access & REMOTE_CHANGES) || region->access & IBV_ACCESS_LOCAL_WRITE) &&
+	       (!region->length || region->length - 1 <= UINT64_MAX - region->start) &&
+	       region->length <= UINT64_MAX - region->base;
 }
 
-/* Waits out every access that began before now, and makes the links let go of region, if any. */
-static void quiesce(struct soft_pd *pd, const struct soft_region *region)
+/* Asking for nothing to be written back looks at the mappings, and at no page. */
+static bool is_mapped(const struct soft_region *region)
 {
-	yd_list_for_each(node, &pd->qps) {
-		struct soft_qp *qp = container_of(node, struct soft_qp, pd_node);
-		struct soft_group *group = soft_group_lock(&qp->member);
+	uint64_t skew = region->base % (uint64_t)getpagesize();
 
-		if (region && qp->link)
-			soft_link_release(qp->link, region);
-		soft_group_unlock(group);
-	}
-	yd_list_for_each(node, &pd->srqs) {
-		struct soft_srq *srq = container_of(node, struct soft_srq, pd_node);
-
-		soft_group_unlock(soft_group_lock(&srq->member));
-	}
+	return !region->length ||
+	       !syscall(SYS_msync, region->base - skew, region->length + skew, MS_ASYNC) ||
+	       errno != ENOMEM;
 }
 
-static _Atomic(struct soft_region *) *slot_of(struct soft_key_table *keys, uint32_t key)
+static int check(const struct soft_region *region)
 {
-	return &keys->slots[key >> SOFT_KEY_INDEX_SHIFT & keys->mask];
+	if (!is_valid(region))
+		return -EINVAL;
+	if (region->is_file || region->access & IBV_ACCESS_ON_DEMAND)
+		return 0;
+	return is_mapped(region) ? 0 : -EFAULT;
 }
 
-/* Keys on different slots stay so when more of their bits count. */
-static int grow(struct soft_pd *pd)
+static int enter(struct registration *registration, struct ibv_pd *pd)
 {
-	struct soft_key_table *old = pd->keys, *keys = new_table(2 * (old->mask + 1));
-
-	if (!keys)
-		return -ENOMEM;
-	for (uint32_t i = 0; i <= old->mask; i++) {
-		struct soft_region *region = old->slots[i];
-
-		if (region)
-			atomic_init(slot_of(keys, region->key), region);
-	}
-	pd->keys = keys;
-	quiesce(pd, NULL);
-	free(old);
-	return 0;
-}
-
-static int add_key(struct soft_pd *pd, struct soft_region *region)
-{
-	if (pd->region_count == SOFT_MAX_REGIONS)
-		return -ENOMEM;
-	if (pd->region_count > pd->keys->mask / 2 && grow(pd))
-		return -ENOMEM;
-	do
-		region->key = soft_random();
-	while (region->key >> SOFT_KEY_INDEX_SHIFT == 0 || *slot_of(pd->keys, region->key));
-	region->mr.lkey = region->key;
-	region->mr.rkey = region->key;
-	*slot_of(pd->keys, region->key) = region;
-	pd->region_count++;
-	return 0;
-}
-
-static struct ibv_mr *add_region(struct ibv_pd *pd, const struct soft_region *wanted)
-{
-	struct soft_region *region;
+	struct soft_region *region = &registration->region;
+	char *memory = (char *)(uintptr_t)region->base;
 	int rc;
 
-	if (wanted->access & ~(uint32_t)KNOWN_ACCESS ||
-	    (wanted->access & REMOTE_CHANGES && !(wanted->access & IBV_ACCESS_LOCAL_WRITE)) ||
-	    (wanted->length && wanted->length - 1 > UINT64_MAX - wanted->start))
-		return soft_null(EINVAL);
-	region = malloc(sizeof(*region));
-	if (!region)
+	region->shared_fd = soft_shareable_find(memory, region->length, &region->shared_offset);
+	/* Memory on demand need not be mapped, and a request for it must not crash the program. */
+	if (region->access & IBV_ACCESS_ON_DEMAND && !region->is_file)
+		region->fd = own_memory_fd();
+	rc = soft_pd_add(soft_pd(pd), region);
+	if (!rc)
+		registration->mr = (struct ibv_mr){ .context = pd->context,
+						    .pd = pd,
+						    .addr = memory,
+						    .length = region->length,
+						    .lkey = region->first_key,
+						    .rkey = region->first_key };
+	return rc;
+}
+
+static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
+{
+	struct registration *registration;
+	int rc = check(wanted);
+
+	if (rc)
+		return soft_null(-rc);
+	registration = malloc(sizeof(*registration));
+	if (!registration)
 		return NULL;
-	*region = *wanted;
-	region->mr = (struct ibv_mr){
-		.context = pd->context, .pd = pd, .addr = wanted->memory, .length = wanted->length
-	};
+	registration->region = *wanted;
 	soft_control_lock();
-	region->shared_fd =
-		soft_shareable_find(region->memory, region->length, &region->shared_offset);
-	rc = add_key(soft_pd(pd), region);
+	rc = enter(registration, pd);
 	soft_control_unlock();
 	if (rc) {
-		free(region);
+		free(registration);
 		return soft_null(-rc);
 	}
-	return &region->mr;
+	return &registration->mr;
+}
+
+static struct soft_region over_memory(void *address, size_t length, uint64_t iova, unsigned access)
+{
+	return (struct soft_region){ .access = access,
+				     .start = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+				     .length = length,
+				     .base = (uintptr_t)address,
+				     .fd = -1 };
 }
 
 struct ibv_mr *soft_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 				unsigned access)
 {
-	const struct soft_region wanted = {
-		.access = access,
-		.start = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
-		.length = length,
-		.memory = address,
-		.fd = -1,
-	};
+	const struct soft_region wanted = over_memory(address, length, iova, access);
 
-	if (length > UINTPTR_MAX - (uintptr_t)address)
-		return soft_null(EINVAL);
-	if (!address && length)
-		return soft_null(EFAULT);
-	return add_region(pd, &wanted);
+	return add(pd, &wanted);
 }
 
 struct ibv_mr *soft_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
@@ -170,23 +131,107 @@ struct ibv_mr *soft_reg_file(struct ibv_pd *pd, int fd, uint64_t length, int acc
 		.access = (uint32_t)access & ~(uint32_t)IBV_ACCESS_REMOTE_ATOMIC,
 		.length = length,
 		.fd = fd,
+		.is_file = true,
 	};
 
 	if (fd < 0 || length > INT64_MAX)
 		return soft_null(EINVAL);
-	return add_region(pd, &wanted);
+	return add(pd, &wanted);
+}
+
+static bool has_windows(struct soft_pd *pd, const struct soft_region *region)
+{
+	for (uint32_t i = 0; region->access & IBV_ACCESS_MW_BIND && i <= pd->keys->mask; i++) {
+		const struct soft_region *window = pd->keys->slots[i];
+
+		if (window && window->parent == region && soft_region_is_valid(window))
+			return true;
+	}
+	return false;
 }
 
 int soft_dereg_mr(struct ibv_mr *mr)
 {
-	struct soft_region *region = container_of(mr, struct soft_region, mr);
-	struct soft_pd *pd = soft_pd(mr->pd);
+	struct registration *registration = container_of(mr, struct registration, mr);
+	bool busy;
 
 	soft_control_lock();
-	*slot_of(pd->keys, region->key) = NULL;
-	pd->region_count--;
-	quiesce(pd, region);
+	busy = has_windows(soft_pd(mr->pd), &registration->region);
+	if (!busy)
+		soft_pd_remove(soft_pd(mr->pd), &registration->region);
 	soft_control_unlock();
-	free(region);
+	if (busy)
+		return EBUSY;
+	free(registration);
 	return 0;
+}
+
+static int replace(struct registration *registration, struct ibv_pd *pd, struct soft_region *wanted)
+{
+	struct soft_region old = registration->region;
+	struct ibv_pd *old_pd = registration->mr.pd;
+	int rc;
+
+	if (has_windows(soft_pd(old_pd), &registration->region))
+		return -EBUSY;
+	soft_pd_remove(soft_pd(old_pd), &registration->region);
+	wanted->first_key = old.first_key;
+	registration->region = *wanted;
+	rc = enter(registration, pd);
+	if (rc) {
+		/* Its slot is still free. */
+		registration->region = old;
+		enter(registration, old_pd);
+	}
+	return rc;
+}
+
+int soft_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
+		  int access)
+{
+	struct registration *registration = container_of(mr, struct registration, mr);
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+	const struct soft_region *old = &registration->region;
+	struct soft_region wanted =
+		over_memory(moves ? address : mr->addr, moves ? length : mr->length,
+			    moves ? (uintptr_t)address : old->start,
+			    flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : old->access);
+	int rc = check(&wanted);
+
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!address || !length)) ||
+	    (flags & IBV_REREG_MR_CHANGE_PD && !pd) || old->is_file)
+		rc = -EINVAL;
+	if (!rc) {
+		soft_control_lock();
+		rc = replace(registration, flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, &wanted);
+		soft_control_unlock();
+	}
+	if (!rc)
+		return 0;
+	errno = -rc;
+	return IBV_REREG_MR_ERR_INPUT;
+}
+
+static void guard(struct soft_pd *pd, uint64_t start, uint64_t length)
+{
+	for (uint32_t i = 0; i <= pd->keys->mask; i++) {
+		struct soft_region *region = pd->keys->slots[i];
+
+		if (!region || region->fd >= 0 ||
+		    (region->base - start >= length && start - region->base >= region->length))
+			continue;
+		region->fd = own_memory_fd();
+		soft_pd_quiesce(pd, region);
+	}
+}
+
+void soft_guard_memory(const void *address, size_t length)
+{
+	uint64_t page = (uint64_t)getpagesize();
+
+	soft_control_lock();
+	yd_list_for_each(node, &soft_all_pds)
+		guard(container_of(node, struct soft_pd, node), (uintptr_t)address,
+		      (length + page - 1) & -page);
+	soft_control_unlock();
 }

@@ -29,16 +29,23 @@ enum soft_fault {
 };
 
 struct soft_region {
-	uint32_t key;
+	_Atomic uint32_t key;
 	uint32_t access;
 	uint64_t start; /* the address that requests use for the first byte */
 	uint64_t length;
-	char *memory; /* NULL: reached through fd, with addresses as offsets */
-	int fd;
+	/* Where the first byte is: in memory while fd is -1, else in that file. */
+	uint64_t base;
+	_Atomic int fd;
+	bool is_file; /* rather than /proc/self/mem */
 	/* The memfd that a peer may map, or -1; and where the region starts in it. */
 	int shared_fd;
 	uint64_t shared_offset;
-	struct ibv_mr mr;
+	/* Names the region's slot. Only a window's key ever differs. */
+	uint32_t first_key;
+
+	bool is_window;
+	uint32_t only_for; /* a queue pair's number, or 0 */
+	const struct soft_region *parent;
 };
 
 /* Keys are drawn at random until one falls on a free slot, so a look-up never probes. */
@@ -52,21 +59,41 @@ struct soft_pd {
 	_Atomic(struct soft_key_table *) keys;
 	uint32_t region_count;
 	struct yd_list qps, srqs;
+	struct yd_list node;
 };
+
+extern struct yd_list soft_all_pds;
 
 static inline struct soft_pd *soft_pd(struct ibv_pd *pd)
 {
 	return container_of(pd, struct soft_pd, pd);
 }
 
+/* Under the control lock. A region keeps its first key, if it has one and that is free. */
+int soft_pd_add(struct soft_pd *pd, struct soft_region *region);
+void soft_pd_remove(struct soft_pd *pd, struct soft_region *region);
+/* Waits out every access that began before now, and makes the links let go of region, if any. */
+void soft_pd_quiesce(struct soft_pd *pd, const struct soft_region *region);
+
+/* The only region that could have this key, or NULL. */
+static inline struct soft_region *soft_pd_slot(struct soft_pd *pd, uint32_t key)
+{
+	struct soft_key_table *keys = atomic_load_explicit(&pd->keys, memory_order_acquire);
+
+	return atomic_load_explicit(&keys->slots[key >> SOFT_KEY_INDEX_SHIFT & keys->mask],
+				    memory_order_acquire);
+}
+
+static inline bool soft_region_is_valid(const struct soft_region *region)
+{
+	return !((region->key ^ region->first_key) >> SOFT_KEY_INDEX_SHIFT);
+}
+
 /* The one check of key, domain, rights and bounds. Local reading needs no right. */
 static inline enum soft_fault soft_region_check(struct soft_pd *pd, const struct ibv_sge *range,
 						uint32_t access, const struct soft_region **found)
 {
-	struct soft_key_table *keys = atomic_load_explicit(&pd->keys, memory_order_acquire);
-	const struct soft_region *region =
-		atomic_load_explicit(&keys->slots[range->lkey >> SOFT_KEY_INDEX_SHIFT & keys->mask],
-				     memory_order_acquire);
+	const struct soft_region *region = soft_pd_slot(pd, range->lkey);
 
 	if (unlikely(!region || region->key != range->lkey))
 		return SOFT_BAD_KEY;

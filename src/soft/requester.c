@@ -1,6 +1,10 @@
 #include "soft/requester.h"
 
+#include "soft/fabric/datagram.h"
+
 #define RETRIES_SHORTEST (10 * YD_MS)
+/* The first request may have to wait for the link to be made. */
+#define RETRIES_UNCONNECTED YD_SECOND
 #define RETRIES_LONGEST (4 * YD_SECOND)
 
 static void retire(struct soft_qp *qp, enum ibv_wc_status status)
@@ -21,6 +25,44 @@ void soft_requester_done_here(struct soft_qp *qp)
 	retire(qp, IBV_WC_SUCCESS);
 }
 
+/* If the next request is not, it is dealt with here, once those before it have completed. */
+static bool is_for_peer(struct soft_qp *qp)
+{
+	const struct soft_request *request = soft_request_at(&qp->sends, qp->sends.next);
+
+	if (likely(!request->status && !(request->flags & SOFT_SEND_LOCAL)))
+		return true;
+	if (soft_requester_waiting(qp))
+		return false;
+	if (request->status)
+		soft_requester_fail(qp, request->status);
+	else
+		soft_timer_hasten(&qp->chores, 0);
+	return false;
+}
+
+void soft_requester_gone(struct soft_qp *qp)
+{
+	qp->sends.offset = 0;
+	qp->sends.retired++;
+	soft_requester_done_here(qp);
+}
+
+void soft_requester_start(struct soft_qp *qp)
+{
+	if (unlikely(qp->qp.state == IBV_QPS_ERR)) {
+		soft_requester_flush(qp);
+	} else if (unlikely(qp->qp.qp_type == IBV_QPT_UD)) {
+		soft_datagram_send(qp);
+	} else if (likely(qp->link && !qp->link->ignored)) {
+		soft_link_transmit(qp->link);
+	} else {
+		if (qp->sends.next != qp->sends.head)
+			is_for_peer(qp);
+		soft_requester_strand(qp);
+	}
+}
+
 void soft_requester_flush(struct soft_qp *qp)
 {
 	qp->sends.next = qp->sends.head;
@@ -32,8 +74,7 @@ void soft_requester_flush(struct soft_qp *qp)
 
 void soft_requester_fail(struct soft_qp *qp, enum ibv_wc_status status)
 {
-	if (qp->link)
-		soft_link_halt(qp->link);
+	soft_qp_halt(qp);
 	if (qp->sends.tail != qp->sends.head)
 		retire(qp, status);
 	soft_qp_fail(qp);
@@ -45,12 +86,10 @@ struct soft_request *soft_requester_next(struct soft_link *link)
 	struct soft_send_queue *sends = &qp->sends;
 	struct soft_request *request = soft_request_at(sends, sends->next);
 
-	if (unlikely(request->status)) {
-		if (!soft_requester_waiting(qp))
-			soft_requester_fail(qp, request->status);
+	if (unlikely(link != qp->link) || !is_for_peer(qp) || unlikely(link->ignored))
 		return NULL;
-	}
-	if (unlikely(link->ignored))
+	if (unlikely(link->service == SOFT_DATAGRAM) &&
+	    !soft_same_destination(&link->destination, &request->destination))
 		return NULL;
 	if (unlikely(sends->fetching) &&
 	    (request->flags & IBV_SEND_FENCE ||
@@ -71,12 +110,17 @@ static void catch_up(struct soft_qp *qp)
 	}
 }
 
+static bool awaits_answers(const struct soft_link *link)
+{
+	return !link->halted && !link->mirror && link->service == SOFT_RELIABLE;
+}
+
 bool soft_requester_acknowledge(struct soft_link *link, uint32_t count)
 {
 	struct soft_qp *qp = link->qp;
 
 	/* An older count may arrive after a newer one, by another way. */
-	if (link->halted || (int32_t)(count - qp->sends.acknowledged) <= 0)
+	if (!awaits_answers(link) || (int32_t)(count - qp->sends.acknowledged) <= 0)
 		return true;
 	if (count - qp->sends.retired > qp->sends.next - qp->sends.tail)
 		return false;
@@ -89,7 +133,7 @@ bool soft_requester_rewind(struct soft_link *link, uint32_t count)
 {
 	struct soft_send_queue *sends;
 
-	if (link->halted)
+	if (!awaits_answers(link))
 		return true;
 	sends = &link->qp->sends;
 	if (!soft_requester_acknowledge(link, count) || sends->acknowledged != count)
@@ -106,7 +150,7 @@ bool soft_requester_refused(struct soft_link *link, uint32_t count, uint32_t sta
 		return true;
 	if (!soft_requester_acknowledge(link, count))
 		return false;
-	switch (status) {
+	switch (awaits_answers(link) ? status : IBV_WC_RETRY_EXC_ERR) {
 	case IBV_WC_RETRY_EXC_ERR:
 		soft_requester_ignored(link);
 		return true;
@@ -163,10 +207,20 @@ void soft_requester_strand(struct soft_qp *qp)
 
 	if (qp->sends.tail == qp->sends.head)
 		return;
-	if (qp->attr.timeout && qp->attr.timeout < 32)
+	if (qp->qp.qp_type != IBV_QPT_RC)
+		wait = 0;
+	else if (qp->attr.timeout && qp->attr.timeout < 32)
 		wait = (4096ULL << qp->attr.timeout) * (qp->attr.retry_cnt + 1U);
-	wait = YD_MAX(wait, RETRIES_SHORTEST);
+	wait = YD_MAX(wait, qp->link ? RETRIES_SHORTEST : RETRIES_UNCONNECTED);
 	soft_timer_hasten(&qp->retries, yd_now() + YD_MIN(wait, RETRIES_LONGEST));
+}
+
+static void give_up(struct soft_qp *qp)
+{
+	if (qp->qp.qp_type == IBV_QPT_RC)
+		soft_requester_fail(qp, IBV_WC_RETRY_EXC_ERR);
+	while (qp->sends.next != qp->sends.head && is_for_peer(qp))
+		soft_requester_gone(qp);
 }
 
 void soft_requester_retries_expired(struct soft_timer *timer)
@@ -174,7 +228,9 @@ void soft_requester_retries_expired(struct soft_timer *timer)
 	struct soft_qp *qp = container_of(timer, struct soft_qp, retries);
 	struct soft_group *group = soft_group_lock(&qp->member);
 
-	if (qp->sends.tail != qp->sends.head && (!qp->link || qp->link->ignored))
-		soft_requester_fail(qp, IBV_WC_RETRY_EXC_ERR);
+	if (qp->qp.qp_type == IBV_QPT_UD)
+		soft_datagram_expire(qp);
+	else if (qp->sends.tail != qp->sends.head && (!qp->link || qp->link->ignored))
+		give_up(qp);
 	soft_group_unlock(group);
 }

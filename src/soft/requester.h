@@ -63,6 +63,9 @@ static inline void soft_requester_report(struct soft_qp *qp, uint64_t wr_id, uns
 		[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
 		[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
 		[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+		[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
+		[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+		[IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
 	};
 	struct soft_cq *cq = soft_cq(qp->qp.send_cq);
 
@@ -75,6 +78,10 @@ static inline void soft_requester_report(struct soft_qp *qp, uint64_t wr_id, uns
 }
 
 struct soft_request *soft_requester_next(struct soft_link *link);
+/* Gets posted requests going, whatever the queue pair's type and state. */
+void soft_requester_start(struct soft_qp *qp);
+/* The next request is unreliable, and has been sent or dropped: either way it is complete. */
+void soft_requester_gone(struct soft_qp *qp);
 
 /* The request to send now, from sends.offset on; or NULL. The queue pair may fail in here. */
 static inline struct soft_request *soft_requester_peek(struct soft_link *link)
@@ -87,6 +94,10 @@ static inline struct soft_request *soft_requester_peek(struct soft_link *link)
 /* The request from peek has gone out whole. */
 static inline void soft_requester_sent(struct soft_qp *qp, const struct soft_request *request)
 {
+	if (unlikely(qp->qp.qp_type != IBV_QPT_RC)) {
+		soft_requester_gone(qp);
+		return;
+	}
 	qp->sends.fetching += soft_is_fetch(request->opcode);
 	qp->sends.offset = 0;
 	qp->sends.next++;

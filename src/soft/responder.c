@@ -1,5 +1,9 @@
 #include "soft/responder.h"
 
+#include "soft/fabric/host.h"
+#include "soft/mw.h"
+#include "soft/window.h"
+
 /* A program that posts its receive just after accepting wins that race on an adapter. */
 #define RNR_GRACE (5 * YD_MS)
 
@@ -18,8 +22,7 @@ static enum soft_fault starve(struct soft_link *link)
 	struct soft_qp *qp = link->qp;
 	uint64_t deadline;
 
-	if (qp->qp.srq)
-		soft_srq(qp->qp.srq)->wanted = true;
+	qp->receives->wanted = true;
 	if (!link->starved_since)
 		link->starved_since = yd_now();
 	if (link->peer_rnr_retry >= SOFT_RNR_FOREVER)
@@ -42,6 +45,14 @@ enum soft_fault soft_responder_probe(struct soft_link *link)
 	return SOFT_OK;
 }
 
+static void check_limit(struct soft_srq *srq)
+{
+	if (srq->queue.head - srq->queue.tail >= srq->limit)
+		return;
+	srq->limit = 0;
+	soft_async_raise(srq->srq.context, &srq->low, &srq->srq, IBV_EVENT_SRQ_LIMIT_REACHED);
+}
+
 enum soft_fault soft_responder_claim(struct soft_link *link)
 {
 	struct soft_qp *qp = link->qp;
@@ -55,24 +66,37 @@ enum soft_fault soft_responder_claim(struct soft_link *link)
 	for (uint32_t i = 0; i < receive->count; i++)
 		qp->receive->ranges[i] = receive->ranges[i];
 	qp->claimed = true;
+	if (unlikely(qp->qp.srq))
+		check_limit(soft_srq(qp->qp.srq));
 	return SOFT_OK;
 }
 
-void soft_responder_deliver(struct soft_qp *qp, const struct soft_arrival *arrival)
+void soft_responder_deliver(struct soft_link *link, const struct soft_arrival *arrival)
 {
+	bool datagram = link->service == SOFT_DATAGRAM;
+	struct soft_qp *qp = link->qp;
 	struct soft_cq *cq = soft_cq(qp->qp.recv_cq);
 
+	if (unlikely(arrival->flags & IBV_WC_WITH_INV) &&
+	    soft_mw_invalidate(qp, arrival->immediate)) {
+		soft_responder_refuse(link, link->taken, SOFT_BAD_KEY);
+		return;
+	}
 	*soft_cq_entry(cq) = (struct ibv_wc){
 		.wr_id = qp->receive->wr_id,
 		.opcode = arrival->opcode,
 		.byte_len = arrival->length,
-		.imm_data = arrival->has_immediate ? arrival->immediate : 0,
+		.imm_data = arrival->flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)
+				    ? arrival->immediate
+				    : 0,
 		.qp_num = qp->qp.qp_num,
-		.src_qp = qp->attr.dest_qp_num,
-		.wc_flags = arrival->has_immediate ? IBV_WC_WITH_IMM : 0,
-		.slid = qp->attr.ah_attr.dlid,
+		.src_qp = link->destination.number,
+		.wc_flags = arrival->flags,
+		.slid = unlikely(datagram) ? soft_lid_of(&link->destination.host)
+					   : qp->attr.ah_attr.dlid,
 	};
 	qp->claimed = false;
+	soft_responder_count(link);
 	soft_cq_publish(cq, arrival->solicited);
 }
 
@@ -100,6 +124,8 @@ void soft_responder_flush(struct soft_qp *qp)
 enum soft_fault soft_responder_admit(struct soft_qp *qp, const struct ibv_sge *range,
 				     uint32_t right, const struct soft_region **region)
 {
+	enum soft_fault fault;
+
 	*region = NULL;
 	if (!range->length)
 		return SOFT_OK;
@@ -107,20 +133,43 @@ enum soft_fault soft_responder_admit(struct soft_qp *qp, const struct ibv_sge *r
 		return SOFT_MALFORMED;
 	if (!(qp->attr.qp_access_flags & right))
 		return SOFT_NO_RIGHT;
-	return soft_region_check(soft_pd(qp->qp.pd), range, right, region);
+	fault = soft_region_check(soft_pd(qp->qp.pd), range, right, region);
+	if (!fault && (*region)->only_for && (*region)->only_for != qp->qp.qp_num)
+		return SOFT_BAD_KEY;
+	return fault;
 }
 
-enum soft_fault soft_responder_word(struct soft_qp *qp, const struct ibv_sge *range,
-				    const struct soft_region **region, void **word)
+/* Memory behind a descriptor has no CPU atomics, so this is atomic only among the peers. */
+static enum soft_fault emulate_atomic(const struct soft_buffer *word, unsigned opcode,
+				      uint64_t *compare_add, uint64_t swap)
 {
-	enum soft_fault fault = soft_responder_admit(qp, range, IBV_ACCESS_REMOTE_ATOMIC, region);
+	static struct soft_lock lock;
+	enum soft_fault fault;
+	uint64_t value;
 
-	if (fault)
-		return fault;
-	if (range->length != sizeof(uint64_t))
+	soft_lock(&lock);
+	fault = soft_buffer_gather(word, 0, &value, sizeof(value));
+	if (!fault) {
+		*compare_add = soft_atomic_apply(&value, opcode, *compare_add, swap);
+		if (value != *compare_add)
+			fault = soft_buffer_scatter(word, 0, &value, sizeof(value));
+	}
+	soft_unlock(&lock);
+	return fault;
+}
+
+enum soft_fault soft_responder_atomic(struct soft_qp *qp, const struct ibv_sge *range,
+				      unsigned opcode, uint64_t *compare_add, uint64_t swap)
+{
+	const struct soft_buffer word = soft_responder_target(qp, range, IBV_ACCESS_REMOTE_ATOMIC);
+	char *memory = soft_buffer_flat(&word, sizeof(uint64_t));
+
+	if (range->length != sizeof(uint64_t) || (uintptr_t)memory % sizeof(uint64_t))
 		return SOFT_MALFORMED;
-	*word = (*region)->memory + (range->addr - (*region)->start);
-	return (uintptr_t)*word % sizeof(uint64_t) ? SOFT_MALFORMED : SOFT_OK;
+	if (!memory)
+		return emulate_atomic(&word, opcode, compare_add, swap);
+	*compare_add = soft_atomic_apply(memory, opcode, *compare_add, swap);
+	return SOFT_OK;
 }
 
 void soft_responder_refuse(struct soft_link *link, uint32_t number, enum soft_fault fault)
@@ -129,6 +178,10 @@ void soft_responder_refuse(struct soft_link *link, uint32_t number, enum soft_fa
 	enum ibv_wc_status status = IBV_WC_REM_ACCESS_ERR;
 	struct soft_qp *qp = link->qp;
 
+	if (link->service != SOFT_RELIABLE) {
+		link->skipping = true;
+		return;
+	}
 	link->fault = fault;
 	if (fault == SOFT_NEVER_READY) {
 		soft_link_refuse(link, number, IBV_WC_RNR_RETRY_EXC_ERR);

@@ -1,3 +1,8 @@
 #include "soft/settings.h"
 
-struct soft_settings soft_settings = { .links = SOFT_LINK_SHM | SOFT_LINK_TCP };
+struct soft_settings soft_settings = {
+	.links = SOFT_LINK_SHM | SOFT_LINK_TCP,
+	/* Above the ports that Linux picks by itself. */
+	.first_port = 61441,
+	.port_count = SOFT_FABRIC_PORTS_MAX,
+};

@@ -2,17 +2,33 @@
 #ifndef YD_SOFT_SETTINGS_H
 #define YD_SOFT_SETTINGS_H
 
+#include "base/address.h"
 #include "soft/soft.h"
 
 #define SOFT_NETWORK_MAX 24
+/* The most ports that queue pair numbers can name. */
+#define SOFT_FABRIC_PORTS_MAX 4031
 
 struct soft_settings {
-	/* Those of a new id. */
+	/* Those of a new id, and of queue pairs that are connected by hand. */
 	unsigned links;
 	/* Whether to ask iWARP peers for CRCs. */
 	bool crc;
 	/* Processes meet on shm only if theirs is the same. */
 	char network[SOFT_NETWORK_MAX + 1];
+	/* The first GID, where queue pairs are reached; if its family is 0, any local address. */
+	union yd_address address;
+	/* A process takes one of these for each 4,096 queue pairs. Peers must agree on the first.
+	 */
+	uint16_t first_port, port_count;
+	/* Added to the connection manager's ports on their way to the network. */
+	uint16_t port_offset;
+	/* How long a refused connection is retried, since a connect can outrun its listen. */
+	unsigned connect_grace_ms;
+	/* Whether private data is limited and padded as on RoCE. */
+	bool roce_private_data;
+	/* Called, under a lock, for an address that only TCP could reach while it is off. */
+	void (*out_of_reach)(const union yd_address *address);
 };
 
 extern struct soft_settings soft_settings;

@@ -2,9 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "soft/cm/id.h"
 #include "soft/events.h"
+#include "soft/fabric/fabric.h"
+#include "soft/settings.h"
 
 struct channel {
 	struct rdma_event_channel channel;
@@ -61,16 +65,45 @@ void soft_destroy_event_channel(struct rdma_event_channel *channel)
 	soft_control_unlock();
 }
 
-static void describe(struct event *event, const struct soft_offer *offer)
+uint8_t soft_id_private_size(const struct soft_id *id, enum rdma_cm_event_type type)
 {
-	memcpy(event->data, offer->data, offer->length);
+	bool lookup = id->id.qp_type == IBV_QPT_UD;
+
+	if (!soft_settings.roce_private_data)
+		return 0;
+	if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
+		return lookup ? 180 : 56;
+	if (lookup)
+		return 136;
+	return type == RDMA_CM_EVENT_REJECTED ? 148 : 196;
+}
+
+static void describe(struct event *event, const struct soft_id *id, const struct soft_offer *offer)
+{
+	enum rdma_cm_event_type type = event->event.event;
+	bool answers_lookup = id->id.qp_type == IBV_QPT_UD && type != RDMA_CM_EVENT_CONNECT_REQUEST;
+	uint8_t skip = answers_lookup ? (uint8_t)YD_MIN(offer->length, SOFT_LOOKUP_SIZE) : 0;
+	uint8_t length = (uint8_t)YD_MAX(offer->length - skip, soft_id_private_size(id, type));
+	const void *data = length ? event->data : NULL;
+
+	memcpy(event->data, offer->data + skip, (size_t)(offer->length - skip));
+	if (id->id.qp_type == IBV_QPT_UD) {
+		event->event.param.ud =
+			(struct rdma_ud_param){ .private_data = data,
+						.private_data_len = length,
+						.qp_num = skip ? yd_get_be32(offer->data) : 0,
+						.qkey = RDMA_UDP_QKEY };
+		soft_id_path(id, &event->event.param.ud.ah_attr);
+		return;
+	}
 	event->event.param.conn = (struct rdma_conn_param){
-		.private_data = offer->length ? event->data : NULL,
-		.private_data_len = offer->length,
+		.private_data = data,
+		.private_data_len = length,
 		.responder_resources = offer->reads_out,
 		.initiator_depth = offer->reads_in,
 		.retry_count = SOFT_RETRY_COUNT,
 		.rnr_retry_count = SOFT_RNR_FOREVER,
+		.qp_num = SOFT_QP_MANAGED,
 	};
 }
 
@@ -88,9 +121,10 @@ int soft_id_report(struct soft_id *id, struct soft_id *listener, enum rdma_cm_ev
 					       .event = type,
 					       .status = status };
 	if (offer)
-		describe(event, offer);
+		describe(event, id, offer);
 	event->queued.notice.subject = event;
-	soft_events_raise(channel_of(id->id.channel)->events, &event->queued);
+	soft_events_raise(channel_of((listener ? listener : id)->id.channel)->events,
+			  &event->queued);
 	return 0;
 }
 
@@ -115,6 +149,25 @@ int soft_ack_cm_event(struct rdma_cm_event *event)
 	}
 	free(container_of(event, struct event, event));
 	return 0;
+}
+
+int soft_id_finish(struct soft_id *id, int rc)
+{
+	struct rdma_cm_event **event = &id->id.event;
+
+	if (soft_cm_return(rc))
+		return -1;
+	if (!id->synchronous)
+		return 0;
+	if (*event)
+		soft_ack_cm_event(*event);
+	*event = NULL;
+	if (soft_get_cm_event(id->id.channel, event))
+		return -1;
+	if (!(*event)->status)
+		return 0;
+	errno = (*event)->event == RDMA_CM_EVENT_REJECTED ? ECONNREFUSED : abs((*event)->status);
+	return -1;
 }
 
 static bool concerns(const struct soft_notice *notice, const void *id)
@@ -150,30 +203,34 @@ void soft_id_forget_events(struct soft_id *id)
 	}
 }
 
-static void move_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
+static void move_id(struct rdma_cm_id *id, struct rdma_event_channel *channel, bool synchronous)
 {
 	soft_channel_hold(channel);
 	soft_channel_drop(id->channel);
 	id->channel = channel;
+	soft_id(id)->synchronous = synchronous;
 }
 
 int soft_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
+	struct rdma_event_channel *target = channel ? channel : soft_create_event_channel();
 	struct yd_list events = YD_LIST_INIT(events);
 	struct event *event;
 
+	if (!target)
+		return -1;
 	soft_control_lock();
-	if (!channel)
-		return soft_cm_return(-EINVAL);
 	withdraw(id, &events);
-	move_id(id, channel);
+	move_id(id, target, !channel);
 	while ((event = next_event(&events))) {
 		/* A request that the program has not seen yet goes with its listener. */
-		if (event->event.listen_id == id) {
+		if (event->event.listen_id == id && channel) {
 			withdraw(event->event.id, &events);
-			move_id(event->event.id, channel);
+			move_id(event->event.id, channel, false);
 		}
-		soft_events_raise(channel_of(channel)->events, &event->queued);
+		soft_events_raise(channel_of(target)->events, &event->queued);
 	}
+	if (!channel)
+		soft_channel_drop(target);
 	return soft_cm_return(0);
 }

@@ -1,91 +1,40 @@
-/* Making and ending connections, and the queue pairs that go with them. */
+/* Making and ending connections. */
+#include <string.h>
+
+#include "base/bytes.h"
 #include "soft/cm/id.h"
-#include "soft/qp.h"
+#include "soft/settings.h"
+#include "soft/verbs.h"
 
 /* InfiniBand's reasons for a rejection. */
 #define REJECT_NO_LISTENER 8
 #define REJECT_BY_PEER 28
-/* 4.096 us times 2^14: with seven retries, requests to a peer that has gone fail in 0.5 s. */
-#define ACK_TIMEOUT 14
-#define PEER_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define REDIAL_PAUSE (5 * YD_MS)
 
-static int move_qp(struct soft_id *id, enum ibv_qp_state state)
+static bool is_lookup(const struct soft_id *id)
 {
-	const struct ibv_qp_attr attr = {
-		.qp_state = state,
-		.qp_access_flags = PEER_RIGHTS,
-		.port_num = SOFT_PORT,
-		.path_mtu = IBV_MTU_4096,
-		.timeout = ACK_TIMEOUT,
-		.retry_cnt = SOFT_RETRY_COUNT,
-		.rnr_retry = id->rnr_retry_count,
-		.max_rd_atomic = id->offer.reads_out,
-		.max_dest_rd_atomic = id->offer.reads_in,
-	};
-	int mask = IBV_QP_STATE;
-
-	if (state == IBV_QPS_INIT)
-		mask |= IBV_QP_ACCESS_FLAGS | IBV_QP_PORT;
-	else if (state == IBV_QPS_RTR)
-		mask |= IBV_QP_PATH_MTU | IBV_QP_MAX_DEST_RD_ATOMIC;
-	else if (state == IBV_QPS_RTS)
-		mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-			IBV_QP_MAX_QP_RD_ATOMIC;
-	return id->id.qp ? soft_qp_modify(soft_qp(id->id.qp), &attr, mask) : 0;
+	return id->id.qp_type == IBV_QPT_UD;
 }
 
-int soft_id_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+static void drop_link(struct soft_id *id)
 {
-	struct ibv_qp *qp;
-
-	if (id->qp || !id->verbs || !pd) {
-		errno = EINVAL;
-		return -1;
-	}
-	qp = soft_create_qp(pd, init);
-	if (!qp)
-		return -1;
-	soft_control_lock();
-	id->qp = qp;
-	id->pd = pd;
-	return soft_cm_return(move_qp(soft_id(id), IBV_QPS_INIT));
-}
-
-void soft_id_destroy_qp(struct rdma_cm_id *id)
-{
-	struct ibv_qp *qp;
-
-	soft_control_lock();
-	qp = id->qp;
-	id->qp = NULL;
-	soft_control_unlock();
-	if (qp)
-		soft_destroy_qp(qp);
-}
-
-static int start_qp(struct soft_id *id)
-{
-	int rc = move_qp(id, IBV_QPS_RTR);
-
-	if (!rc)
-		rc = move_qp(id, IBV_QPS_RTS);
-	if (rc)
-		return rc;
-	/* In InfiniBand's connection manager, each side sets the other's count. */
-	id->link->peer_rnr_retry = id->rnr_retry_count;
-	if (id->id.qp)
-		soft_link_attach(id->link, soft_qp(id->id.qp));
-	else
-		soft_link_halt(id->link);
-	return 0;
+	soft_link_destroy(id->link);
+	id->link = NULL;
 }
 
 static void fail(struct soft_id *id, int error)
 {
 	bool answered = id->state != SOFT_ID_CONNECTING;
 
+	if (error == -ECONNREFUSED && !answered && yd_now() < id->redial_until) {
+		drop_link(id);
+		soft_timer_hasten(&id->redial, yd_now() + REDIAL_PAUSE);
+		return;
+	}
 	id->state = SOFT_ID_ENDED;
-	if (error == -ECONNREFUSED || (error == -ECONNRESET && answered))
+	if (is_lookup(id))
+		soft_id_report(id, NULL, RDMA_CM_EVENT_UNREACHABLE, error, NULL);
+	else if (error == -ECONNREFUSED || (error == -ECONNRESET && answered))
 		soft_id_report(id, NULL, RDMA_CM_EVENT_REJECTED,
 			       answered ? REJECT_BY_PEER : REJECT_NO_LISTENER, NULL);
 	else if (error == -EPROTO || error == -ECONNRESET || error == -EINVAL || answered)
@@ -100,37 +49,70 @@ static void end(struct soft_id *id)
 	soft_id_report(id, NULL, RDMA_CM_EVENT_DISCONNECTED, 0, NULL);
 }
 
+static void accepted(struct soft_id *id)
+{
+	/* The program has a queue pair of its own to get ready, and then calls rdma_establish(). */
+	if (!id->id.qp) {
+		id->state = SOFT_ID_RESPONDED;
+		soft_id_report(id, NULL, RDMA_CM_EVENT_CONNECT_RESPONSE, 0, &id->link->peer_offer);
+	} else if (soft_id_start_qp(id)) {
+		soft_link_lose(id->link, -EINVAL);
+	} else {
+		soft_id_attach_qp(id);
+		id->link->ops->confirm(id->link);
+	}
+}
+
+static void established(struct soft_id *id)
+{
+	enum soft_id_state state = id->state;
+
+	id->state = SOFT_ID_CONNECTED;
+	if (state != SOFT_ID_CONFIRMING)
+		soft_id_report(id, NULL, RDMA_CM_EVENT_ESTABLISHED, 0,
+			       state == SOFT_ID_CONNECTING ? &id->link->peer_offer : NULL);
+}
+
+static void rejected(struct soft_id *id)
+{
+	const struct soft_offer *offer = &id->link->peer_offer;
+
+	id->state = SOFT_ID_ENDED;
+	if (!is_lookup(id))
+		soft_id_report(id, NULL, RDMA_CM_EVENT_REJECTED, REJECT_BY_PEER, offer);
+	else if (offer->length >= SOFT_LOOKUP_SIZE && yd_get_be32(offer->data))
+		soft_id_report(id, NULL, RDMA_CM_EVENT_ESTABLISHED, 0, offer);
+	else
+		soft_id_report(id, NULL, RDMA_CM_EVENT_UNREACHABLE, -ECONNREFUSED, offer);
+	if (is_lookup(id))
+		drop_link(id);
+}
+
 static void hear(struct soft_link *link, enum soft_link_news news)
 {
 	struct soft_id *id = link->owner;
-	bool dialled = id->state == SOFT_ID_CONNECTING;
 
 	if (id->state == SOFT_ID_ENDED)
 		return;
-	if (news == SOFT_LINK_ACCEPTED) {
-		if (start_qp(id))
-			soft_link_lose(link, -EINVAL);
-		else
-			link->ops->confirm(link);
-	} else if (news == SOFT_LINK_ESTABLISHED) {
-		id->state = SOFT_ID_CONNECTED;
-		soft_id_report(id, NULL, RDMA_CM_EVENT_ESTABLISHED, 0,
-			       dialled ? &link->peer_offer : NULL);
-	} else if (news == SOFT_LINK_REJECTED) {
-		id->state = SOFT_ID_ENDED;
-		soft_id_report(id, NULL, RDMA_CM_EVENT_REJECTED, REJECT_BY_PEER, &link->peer_offer);
-	} else if (id->state == SOFT_ID_CONNECTED) {
+	if (news == SOFT_LINK_ACCEPTED && !is_lookup(id))
+		accepted(id);
+	else if (news == SOFT_LINK_ACCEPTED)
+		soft_link_lose(link, -EPROTO);
+	else if (news == SOFT_LINK_ESTABLISHED)
+		established(id);
+	else if (news == SOFT_LINK_REJECTED)
+		rejected(id);
+	else if (id->state == SOFT_ID_CONNECTED || id->state == SOFT_ID_CONFIRMING)
 		end(id);
-	} else {
+	else
 		fail(id, link->error);
-	}
 }
 
 void soft_id_requested(struct soft_port *port, struct soft_link *link)
 {
 	struct soft_id *listener = container_of(port, struct soft_id, port);
-	struct soft_id *id =
-		soft_id_new(listener->id.channel, listener->id.context, listener->id.ps);
+	struct soft_id *id = soft_id_new(listener->synchronous ? NULL : listener->id.channel,
+					 listener->id.context, listener->id.ps);
 
 	if (!id) {
 		soft_link_destroy(link);
@@ -147,28 +129,37 @@ void soft_id_requested(struct soft_port *port, struct soft_link *link)
 		soft_id_free(id);
 }
 
-static int take_param(struct soft_id *id, const struct rdma_conn_param *param)
+/* The event is the one that the peer will get. */
+static int take_param(struct soft_id *id, const struct rdma_conn_param *param,
+		      enum rdma_cm_event_type event)
 {
 	static const struct rdma_conn_param defaults = { .responder_resources = SOFT_MAX_READS,
 							 .initiator_depth = SOFT_MAX_READS,
 							 .rnr_retry_count = SOFT_RNR_FOREVER };
+	size_t skip =
+		is_lookup(id) && event != RDMA_CM_EVENT_CONNECT_REQUEST ? SOFT_LOOKUP_SIZE : 0;
+	size_t roce_size = soft_id_private_size(id, event);
+	size_t length;
 
 	param = param ? param : &defaults;
-	if (param->private_data_len && !param->private_data)
+	length = param->private_data ? param->private_data_len : 0;
+	if (length > (roce_size ? roce_size : UINT8_MAX - skip))
 		return -EINVAL;
 	id->offer = (struct soft_offer){
 		.reads_in = (uint8_t)YD_MIN(param->responder_resources, SOFT_MAX_READS),
 		.reads_out = (uint8_t)YD_MIN(param->initiator_depth, SOFT_MAX_READS),
-		.length = param->private_data_len,
+		.length = (uint8_t)(skip + length),
 	};
-	if (param->private_data_len)
-		memcpy(id->offer.data, param->private_data, param->private_data_len);
+	if (length)
+		memcpy(id->offer.data + skip, param->private_data, length);
 	id->rnr_retry_count = (uint8_t)YD_MIN(param->rnr_retry_count, SOFT_RNR_FOREVER);
+	id->qp_number = id->id.qp ? id->id.qp->qp_num : param->qp_num;
 	return 0;
 }
 
-static void dial(struct soft_id *id)
+void soft_id_dial(struct soft_timer *redial)
 {
+	struct soft_id *id = container_of(redial, struct soft_id, redial);
 	const struct soft_dial request = { .links = id->links,
 					   .from = &id->port,
 					   .local = id->local,
@@ -191,11 +182,35 @@ int soft_connect(struct rdma_cm_id *verbs, struct rdma_conn_param *param)
 	struct soft_id *id = soft_id(verbs);
 
 	soft_control_lock();
-	if (id->state != SOFT_ID_ROUTE_RESOLVED || take_param(id, param))
+	if (id->state != SOFT_ID_ROUTE_RESOLVED ||
+	    take_param(id, param, RDMA_CM_EVENT_CONNECT_REQUEST))
 		return soft_cm_return(-EINVAL);
 	id->state = SOFT_ID_CONNECTING;
-	dial(id);
+	id->redial_until = yd_now() + soft_settings.connect_grace_ms * YD_MS;
+	soft_id_dial(&id->redial);
+	return soft_id_finish(id, 0);
+}
+
+int soft_establish(struct rdma_cm_id *verbs)
+{
+	struct soft_id *id = soft_id(verbs);
+
+	soft_control_lock();
+	if (id->state != SOFT_ID_RESPONDED)
+		return soft_cm_return(-EINVAL);
+	id->state = SOFT_ID_CONFIRMING;
+	soft_id_attach_qp(id);
+	if (!id->link->closed)
+		id->link->ops->confirm(id->link);
 	return soft_cm_return(0);
+}
+
+void soft_id_decline(struct soft_id *id)
+{
+	if (!id->link->closed)
+		id->link->ops->answer(id->link, &id->offer, false);
+	id->state = SOFT_ID_ENDED;
+	drop_link(id);
 }
 
 int soft_accept(struct rdma_cm_id *verbs, struct rdma_conn_param *param)
@@ -203,12 +218,20 @@ int soft_accept(struct rdma_cm_id *verbs, struct rdma_conn_param *param)
 	struct soft_id *id = soft_id(verbs);
 
 	soft_control_lock();
-	if (id->state != SOFT_ID_REQUESTED || take_param(id, param) || start_qp(id))
+	if (id->state != SOFT_ID_REQUESTED || take_param(id, param, RDMA_CM_EVENT_ESTABLISHED))
 		return soft_cm_return(-EINVAL);
+	if (is_lookup(id)) {
+		yd_put_be32(id->offer.data, id->qp_number);
+		soft_id_decline(id);
+		return soft_cm_return(0);
+	}
+	if (soft_id_start_qp(id))
+		return soft_cm_return(-EINVAL);
+	soft_id_attach_qp(id);
 	id->state = SOFT_ID_ACCEPTING;
 	if (!id->link->closed)
 		id->link->ops->answer(id->link, &id->offer, true);
-	return soft_cm_return(0);
+	return soft_id_finish(id, 0);
 }
 
 int soft_reject(struct rdma_cm_id *verbs, const void *private_data, uint8_t length)
@@ -218,13 +241,14 @@ int soft_reject(struct rdma_cm_id *verbs, const void *private_data, uint8_t leng
 	struct soft_id *id = soft_id(verbs);
 
 	soft_control_lock();
-	if (id->state != SOFT_ID_REQUESTED || take_param(id, &param))
+	if (id->state == SOFT_ID_RESPONDED) {
+		id->state = SOFT_ID_ENDED;
+		drop_link(id);
+		return soft_cm_return(0);
+	}
+	if (id->state != SOFT_ID_REQUESTED || take_param(id, &param, RDMA_CM_EVENT_REJECTED))
 		return soft_cm_return(-EINVAL);
-	if (!id->link->closed)
-		id->link->ops->answer(id->link, &id->offer, false);
-	id->state = SOFT_ID_ENDED;
-	soft_link_destroy(id->link);
-	id->link = NULL;
+	soft_id_decline(id);
 	return soft_cm_return(0);
 }
 
@@ -233,13 +257,14 @@ int soft_disconnect(struct rdma_cm_id *verbs)
 	struct soft_id *id = soft_id(verbs);
 
 	soft_control_lock();
-	move_qp(id, IBV_QPS_ERR);
+	soft_id_move_qp(id, IBV_QPS_ERR);
 	if (!id->link || id->state == SOFT_ID_REQUESTED)
 		return soft_cm_return(-EINVAL);
 	soft_link_disconnect(id->link);
-	if (id->state != SOFT_ID_ENDED)
-		end(id);
-	return soft_cm_return(0);
+	if (id->state == SOFT_ID_ENDED)
+		return soft_cm_return(0);
+	end(id);
+	return soft_id_finish(id, 0);
 }
 
 unsigned soft_id_link(struct rdma_cm_id *verbs)

@@ -4,33 +4,48 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "soft/context.h"
+#include "soft/fabric/host.h"
 #include "soft/settings.h"
 
-#define DEFAULT_PKEY 0xffff
+#define UNICAST_LIDS 0xbfff
 
 struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 			    enum rdma_port_space space)
 {
+	static unsigned made;
 	struct soft_id *id = calloc(1, sizeof(*id));
 
 	if (!id)
 		return NULL;
-	id->id.channel = channel;
+	id->synchronous = !channel;
+	id->id.channel = channel ? channel : soft_create_event_channel();
+	if (!id->id.channel) {
+		free(id);
+		return NULL;
+	}
+	if (channel)
+		soft_channel_hold(channel);
 	id->id.context = context;
 	id->id.ps = space;
-	id->id.qp_type = IBV_QPT_RC;
+	id->id.qp_type = space == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC;
 	id->links = soft_settings.links;
+	/* Servers tell their clients apart by this, even those of one host. */
+	id->peer_lid = (uint16_t)(1 + made++ % UNICAST_LIDS);
 	soft_port_init(&id->port);
-	soft_channel_hold(channel);
+	soft_timer_init(&id->redial, soft_id_dial);
 	return id;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a request has no requests of its own. */
 void soft_id_free(struct soft_id *id)
 {
-	if (id->state == SOFT_ID_REQUESTED && !id->link->closed)
-		id->link->ops->answer(id->link, &id->offer, false);
+	if (id->state == SOFT_ID_REQUESTED)
+		soft_id_decline(id);
+	if (id->id.event)
+		soft_ack_cm_event(id->id.event);
+	soft_timer_cancel(&id->redial);
 	soft_link_destroy(id->link);
 	soft_port_close(&id->port);
 	soft_id_forget_events(id);
@@ -44,12 +59,12 @@ int soft_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 	struct soft_id *made;
 
 	soft_control_lock();
-	if (!channel || space != RDMA_PS_TCP)
+	if (space != RDMA_PS_TCP && space != RDMA_PS_UDP)
 		return soft_cm_return(-EOPNOTSUPP);
 	made = soft_id_new(channel, context, space);
 	if (made)
 		*id = &made->id;
-	return soft_cm_return(made ? 0 : -ENOMEM);
+	return soft_cm_return(made ? 0 : yd_errno());
 }
 
 int soft_destroy_id(struct rdma_cm_id *id)
@@ -78,30 +93,32 @@ int soft_set_option(struct rdma_cm_id *id, int level, int name, void *value, siz
 	return soft_cm_return(0);
 }
 
-static void gid_of(const union yd_address *address, union ibv_gid *gid)
+/* Port 0 means any, on both sides of the offset. */
+static void shift_port(union yd_address *address, int by)
 {
-	memset(gid, 0, sizeof(*gid));
-	if (address->any.sa_family == AF_INET6) {
-		memcpy(gid->raw, &address->v6.sin6_addr, sizeof(gid->raw));
-	} else if (address->any.sa_family == AF_INET) {
-		memset(&gid->raw[10], 0xff, 2);
-		memcpy(&gid->raw[12], &address->v4.sin_addr, sizeof(address->v4.sin_addr));
-	}
+	if (yd_address_port(address))
+		yd_address_set_port(address, (uint16_t)(yd_address_port(address) + by));
+}
+
+static void show(union yd_address address, struct sockaddr_storage *shown)
+{
+	shift_port(&address, -soft_settings.port_offset);
+	memcpy(shown, &address, sizeof(address));
 }
 
 void soft_id_publish(struct soft_id *id)
 {
 	struct rdma_addr *shown = &id->id.route.addr;
 
-	memcpy(&shown->src_storage, &id->local, sizeof(id->local));
-	memcpy(&shown->dst_storage, &id->peer, sizeof(id->peer));
+	show(id->local, &shown->src_storage);
+	show(id->peer, &shown->dst_storage);
 	if (yd_address_is_any(&id->local))
 		return;
 	id->id.verbs = soft_shared_context();
 	id->id.port_num = SOFT_PORT;
-	gid_of(&id->local, &shown->addr.ibaddr.sgid);
-	gid_of(&id->peer, &shown->addr.ibaddr.dgid);
-	shown->addr.ibaddr.pkey = htobe16(DEFAULT_PKEY);
+	soft_gid_of(&id->local, &shown->addr.ibaddr.sgid);
+	soft_gid_of(&id->peer, &shown->addr.ibaddr.dgid);
+	shown->addr.ibaddr.pkey = htobe16(SOFT_PKEY);
 	if (id->state < SOFT_ID_ROUTE_RESOLVED)
 		return;
 	id->path = (struct ibv_sa_path_rec){ .dgid = shown->addr.ibaddr.dgid,
@@ -109,7 +126,7 @@ void soft_id_publish(struct soft_id *id)
 					     .hop_limit = UINT8_MAX,
 					     .reversible = 1,
 					     .numb_path = 1,
-					     .pkey = htobe16(DEFAULT_PKEY),
+					     .pkey = htobe16(SOFT_PKEY),
 					     .mtu = IBV_MTU_4096 };
 	id->id.route.path_rec = &id->path;
 	id->id.route.num_paths = 1;
@@ -119,9 +136,11 @@ static int take_address(const struct sockaddr *from, union yd_address *address)
 {
 	int rc = from ? yd_address_copy(from, address) : -EINVAL;
 
-	if (!rc)
-		yd_address_unmap(address);
-	return rc;
+	if (rc)
+		return rc;
+	yd_address_unmap(address);
+	shift_port(address, soft_settings.port_offset);
+	return 0;
 }
 
 static int bind_id(struct soft_id *id, const struct sockaddr *wanted)
@@ -181,19 +200,13 @@ static void default_to_loopback(union yd_address *address)
 
 static int find_source(struct soft_id *id)
 {
-	uint16_t port = yd_address_port(&id->local);
-	int rc = 0;
+	union yd_address source;
+	int rc = soft_route(id->links, &id->peer, &source);
 
-	if (!(id->links & SOFT_LINK_TCP) && !yd_address_is_local(&id->peer))
-		return -EHOSTUNREACH;
-	if (id->state == SOFT_ID_BOUND && !yd_address_is_any(&id->local))
-		return 0;
-	/* Loopback works on shm even while its interface is down. */
-	if (yd_address_is_loopback(&id->peer))
-		id->local = id->peer;
-	else
-		rc = yd_address_route(&id->peer, &id->local);
-	yd_address_set_port(&id->local, port);
+	if (!rc && (id->state != SOFT_ID_BOUND || yd_address_is_any(&id->local))) {
+		yd_address_set_port(&source, yd_address_port(&id->local));
+		id->local = source;
+	}
 	return rc;
 }
 
@@ -222,7 +235,7 @@ int soft_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct soc
 {
 	(void)timeout_ms;
 	soft_control_lock();
-	return soft_cm_return(resolve_address(soft_id(id), source, target));
+	return soft_id_finish(soft_id(id), resolve_address(soft_id(id), source, target));
 }
 
 int soft_resolve_route(struct rdma_cm_id *verbs, int timeout_ms)
@@ -235,5 +248,5 @@ int soft_resolve_route(struct rdma_cm_id *verbs, int timeout_ms)
 		return soft_cm_return(-EINVAL);
 	id->state = SOFT_ID_ROUTE_RESOLVED;
 	soft_id_publish(id);
-	return soft_cm_return(soft_id_report(id, NULL, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL));
+	return soft_id_finish(id, soft_id_report(id, NULL, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL));
 }

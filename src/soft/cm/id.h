@@ -7,6 +7,11 @@
 #include "soft/port.h"
 
 #define SOFT_RETRY_COUNT 7
+/*
+ * In the UDP port space, connecting only looks up a queue pair, and needs no lasting link. So the
+ * answer is always a rejection, whose private data starts with that number, or with 0 for none.
+ */
+#define SOFT_LOOKUP_SIZE 4
 
 enum soft_id_state {
 	SOFT_ID_IDLE,
@@ -15,6 +20,8 @@ enum soft_id_state {
 	SOFT_ID_ADDRESS_RESOLVED,
 	SOFT_ID_ROUTE_RESOLVED,
 	SOFT_ID_CONNECTING,
+	SOFT_ID_RESPONDED,
+	SOFT_ID_CONFIRMING,
 	SOFT_ID_REQUESTED,
 	SOFT_ID_ACCEPTING,
 	SOFT_ID_CONNECTED,
@@ -23,11 +30,26 @@ enum soft_id_state {
 
 struct soft_id {
 	struct rdma_cm_id id;
+	/* rsockets, in the real librdmacm, reads its own private fields here: zeros, then this
+	 * flag. */
+	struct {
+		void *pointers[3];
+		int counts[2];
+	} zeros_for_rsockets;
+	int synchronous;
+
 	enum soft_id_state state;
 	unsigned links;
 	struct soft_port port;
 	struct soft_link *link;
+	/* As on the network, with the port offset. */
 	union yd_address local, peer;
+	uint16_t peer_lid;
+	uint32_t qp_number;
+	struct soft_timer redial;
+	uint64_t redial_until;
+	/* For the requests of a listening endpoint, unless its type is 0. */
+	struct ibv_qp_init_attr qp_template;
 	struct soft_offer offer;
 	uint8_t rnr_retry_count;
 	struct ibv_sa_path_rec path;
@@ -48,7 +70,7 @@ static inline int soft_cm_return(int rc)
 	return -1;
 }
 
-/* id.c */
+/* id.c. Without a channel, the id is synchronous and gets one of its own. */
 struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 			    enum rdma_port_space space);
 void soft_id_free(struct soft_id *id);
@@ -58,6 +80,10 @@ void soft_id_publish(struct soft_id *id);
 /* channel.c */
 void soft_channel_hold(struct rdma_event_channel *channel);
 void soft_channel_drop(struct rdma_event_channel *channel);
+/* As soft_cm_return(); then a synchronous id waits for the event that the call has caused. */
+int soft_id_finish(struct soft_id *id, int rc);
+/* On RoCE, private data has a fixed size for each event. 0 if that is not being imitated. */
+uint8_t soft_id_private_size(const struct soft_id *id, enum rdma_cm_event_type type);
 /* The offer, and the listener of a request, may be NULL. */
 int soft_id_report(struct soft_id *id, struct soft_id *listener, enum rdma_cm_event_type type,
 		   int status, const struct soft_offer *offer);
@@ -66,5 +92,13 @@ void soft_id_forget_events(struct soft_id *id);
 
 /* connect.c */
 void soft_id_requested(struct soft_port *port, struct soft_link *link);
+void soft_id_dial(struct soft_timer *redial);
+void soft_id_decline(struct soft_id *id);
+
+/* qp.c. The moves do nothing if the program keeps its queue pair to itself. */
+void soft_id_path(const struct soft_id *id, struct ibv_ah_attr *path);
+int soft_id_move_qp(struct soft_id *id, enum ibv_qp_state state);
+int soft_id_start_qp(struct soft_id *id);
+void soft_id_attach_qp(struct soft_id *id);
 
 #endif

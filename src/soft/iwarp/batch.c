@@ -128,7 +128,8 @@ enum soft_fault soft_iwarp_add_data(struct iwarp_link *iwarp, struct iwarp_frame
 	bool lends;
 
 	frame.length = YD_MIN(left, iwarp->payload_max);
-	if (frame.length >= LEND_LEAST && !iwarp->crc)
+	/* An unreliable request completes at once, so its buffer cannot be kept. */
+	if (frame.length >= LEND_LEAST && !iwarp->crc && iwarp->link.service == SOFT_RELIABLE)
 		fault = soft_buffer_piece(source, *offset, &piece);
 	lends = piece.memory && piece.length >= LEND_LEAST;
 	if (lends)
@@ -195,11 +196,16 @@ bool soft_iwarp_write_batch(struct iwarp_link *iwarp)
 	return false;
 }
 
+static bool overlaps(const struct iovec *vector, const struct soft_region *region)
+{
+	return (uintptr_t)vector->iov_base - region->base < region->length ||
+	       region->base - (uintptr_t)vector->iov_base < vector->iov_len;
+}
+
 static bool lends_from(const struct iwarp_batch *batch, const struct soft_region *region)
 {
 	for (uint32_t i = batch->first; i < batch->count; i++)
-		if ((uintptr_t)batch->vectors[i].iov_base - (uintptr_t)region->memory <
-		    region->length)
+		if (overlaps(&batch->vectors[i], region))
 			return true;
 	return false;
 }

@@ -5,8 +5,8 @@
  * also holds up the answers to our own requests. If we are waiting for any, the peer's requests
  * are dropped instead, and it is asked to send them again once they can be taken.
  */
+#include "soft/fabric/datagram.h"
 #include "soft/iwarp/state.h"
-#include "soft/responder.h"
 #include "soft/window.h"
 
 #define PATIENCE YD_MS
@@ -35,13 +35,43 @@ static bool refuse(struct iwarp_link *iwarp, enum soft_fault fault)
 	return true;
 }
 
-static void finish_request(struct iwarp_link *iwarp)
+static void forget_message(struct iwarp_inbox *inbox)
 {
-	struct iwarp_inbox *inbox = &iwarp->inbox;
-
 	inbox->in_message = inbox->announced = inbox->has_immediate = false;
 	inbox->message_offset = 0;
-	iwarp->link.taken++;
+}
+
+static void finish_request(struct iwarp_link *iwarp)
+{
+	forget_message(&iwarp->inbox);
+	soft_responder_count(&iwarp->link);
+}
+
+static struct soft_arrival send_arrival(const struct iwarp_inbox *inbox,
+					const struct iwarp_frame *frame)
+{
+	bool invalidates = frame->opcode == RDMAP_SEND_INVALIDATE ||
+			   frame->opcode == RDMAP_SEND_SOLICITED_INVALIDATE;
+	unsigned flags = inbox->has_immediate ? IBV_WC_WITH_IMM : 0;
+
+	return (struct soft_arrival){ .opcode = IBV_WC_RECV,
+				      .length = (uint32_t)frame->offset + frame->length,
+				      .flags = invalidates ? IBV_WC_WITH_INV : flags,
+				      .solicited = frame->opcode >= RDMAP_SEND_SOLICITED,
+				      .immediate = invalidates ? frame->stag : inbox->immediate };
+}
+
+static bool take_datagram(struct iwarp_link *iwarp, const struct iwarp_frame *frame,
+			  const uint8_t *payload)
+{
+	if ((frame->opcode != RDMAP_SEND && frame->opcode != RDMAP_SEND_SOLICITED) ||
+	    frame->offset || !frame->last)
+		return violation(iwarp, TERMINATE_OPCODE);
+	if (soft_datagram_arrive(&iwarp->link, frame->stag, payload,
+				 send_arrival(&iwarp->inbox, frame)) == SOFT_NOT_READY)
+		return wait_for(iwarp, IWARP_A_RECEIVE);
+	forget_message(&iwarp->inbox);
+	return true;
 }
 
 static bool begin_write(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
@@ -91,7 +121,7 @@ static bool take_immediate(struct iwarp_link *iwarp, const struct iwarp_frame *f
 {
 	struct soft_arrival arrival = { .opcode = IBV_WC_RECV_RDMA_WITH_IMM,
 					.length = iwarp->inbox.last_write_length,
-					.has_immediate = true,
+					.flags = IBV_WC_WITH_IMM,
 					.solicited = frame->opcode == RDMAP_IMMEDIATE_SOLICITED };
 	enum soft_fault fault = soft_responder_claim(&iwarp->link);
 
@@ -99,8 +129,8 @@ static bool take_immediate(struct iwarp_link *iwarp, const struct iwarp_frame *f
 		return refuse(iwarp, fault);
 	memcpy(&arrival.immediate, payload, sizeof(arrival.immediate));
 	iwarp->inbox.last_write_length = 0;
-	finish_request(iwarp);
-	soft_responder_deliver(iwarp->link.qp, &arrival);
+	forget_message(&iwarp->inbox);
+	soft_responder_deliver(&iwarp->link, &arrival);
 	return true;
 }
 
@@ -125,25 +155,27 @@ static bool take_read(struct iwarp_link *iwarp, const uint8_t *payload)
 }
 
 /* RFC 7306's masks: an add stops its carry at each set bit; a swap changes only the set bits. */
-static uint64_t apply_atomic(void *word, bool adds, const uint8_t *payload)
+static enum soft_fault apply_atomic(struct soft_qp *qp, const struct ibv_sge *target, bool adds,
+				    const uint8_t *payload, uint64_t *old)
 {
 	uint64_t data = yd_get_be64(payload + ATOMIC_DATA),
 		 mask = yd_get_be64(payload + ATOMIC_MASK);
 	uint64_t compare = yd_get_be64(payload + ATOMIC_COMPARE);
 	uint64_t compare_mask = yd_get_be64(payload + ATOMIC_COMPARE_MASK);
-	uint64_t old =
-		soft_atomic_apply(word, IBV_WR_ATOMIC_FETCH_AND_ADD, adds && !mask ? data : 0, 0);
+	enum soft_fault fault;
 
-	while (adds ? mask : !((old ^ compare) & compare_mask)) {
-		uint64_t wanted = adds ? ((old & ~mask) + (data & ~mask)) ^ ((old ^ data) & mask)
-				       : (old & ~mask) | (data & mask);
-		uint64_t found = soft_atomic_apply(word, IBV_WR_ATOMIC_CMP_AND_SWP, old, wanted);
+	*old = adds && !mask ? data : 0;
+	fault = soft_responder_atomic(qp, target, IBV_WR_ATOMIC_FETCH_AND_ADD, old, 0);
+	while (!fault && (adds ? mask : !((*old ^ compare) & compare_mask))) {
+		uint64_t seen = *old;
+		uint64_t wanted = adds ? ((seen & ~mask) + (data & ~mask)) ^ ((seen ^ data) & mask)
+				       : (seen & ~mask) | (data & mask);
 
-		if (found == old)
+		fault = soft_responder_atomic(qp, target, IBV_WR_ATOMIC_CMP_AND_SWP, old, wanted);
+		if (*old == seen)
 			break;
-		old = found;
 	}
-	return old;
+	return fault;
 }
 
 static bool take_atomic(struct iwarp_link *iwarp, const uint8_t *payload)
@@ -155,14 +187,17 @@ static bool take_atomic(struct iwarp_link *iwarp, const uint8_t *payload)
 					   .stag = yd_get_be32(payload + ATOMIC_ID) };
 	uint32_t operation = yd_get_be32(payload + ATOMIC_OPCODE) & 0xf;
 	const struct soft_region *region;
-	void *word;
-	enum soft_fault fault = soft_responder_word(iwarp->link.qp, &target, &region, &word);
+	struct soft_qp *qp = iwarp->link.qp;
+	enum soft_fault fault =
+		soft_responder_admit(qp, &target, IBV_ACCESS_REMOTE_ATOMIC, &region);
 
 	if (operation != ATOMIC_FETCH_ADD && operation != ATOMIC_COMPARE_SWAP)
 		return violation(iwarp, TERMINATE_OPCODE);
+	if (!fault)
+		fault = apply_atomic(qp, &target, operation == ATOMIC_FETCH_ADD, payload,
+				     &response.offset);
 	if (fault)
 		return refuse(iwarp, fault);
-	response.offset = apply_atomic(word, operation == ATOMIC_FETCH_ADD, payload);
 	finish_request(iwarp);
 	soft_iwarp_respond(iwarp, &response);
 	return true;
@@ -183,8 +218,10 @@ static bool begin_request(struct iwarp_link *iwarp, const struct iwarp_frame *fr
 	if (iwarp->inbox.dropping)
 		return true;
 	iwarp->inbox.wait = IWARP_NOTHING;
-	if (iwarp->link.refusal)
+	if (iwarp->link.refusal || iwarp->link.skipping)
 		return true;
+	if (iwarp->link.service == SOFT_DATAGRAM)
+		return take_datagram(iwarp, frame, payload);
 	if (must_follow_responses(iwarp, frame))
 		return wait_for(iwarp, IWARP_RESPONSES_GONE);
 	switch (frame->opcode) {
@@ -192,6 +229,8 @@ static bool begin_request(struct iwarp_link *iwarp, const struct iwarp_frame *fr
 		return begin_write(iwarp, frame);
 	case RDMAP_SEND:
 	case RDMAP_SEND_SOLICITED:
+	case RDMAP_SEND_INVALIDATE:
+	case RDMAP_SEND_SOLICITED_INVALIDATE:
 		return begin_send(iwarp, frame);
 	case RDMAP_IMMEDIATE:
 	case RDMAP_IMMEDIATE_SOLICITED:
@@ -278,9 +317,11 @@ static bool take_signal(struct iwarp_link *iwarp, enum yonder_signal signal, uin
 		iwarp->outbox.restart_due = true;
 		return soft_requester_rewind(&iwarp->link, low);
 	case SIGNAL_RESTART:
-		inbox->dropping = inbox->in_message = inbox->announced = inbox->has_immediate =
-			false;
-		inbox->message_offset = 0;
+		inbox->dropping = false;
+		forget_message(inbox);
+		return true;
+	case SIGNAL_RNR_RETRY:
+		iwarp->link.peer_rnr_retry = (uint8_t)YD_MIN(value, SOFT_RNR_FOREVER);
 		return true;
 	case SIGNAL_LENGTH:
 	case SIGNAL_LENGTH_AND_IMMEDIATE:
@@ -324,7 +365,7 @@ uint32_t *soft_iwarp_sink(struct iwarp_link *iwarp, struct soft_buffer *buffer)
 	struct iwarp_inbox *inbox = &iwarp->inbox;
 	struct soft_qp *qp = iwarp->link.qp;
 
-	switch (iwarp->link.halted ? IWARP_NOWHERE : inbox->sink) {
+	switch (iwarp->link.halted || iwarp->link.skipping ? IWARP_NOWHERE : inbox->sink) {
 	case IWARP_TARGET:
 		*buffer = soft_responder_target(qp, &inbox->target, IBV_ACCESS_REMOTE_WRITE);
 		return &inbox->target_offset;
@@ -351,14 +392,18 @@ void soft_iwarp_sink_failed(struct iwarp_link *iwarp, enum soft_fault fault)
 
 static void end_send(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
 {
-	const struct soft_arrival arrival = { .opcode = IBV_WC_RECV,
-					      .length = iwarp->inbox.message_offset,
-					      .has_immediate = iwarp->inbox.has_immediate,
-					      .solicited = frame->opcode == RDMAP_SEND_SOLICITED,
-					      .immediate = iwarp->inbox.immediate };
+	const struct soft_arrival arrival = send_arrival(&iwarp->inbox, frame);
 
-	finish_request(iwarp);
-	soft_responder_deliver(iwarp->link.qp, &arrival);
+	forget_message(&iwarp->inbox);
+	soft_responder_deliver(&iwarp->link, &arrival);
+}
+
+static void end_skipping(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
+{
+	if (frame->opcode == RDMAP_WRITE && (iwarp->inbox.has_immediate || is_signal(iwarp, frame)))
+		return;
+	iwarp->link.skipping = false;
+	forget_message(&iwarp->inbox);
 }
 
 void soft_iwarp_end(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
@@ -367,7 +412,9 @@ void soft_iwarp_end(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
 
 	if (!frame->last || iwarp->link.halted)
 		return;
-	if (inbox->sink == IWARP_RESPONSE) {
+	if (iwarp->link.skipping) {
+		end_skipping(iwarp, frame);
+	} else if (inbox->sink == IWARP_RESPONSE) {
 		inbox->response_offset = 0;
 		soft_requester_answered(iwarp->link.qp);
 	} else if (inbox->sink == IWARP_RECEIVE) {
@@ -384,7 +431,7 @@ static void consider_dropping(struct iwarp_link *iwarp)
 	struct soft_link *link = &iwarp->link;
 	const struct soft_send_queue *sends = &link->qp->sends;
 
-	if (link->foreign || sends->tail == sends->head) {
+	if (link->foreign || link->service != SOFT_RELIABLE || sends->tail == sends->head) {
 		inbox->drop_at = 0;
 		return;
 	}

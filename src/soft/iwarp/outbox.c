@@ -139,7 +139,8 @@ static void announce(struct iwarp_link *iwarp, const struct soft_request *reques
 		soft_iwarp_add_signal(iwarp, SIGNAL_LENGTH, request->length);
 }
 
-static struct iwarp_frame frame_of(const struct soft_request *request, uint32_t offset)
+static struct iwarp_frame frame_of(const struct iwarp_link *iwarp,
+				   const struct soft_request *request, uint32_t offset)
 {
 	struct iwarp_frame frame = { .length = request->length - offset };
 
@@ -153,6 +154,14 @@ static struct iwarp_frame frame_of(const struct soft_request *request, uint32_t 
 			request->flags & IBV_SEND_SOLICITED ? RDMAP_SEND_SOLICITED : RDMAP_SEND;
 		frame.queue = DDP_SENDS;
 	}
+	if (request->opcode == IBV_WR_SEND_WITH_INV) {
+		frame.opcode = frame.opcode == RDMAP_SEND ? RDMAP_SEND_INVALIDATE
+							  : RDMAP_SEND_SOLICITED_INVALIDATE;
+		frame.stag = request->immediate;
+	}
+	/* The field is free in a plain send, and carries a datagram's key. */
+	if (iwarp->link.service == SOFT_DATAGRAM)
+		frame.stag = request->key;
 	return frame;
 }
 
@@ -165,7 +174,7 @@ static bool add_data(struct iwarp_link *iwarp, struct soft_request *request)
 
 	if (!*offset && !iwarp->link.foreign)
 		announce(iwarp, request);
-	if (soft_iwarp_add_data(iwarp, frame_of(request, *offset), &source, offset)) {
+	if (soft_iwarp_add_data(iwarp, frame_of(iwarp, request, *offset), &source, offset)) {
 		request->status = IBV_WC_LOC_PROT_ERR;
 		return false;
 	}
@@ -174,6 +183,21 @@ static bool add_data(struct iwarp_link *iwarp, struct soft_request *request)
 	if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
 		add_immediate(iwarp, request);
 	return true;
+}
+
+/* These go ahead of a request, which may be the reply to what is acknowledged. */
+static void add_signals(struct iwarp_link *iwarp)
+{
+	struct iwarp_outbox *outbox = &iwarp->outbox;
+	uint8_t stated = iwarp->link.qp->stated_rnr_retry;
+
+	acknowledge(iwarp);
+	if (outbox->restart_due)
+		soft_iwarp_add_signal(iwarp, SIGNAL_RESTART, 0);
+	if (outbox->stated_rnr_retry != stated && !iwarp->link.foreign)
+		soft_iwarp_add_signal(iwarp, SIGNAL_RNR_RETRY, stated - 1U);
+	outbox->restart_due = false;
+	outbox->stated_rnr_retry = stated;
 }
 
 static bool add_request_frame(struct iwarp_link *iwarp)
@@ -185,11 +209,7 @@ static bool add_request_frame(struct iwarp_link *iwarp)
 	request = soft_requester_peek(&iwarp->link);
 	if (!request)
 		return false;
-	/* Ahead of the request, which may be the reply to what is acknowledged. */
-	acknowledge(iwarp);
-	if (iwarp->outbox.restart_due)
-		soft_iwarp_add_signal(iwarp, SIGNAL_RESTART, 0);
-	iwarp->outbox.restart_due = false;
+	add_signals(iwarp);
 	if (request->opcode == IBV_WR_RDMA_READ)
 		add_read(iwarp, request);
 	else if (soft_is_atomic(request->opcode))

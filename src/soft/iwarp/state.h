@@ -93,6 +93,7 @@ struct iwarp_outbox {
 	struct iwarp_response responses[SOFT_MAX_READS];
 	uint32_t first, count;
 	uint32_t response_offset;
+	uint8_t stated_rnr_retry;
 	bool restart_due;
 	bool refusal_sent;
 	/* Without a ready-to-receive message, MPA lets the listener speak only second. */

@@ -98,7 +98,8 @@ static enum step parse_header(struct iwarp_link *iwarp)
 		return NEEDS_BYTES;
 	if (!soft_iwarp_decode(bytes, frame))
 		return reject(iwarp, TERMINATE_STREAM);
-	if ((iwarp->crc || frame->length <= SHORT_PAYLOAD) &&
+	if ((iwarp->crc || frame->length <= SHORT_PAYLOAD ||
+	     iwarp->link.service == SOFT_DATAGRAM) &&
 	    buffered(stream) < mpa_frame_size(bytes))
 		return NEEDS_BYTES;
 	iwarp->outbox.gagged = false;

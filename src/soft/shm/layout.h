@@ -14,11 +14,12 @@
 #define SHM_APART _Alignas(2 * YD_CACHE_LINE)
 
 enum shm_slot_flags { SHM_LAST = 1, SHM_SOLICITED = 2 };
+#define SHM_RNR_SHIFT 4
 
 struct shm_header {
 	uint32_t acknowledged;
-	uint8_t opcode; /* of the work request */
-	uint8_t flags;
+	uint8_t opcode;	 /* of the work request */
+	uint8_t flags;	 /* above them, the queue pair's stated_rnr_retry */
 	uint16_t length; /* of this fragment */
 	uint32_t total;
 	uint32_t key;

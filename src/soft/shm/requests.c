@@ -76,7 +76,7 @@ static uint32_t send_fragment(struct shm_link *shm, struct soft_request *request
 	bool last = soft_is_fetch(request->opcode) || qp->sends.offset + length == request->length;
 	struct shm_header header = {
 		.opcode = request->opcode,
-		.flags = (uint8_t)((last ? SHM_LAST : 0) |
+		.flags = (uint8_t)((last ? SHM_LAST : 0) | qp->stated_rnr_retry << SHM_RNR_SHIFT |
 				   (request->flags & IBV_SEND_SOLICITED ? SHM_SOLICITED : 0)),
 		.length = (uint16_t)length,
 		.total = request->length,
@@ -96,7 +96,7 @@ static uint32_t send_fragment(struct shm_link *shm, struct soft_request *request
 	qp->sends.offset += length;
 	if (last)
 		soft_requester_sent(qp, request);
-	if (!soft_is_one_sided(request->opcode))
+	if (!soft_is_one_sided(header.opcode))
 		shm->after_message = soft_requester_sent_count(qp);
 	return length + YD_CACHE_LINE;
 }

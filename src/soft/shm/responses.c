@@ -2,7 +2,7 @@
  * The peer's requests, served strictly in order. One that cannot finish yet, for want of a receive
  * or of room for its response, stays in the ring.
  */
-#include "soft/responder.h"
+#include "soft/fabric/datagram.h"
 #include "soft/shm/state.h"
 #include "soft/window.h"
 
@@ -25,7 +25,7 @@ static enum outcome refuse(struct shm_link *shm, enum soft_fault fault)
 static void count_taken(struct shm_link *shm)
 {
 	shm->request_offset = 0;
-	atomic_store_explicit(&shm->mine->taken, ++shm->link.taken, memory_order_release);
+	soft_responder_count(&shm->link);
 }
 
 /* True at the end of the message. */
@@ -34,19 +34,40 @@ static bool advance(struct shm_link *shm, const struct shm_header *header)
 	shm->request_offset += header->length;
 	if (shm->request_offset != header->total)
 		return false;
-	count_taken(shm);
+	shm->request_offset = 0;
 	return true;
 }
 
-static void deliver(struct shm_link *shm, const struct shm_header *header,
-		    enum ibv_wc_opcode opcode)
+static struct soft_arrival arrival_of(const struct shm_header *header)
 {
-	soft_responder_deliver(shm->link.qp, &(struct soft_arrival){
-						     .opcode = opcode,
-						     .length = header->total,
-						     .has_immediate = header->opcode != IBV_WR_SEND,
-						     .solicited = header->flags & SHM_SOLICITED,
-						     .immediate = header->immediate });
+	bool writes = header->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+	unsigned flags = header->opcode == IBV_WR_SEND_WITH_INV ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
+
+	return (struct soft_arrival){ .opcode = writes ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+				      .length = header->total,
+				      .flags = header->opcode == IBV_WR_SEND ? 0 : flags,
+				      .solicited = header->flags & SHM_SOLICITED,
+				      .immediate = header->immediate };
+}
+
+static void deliver(struct shm_link *shm, const struct shm_header *header)
+{
+	const struct soft_arrival arrival = arrival_of(header);
+
+	soft_responder_deliver(&shm->link, &arrival);
+}
+
+static enum outcome serve_datagram(struct shm_link *shm, const struct arrival *arrival)
+{
+	const struct shm_header *header = &arrival->header;
+
+	if (header->length != header->total ||
+	    (header->opcode != IBV_WR_SEND && header->opcode != IBV_WR_SEND_WITH_IMM))
+		return REFUSED;
+	if (soft_datagram_arrive(&shm->link, header->key, arrival->payload, arrival_of(header)) ==
+	    SOFT_NOT_READY)
+		return WAITING;
+	return CONSUMED;
 }
 
 static enum outcome serve_send(struct shm_link *shm, const struct arrival *arrival)
@@ -68,7 +89,7 @@ static enum outcome serve_send(struct shm_link *shm, const struct arrival *arriv
 		return REFUSED;
 	}
 	if (advance(shm, header))
-		deliver(shm, header, IBV_WC_RECV);
+		deliver(shm, header);
 	return CONSUMED;
 }
 
@@ -97,8 +118,12 @@ static enum outcome serve_write(struct shm_link *shm, const struct arrival *arri
 		return refuse(shm, fault);
 	if (!notifies)
 		offer_window(shm, region);
-	if (advance(shm, header) && notifies)
-		deliver(shm, header, IBV_WC_RECV_RDMA_WITH_IMM);
+	if (!advance(shm, header))
+		return CONSUMED;
+	if (notifies)
+		deliver(shm, header);
+	else
+		count_taken(shm);
 	return CONSUMED;
 }
 
@@ -134,17 +159,21 @@ static enum outcome serve_atomic(struct shm_link *shm, const struct arrival *arr
 	struct shm_header response = { .opcode = arrival->header.opcode,
 				       .length = sizeof(uint64_t) };
 	const struct soft_region *region;
-	uint64_t operands[2], old;
-	void *word;
-	enum soft_fault fault = soft_responder_word(shm->link.qp, &arrival->target, &region, &word);
+	uint64_t operands[2];
+	struct soft_qp *qp = shm->link.qp;
+	enum soft_fault fault =
+		soft_responder_admit(qp, &arrival->target, IBV_ACCESS_REMOTE_ATOMIC, &region);
 
-	if (fault)
-		return refuse(shm, fault);
-	if (!shm_has_room(shm, SHM_RESPONSES, sizeof(old)))
+	if (!fault && !shm_has_room(shm, SHM_RESPONSES, response.length))
 		return WAITING;
 	memcpy(operands, arrival->payload, sizeof(operands));
-	old = soft_atomic_apply(word, response.opcode, operands[0], operands[1]);
-	memcpy(shm_ring_payload(&shm->out[SHM_RESPONSES], sizeof(old)), &old, sizeof(old));
+	if (!fault)
+		fault = soft_responder_atomic(qp, &arrival->target, response.opcode, &operands[0],
+					      operands[1]);
+	if (fault)
+		return refuse(shm, fault);
+	memcpy(shm_ring_payload(&shm->out[SHM_RESPONSES], response.length), operands,
+	       response.length);
 	offer_window(shm, region);
 	count_taken(shm);
 	shm_publish(shm, SHM_RESPONSES, &response);
@@ -160,12 +189,17 @@ static enum outcome serve(struct shm_link *shm, const struct shm_header *header)
 		.payload = shm_ring_payload(ring, header->length),
 	};
 
+	if (unlikely(shm->link.service == SOFT_DATAGRAM))
+		return serve_datagram(shm, &arrival);
+	if (unlikely(header->flags >> SHM_RNR_SHIFT))
+		shm->link.peer_rnr_retry = (uint8_t)((header->flags >> SHM_RNR_SHIFT) - 1);
 	if (!yd_range_fits(header->total, shm->request_offset,
 			   soft_is_fetch(header->opcode) ? 0 : header->length))
 		return refuse(shm, SOFT_MALFORMED);
 	switch (header->opcode) {
 	case IBV_WR_SEND:
 	case IBV_WR_SEND_WITH_IMM:
+	case IBV_WR_SEND_WITH_INV:
 		return serve_send(shm, &arrival);
 	case IBV_WR_RDMA_WRITE:
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
@@ -200,7 +234,11 @@ bool soft_shm_serve_requests(struct shm_link *shm)
 		if (header.length > SHM_FRAGMENT_MAX ||
 		    !take_acknowledgement(shm, header.acknowledged))
 			return soft_shm_violation(shm);
-		outcome = shm->link.refusal ? REFUSED : serve(shm, &header);
+		outcome = shm->link.refusal || shm->link.skipping ? REFUSED : serve(shm, &header);
+		if (unlikely(outcome == REFUSED) && header.flags & SHM_LAST) {
+			shm->link.skipping = false;
+			shm->request_offset = 0;
+		}
 		if (outcome == WAITING)
 			break;
 		if (outcome != PARTLY_DONE)
@@ -208,5 +246,6 @@ bool soft_shm_serve_requests(struct shm_link *shm)
 		spent += outcome == PARTLY_DONE ? SHM_FRAGMENT_MAX
 						: YD_MAX(header.length, SHM_DATA_SIZE / SHM_SLOTS);
 	}
+	atomic_store_explicit(&shm->mine->taken, shm->link.taken, memory_order_release);
 	return spent;
 }

@@ -1,0 +1,226 @@
+/* The links between queue pairs that are connected by hand, or that exchange datagrams. */
+#include <errno.h>
+
+#include "base/bytes.h"
+#include "soft/fabric/datagram.h"
+#include "soft/fabric/fabric.h"
+#include "soft/fabric/host.h"
+#include "soft/port.h"
+#include "soft/requester.h"
+#include "soft/settings.h"
+
+/* A call's private data. */
+enum {
+	CALL_MAGIC = 0,
+	CALL_VERSION = 2,
+	CALL_TYPE = 3,
+	CALL_FROM = 4,
+	CALL_TO = 8,
+	CALL_SIZE = 12
+};
+#define MAGIC 0x5951
+#define VERSION 1
+
+#define HELD_CALLS_MAX 8
+#define REDIAL_PAUSE (100 * YD_MS)
+
+static const struct soft_offer plain_answer = { .reads_in = SOFT_MAX_READS,
+						.reads_out = SOFT_MAX_READS };
+
+static struct soft_link *call_of(struct yd_list *node)
+{
+	return container_of(node, struct soft_link, owner_node);
+}
+
+static enum soft_service service_of(const struct soft_qp *qp)
+{
+	if (qp->qp.qp_type == IBV_QPT_RC)
+		return SOFT_RELIABLE;
+	return qp->qp.qp_type == IBV_QPT_UC ? SOFT_UNRELIABLE : SOFT_DATAGRAM;
+}
+
+static bool is_receiving(struct soft_qp *qp)
+{
+	struct soft_group *group = soft_group_lock(&qp->member);
+	bool receiving = qp->qp.state == IBV_QPS_RTR || qp->qp.state == IBV_QPS_RTS;
+
+	soft_group_unlock(group);
+	return receiving;
+}
+
+static void ended(struct soft_qp *qp, struct soft_link *link)
+{
+	/* A call that was held too long is cut off; one that cannot succeed is refused. */
+	bool try_again = link->error == -ETIMEDOUT || link->error == -ECONNRESET;
+	const struct soft_destination destination = link->destination;
+	bool was_ready = link->ready, held = link->held;
+
+	if (was_ready && link->service != SOFT_DATAGRAM)
+		return;
+	soft_link_destroy(link);
+	if (qp->qp.qp_type == IBV_QPT_UD) {
+		soft_datagram_resume(qp, was_ready ? NULL : &destination);
+	} else if (!held && try_again) {
+		qp->dialled = qp->answered = false;
+		soft_timer_hasten(&qp->chores, yd_now() + REDIAL_PAUSE);
+	}
+}
+
+static void hear(struct soft_link *link, enum soft_link_news news)
+{
+	struct soft_qp *qp = link->owner;
+
+	if (news == SOFT_LINK_ACCEPTED) {
+		link->ops->confirm(link);
+	} else if (news == SOFT_LINK_ESTABLISHED) {
+		soft_link_attach(link, qp);
+		if (link->service == SOFT_DATAGRAM)
+			soft_datagram_resume(qp, NULL);
+	} else {
+		ended(qp, link);
+	}
+}
+
+static void adopt(struct soft_qp *qp, struct soft_link *link, uint32_t peer_number)
+{
+	link->listener = hear;
+	link->owner = qp;
+	link->service = service_of(qp);
+	link->destination.number = peer_number;
+	soft_gid_of(&link->peer, &link->destination.host);
+	yd_list_append(&qp->calls, &link->owner_node);
+}
+
+static int dial(struct soft_qp *qp, const struct soft_destination *to)
+{
+	struct soft_offer offer = plain_answer;
+	struct soft_dial request = { .links = soft_settings.links, .offer = &offer };
+	struct soft_link *link;
+	int rc;
+
+	offer.length = CALL_SIZE;
+	yd_put_be16(offer.data + CALL_MAGIC, MAGIC);
+	offer.data[CALL_VERSION] = VERSION;
+	offer.data[CALL_TYPE] = (uint8_t)qp->qp.qp_type;
+	yd_put_be32(offer.data + CALL_FROM, qp->qp.qp_num);
+	yd_put_be32(offer.data + CALL_TO, to->number);
+	soft_address_of(&to->host, &request.peer);
+	yd_address_set_port(&request.peer, soft_fabric_port_of(to->number));
+	if (!yd_address_port(&request.peer))
+		return -ECONNREFUSED;
+	rc = soft_route(request.links, &request.peer, &request.local);
+	if (!rc)
+		rc = soft_dial(&request, &link);
+	if (!rc)
+		adopt(qp, link, to->number);
+	return rc;
+}
+
+static bool is_dialler(const struct soft_qp *qp, const struct soft_destination *peer)
+{
+	union yd_address there, here;
+	union ibv_gid own;
+
+	soft_address_of(&peer->host, &there);
+	/* Without a route nothing works either way; asking is what brings the hint. */
+	if (soft_route(soft_settings.links, &there, &here))
+		return false;
+	if (qp->qp.qp_num != peer->number)
+		return qp->qp.qp_num < peer->number;
+	soft_gid_of(&here, &own);
+	return memcmp(&own, &peer->host, sizeof(own)) <= 0;
+}
+
+static void answer(struct soft_qp *qp, struct soft_link *link)
+{
+	/* A queue pair that is connected to itself holds both ends. */
+	link->mirror = qp->dialled;
+	link->held = false;
+	link->ops->answer(link, &plain_answer, true);
+}
+
+static void connect_pair(struct soft_qp *qp)
+{
+	struct soft_destination peer = { .number = qp->attr.dest_qp_num };
+
+	if (!soft_fabric_port_of(peer.number))
+		return;
+	soft_path_host(&qp->attr.ah_attr, &peer.host);
+	if (!qp->dialled && !qp->answered && is_dialler(qp, &peer)) {
+		qp->dialled = true;
+		dial(qp, &peer);
+	}
+	yd_list_for_each(node, &qp->calls) {
+		struct soft_link *link = call_of(node);
+
+		if (qp->answered || !link->held || link->closed ||
+		    link->destination.number != peer.number ||
+		    (qp->dialled && peer.number != qp->qp.qp_num))
+			continue;
+		qp->answered = true;
+		answer(qp, link);
+	}
+}
+
+static bool has_call(struct soft_qp *qp, const struct soft_destination *to)
+{
+	yd_list_for_each(node, &qp->calls)
+		if (soft_same_destination(&call_of(node)->destination, to))
+			return true;
+	return false;
+}
+
+void soft_fabric_connect(struct soft_qp *qp)
+{
+	struct soft_destination to;
+
+	if (!is_receiving(qp))
+		return;
+	if (qp->qp.qp_type != IBV_QPT_UD)
+		connect_pair(qp);
+	else if (soft_datagram_waiting(qp, &to) && !has_call(qp, &to) && dial(qp, &to))
+		soft_datagram_resume(qp, &to);
+}
+
+static struct soft_qp *callee_of(const struct soft_offer *offer)
+{
+	struct soft_qp *qp;
+	unsigned held = 0;
+
+	if (offer->length < CALL_SIZE || yd_get_be16(offer->data + CALL_MAGIC) != MAGIC ||
+	    offer->data[CALL_VERSION] != VERSION)
+		return NULL;
+	qp = soft_fabric_find(yd_get_be32(offer->data + CALL_TO));
+	if (!qp || qp->qp.qp_type != offer->data[CALL_TYPE])
+		return NULL;
+	if (qp->qp.qp_type == IBV_QPT_UD)
+		return is_receiving(qp) ? qp : NULL;
+	yd_list_for_each(node, &qp->calls)
+		held += call_of(node)->held;
+	return held < HELD_CALLS_MAX ? qp : NULL;
+}
+
+void soft_fabric_called(struct soft_port *port, struct soft_link *link)
+{
+	struct soft_qp *qp = callee_of(&link->peer_offer);
+
+	(void)port;
+	if (!qp) {
+		link->ops->answer(link, &plain_answer, false);
+		soft_link_destroy(link);
+		return;
+	}
+	adopt(qp, link, yd_get_be32(link->peer_offer.data + CALL_FROM));
+	link->held = true;
+	if (qp->qp.qp_type == IBV_QPT_UD)
+		answer(qp, link);
+	else
+		soft_fabric_connect(qp);
+}
+
+void soft_fabric_hang_up(struct soft_qp *qp)
+{
+	yd_list_for_each(node, &qp->calls)
+		soft_link_destroy(call_of(node));
+	qp->dialled = qp->answered = false;
+}

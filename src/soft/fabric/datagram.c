@@ -1,0 +1,197 @@
+#include "soft/fabric/datagram.h"
+
+#include <stdlib.h>
+
+#include "soft/fabric/host.h"
+#include "soft/requester.h"
+#include "soft/sys.h"
+#include "soft/verbs.h"
+
+#define PATIENCE YD_SECOND
+/* In a posted key, this bit asks for the queue pair's own. */
+#define OWN_QKEY 0x80000000U
+#define IP_VERSION_6 0x60000000U
+#define NEXT_HEADER_BTH 0x1b
+
+struct handle {
+	struct ibv_ah ah;
+	union ibv_gid host;
+};
+
+struct ibv_ah *soft_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct handle *handle;
+
+	if (!soft_path_is_valid(attr) || (!attr->is_global && !attr->dlid))
+		return soft_null(EINVAL);
+	handle = calloc(1, sizeof(*handle));
+	if (!handle)
+		return NULL;
+	handle->ah.context = pd->context;
+	handle->ah.pd = pd;
+	soft_path_host(attr, &handle->host);
+	return &handle->ah;
+}
+
+int soft_destroy_ah(struct ibv_ah *ah)
+{
+	free(container_of(ah, struct handle, ah));
+	return 0;
+}
+
+int soft_init_ah_from_wc(uint8_t port, struct ibv_wc *wc, struct ibv_grh *grh,
+			 struct ibv_ah_attr *attr)
+{
+	*attr = (struct ibv_ah_attr){ .dlid = wc->slid, .sl = wc->sl, .port_num = port };
+	if (wc->wc_flags & IBV_WC_GRH && grh) {
+		attr->is_global = 1;
+		attr->grh.dgid = grh->sgid;
+		attr->grh.sgid_index = (uint8_t)soft_gid_index(&grh->dgid);
+		attr->grh.hop_limit = UINT8_MAX;
+	}
+	return 0;
+}
+
+void soft_datagram_address(struct soft_qp *qp, struct soft_request *request,
+			   const struct ibv_send_wr *wr)
+{
+	request->destination.host = container_of(wr->wr.ud.ah, struct handle, ah)->host;
+	request->destination.number = wr->wr.ud.remote_qpn;
+	request->key = wr->wr.ud.remote_qkey & OWN_QKEY ? qp->attr.qkey : wr->wr.ud.remote_qkey;
+	if (request->length > SOFT_DATAGRAM_MAX)
+		request->status = IBV_WC_LOC_LEN_ERR;
+}
+
+static const struct soft_request *first_waiting(const struct soft_qp *qp)
+{
+	return qp->sends.next == qp->sends.head ? NULL
+						: soft_request_at(&qp->sends, qp->sends.next);
+}
+
+/* The first that fits is always the one, which keeps datagrams in order. */
+static struct soft_link *link_to(struct soft_qp *qp, const struct soft_destination *to)
+{
+	if (qp->link && soft_same_destination(&qp->link->destination, to))
+		return qp->link;
+	yd_list_for_each(node, &qp->links) {
+		struct soft_link *link = container_of(node, struct soft_link, qp_node);
+
+		if (soft_same_destination(&link->destination, to))
+			return link;
+	}
+	return NULL;
+}
+
+static void wait_for_link(struct soft_qp *qp)
+{
+	if (qp->retries.deadline == YD_NEVER)
+		qp->retired_at_wait = qp->sends.retired;
+	soft_timer_hasten(&qp->retries, yd_now() + PATIENCE);
+}
+
+/* Returns whether the first datagram has gone. */
+static bool send_first(struct soft_qp *qp, const struct soft_request *request)
+{
+	uint32_t retired = qp->sends.retired;
+
+	if (request->status) {
+		soft_requester_fail(qp, request->status);
+		return true;
+	}
+	qp->link = link_to(qp, &request->destination);
+	if (!qp->link)
+		soft_timer_hasten(&qp->chores, 0);
+	else if (qp->link->ignored)
+		soft_requester_gone(qp);
+	else
+		soft_link_transmit(qp->link);
+	return retired != qp->sends.retired;
+}
+
+void soft_datagram_send(struct soft_qp *qp)
+{
+	const struct soft_request *request;
+
+	while ((request = first_waiting(qp))) {
+		if (!send_first(qp, request)) {
+			wait_for_link(qp);
+			return;
+		}
+	}
+}
+
+static void drop(struct soft_qp *qp, struct soft_destination to)
+{
+	const struct soft_request *request;
+
+	while ((request = first_waiting(qp)) && !request->status &&
+	       soft_same_destination(&request->destination, &to))
+		soft_requester_gone(qp);
+}
+
+void soft_datagram_expire(struct soft_qp *qp)
+{
+	if (first_waiting(qp) && qp->retired_at_wait == qp->sends.retired)
+		drop(qp, first_waiting(qp)->destination);
+	soft_datagram_send(qp);
+}
+
+bool soft_datagram_waiting(struct soft_qp *qp, struct soft_destination *to)
+{
+	struct soft_group *group = soft_group_lock(&qp->member);
+	const struct soft_request *request = first_waiting(qp);
+
+	if (request)
+		*to = request->destination;
+	soft_group_unlock(group);
+	return request;
+}
+
+void soft_datagram_resume(struct soft_qp *qp, const struct soft_destination *unreachable)
+{
+	struct soft_group *group = soft_group_lock(&qp->member);
+
+	if (unreachable)
+		drop(qp, *unreachable);
+	soft_datagram_send(qp);
+	soft_group_unlock(group);
+}
+
+static enum soft_fault place(struct soft_link *link, const void *payload, uint32_t length)
+{
+	const struct soft_buffer receive = soft_responder_receive(link->qp);
+	/* The IPv6 form, even for IPv4: some programs drop the other. */
+	struct ibv_grh header = { .version_tclass_flow = htobe32(IP_VERSION_6),
+				  .paylen = htobe16((uint16_t)length),
+				  .next_hdr = NEXT_HEADER_BTH,
+				  .hop_limit = UINT8_MAX,
+				  .sgid = link->destination.host };
+	enum soft_fault fault;
+
+	if (sizeof(header) + length > link->qp->receive->length)
+		return SOFT_TOO_LONG;
+	soft_gid_of(&link->local, &header.dgid);
+	fault = soft_buffer_scatter(&receive, 0, &header, sizeof(header));
+	return fault ? fault : soft_buffer_scatter(&receive, sizeof(header), payload, length);
+}
+
+enum soft_fault soft_datagram_arrive(struct soft_link *link, uint32_t qkey, const void *payload,
+				     struct soft_arrival arrival)
+{
+	enum soft_fault fault;
+
+	if (qkey != link->qp->attr.qkey || arrival.length > SOFT_DATAGRAM_MAX)
+		return SOFT_BAD_KEY;
+	fault = soft_responder_claim(link);
+	if (fault)
+		return fault;
+	fault = place(link, payload, arrival.length);
+	if (fault) {
+		soft_responder_refuse_receive(link, fault);
+		return fault;
+	}
+	arrival.length += sizeof(struct ibv_grh);
+	arrival.flags |= IBV_WC_GRH;
+	soft_responder_deliver(link, &arrival);
+	return SOFT_OK;
+}
