@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -191,20 +192,20 @@ int yd_address_route(const union yd_address *target, union yd_address *source)
 	return 0;
 }
 
+/* Trying bind(2) would not do: with ip_nonlocal_bind, it takes any address. */
 bool yd_address_is_local(const union yd_address *address)
 {
-	union yd_address probe_address = *address;
-	int probe;
-	bool local;
+	struct ifaddrs *interfaces;
+	union yd_address own;
+	bool local = false;
 
 	if (yd_address_is_loopback(address) || yd_address_is_any(address))
 		return true;
-	/* A secondary address is not its own route's source, so ask bind(2) instead. */
-	probe = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	if (probe < 0)
+	if (getifaddrs(&interfaces))
 		return false;
-	yd_address_set_port(&probe_address, 0);
-	local = !bind(probe, &probe_address.any, yd_address_length(address));
-	close(probe);
+	for (const struct ifaddrs *entry = interfaces; entry && !local; entry = entry->ifa_next)
+		local = entry->ifa_addr && !yd_address_copy(entry->ifa_addr, &own) &&
+			yd_address_same_host(&own, address);
+	freeifaddrs(interfaces);
 	return local;
 }

@@ -35,6 +35,17 @@ static struct {
 	.timers = YD_LIST_INIT(engine.timers),
 };
 
+static struct soft_timer *timer_of(struct yd_list *node)
+{
+	return container_of(node, struct soft_timer, node);
+}
+
+static void unlink_timer(struct soft_timer *timer)
+{
+	yd_list_remove(&timer->node);
+	atomic_store_explicit(&timer->deadline, YD_NEVER, memory_order_relaxed);
+}
+
 static void forget_parent(void)
 {
 	yd_list_for_each(node, &engine.watches) {
@@ -44,8 +55,8 @@ static void forget_parent(void)
 		watch->events = 0;
 		soft_watch_close(watch);
 	}
-	while (yd_list_pop(&engine.timers))
-		continue;
+	yd_list_for_each(node, &engine.timers)
+		unlink_timer(timer_of(node));
 	if (engine.running)
 		close(engine.epoll_fd);
 	engine.running = false;
@@ -154,11 +165,6 @@ int soft_watch_set(struct soft_watch *watch, uint32_t events)
 	return 0;
 }
 
-static struct soft_timer *timer_of(struct yd_list *node)
-{
-	return container_of(node, struct soft_timer, node);
-}
-
 static uint64_t deadline_of(struct soft_timer *timer)
 {
 	return atomic_load_explicit(&timer->deadline, memory_order_relaxed);
@@ -212,12 +218,6 @@ void soft_timer_hasten(struct soft_timer *timer, uint64_t deadline)
 			set_alarm(deadline);
 	}
 	soft_unlock(&engine.timer_lock);
-}
-
-static void unlink_timer(struct soft_timer *timer)
-{
-	yd_list_remove(&timer->node);
-	atomic_store_explicit(&timer->deadline, YD_NEVER, memory_order_relaxed);
 }
 
 void soft_timer_cancel(struct soft_timer *timer)

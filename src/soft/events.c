@@ -11,6 +11,7 @@
 struct soft_events {
 	struct soft_lock lock;
 	int fd;
+	pid_t maker;
 	/* The owner, and each waiting thread. */
 	_Atomic unsigned users;
 	struct yd_list queue;
@@ -27,6 +28,7 @@ struct soft_events *soft_events_create(void)
 		free(events);
 		return NULL;
 	}
+	events->maker = getpid();
 	atomic_init(&events->users, 1);
 	yd_list_init(&events->queue);
 	return events;
@@ -124,7 +126,9 @@ static void uncount(struct soft_events *events)
 	uint64_t count;
 	struct iovec into = { &count, sizeof(count) };
 
-	syscall(SYS_preadv2, events->fd, &into, 1, -1L, -1L, RWF_NOWAIT);
+	/* A forked child shares the count, but the events are its parent's. */
+	if (events->maker == getpid())
+		syscall(SYS_preadv2, events->fd, &into, 1, -1L, -1L, RWF_NOWAIT);
 }
 
 void soft_events_withdraw(struct soft_events *events,

@@ -68,7 +68,8 @@ static void cool_idle_links(struct soft_group *group)
 
 		if (!link->busy && group->link_count > FEW_LINKS)
 			cool_link(group, link);
-		link->busy = false;
+		else
+			link->busy = false;
 	}
 }
 
@@ -122,17 +123,24 @@ void soft_group_poll(struct soft_group *group)
 		soft_link_serve(link_of(node));
 }
 
-static void feed(struct yd_list *links)
+/* One that is fed goes to the back, so that scarce receives go round. */
+static void feed(struct soft_group *group, struct yd_list *links)
 {
-	yd_list_for_each(node, links)
-		if (link_of(node)->starved_since)
-			soft_link_serve(link_of(node));
+	struct yd_list *node = links->next;
+
+	for (uint32_t left = group->link_count; left && node != links; left--) {
+		struct soft_link *link = link_of(node);
+
+		node = node->next;
+		if (link->starved_since && soft_link_serve(link))
+			move_link(link->hot ? &group->hot : &group->cold, link);
+	}
 }
 
 void soft_group_feed(struct soft_group *group)
 {
-	feed(&group->hot);
-	feed(&group->cold);
+	feed(group, &group->hot);
+	feed(group, &group->cold);
 }
 
 void soft_group_add_link(struct soft_group *group, struct soft_link *link)

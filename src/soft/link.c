@@ -111,6 +111,7 @@ void soft_link_lose(struct soft_link *link, int error)
 	soft_requester_ignored(link);
 	unlock_link(group);
 	soft_watch_set(&link->watch, 0);
+	shutdown(link->watch.fd, SHUT_RDWR);
 	soft_timer_hasten(&link->timer, 0);
 }
 
@@ -243,6 +244,9 @@ void soft_link_destroy(struct soft_link *link)
 	if (!link)
 		return;
 	soft_link_detach(link);
+	/* Closing with input unread would reset the connection, and lose what is still unsent. */
+	if (is_open(link))
+		link->ops->progress(link);
 	if (!link->closed)
 		link->ops->shut(link);
 	soft_timer_cancel(&link->timer);

@@ -53,11 +53,10 @@ static void drop_oldest_caller(struct soft_port *port)
 static void hear_caller(struct soft_link *link, enum soft_link_news news)
 {
 	struct soft_port *port = link->owner;
-	bool other_family = link->local.any.sa_family != port->address.any.sa_family;
 
 	yd_list_remove(&link->owner_node);
 	port->caller_count--;
-	if (news == SOFT_LINK_REQUESTED && !(port->ipv6_only && other_family))
+	if (news == SOFT_LINK_REQUESTED)
 		port->requested(port, link);
 	else
 		soft_link_destroy(link);
@@ -130,7 +129,7 @@ static int bind_once(struct soft_port *port, unsigned links)
 	}
 	if (!(links & SOFT_LINK_SHM))
 		return 0;
-	fd = soft_shm_bind(&port->address);
+	fd = soft_shm_bind(&port->address, port->ipv6_only);
 	if (fd < 0) {
 		soft_watch_close(&port->tcp);
 		return fd;

@@ -206,6 +206,8 @@ int soft_destroy_qp(struct ibv_qp *verbs)
 	soft_control_lock();
 	soft_qp_reset(qp);
 	soft_fabric_leave(qp);
+	if (qp->holder)
+		*qp->holder = NULL;
 	soft_events_forget(soft_async_events(verbs->context), verbs);
 	soft_group_leave(&qp->member);
 	yd_list_remove(&qp->pd_node);

@@ -108,6 +108,9 @@ struct soft_qp {
 	struct soft_event failure, last_receive;
 	struct yd_list pd_node;
 
+	/* Where an id points at it: programs destroy it behind the id's back. */
+	struct ibv_qp **holder;
+
 	/* For fabric/, under the control lock. */
 	struct soft_block *block;
 	struct yd_list calls;

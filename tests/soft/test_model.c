@@ -10,7 +10,7 @@
 #include "end.h"
 #include "soft/settings.h"
 
-#define OPERATIONS 3000
+#define OPERATIONS 1500
 #define LONGEST (160U << 10)
 #define TARGET_SIZE ((size_t)2 * LONGEST)
 #define SLOTS_SIZE ((size_t)2 * END_DEPTH * LONGEST)

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "soft/context.h"
 #include "soft/fabric/host.h"
+#include "soft/qp.h"
 #include "soft/settings.h"
 
 #define UNICAST_LIDS 0xbfff
@@ -43,6 +44,8 @@ void soft_id_free(struct soft_id *id)
 {
 	if (id->state == SOFT_ID_REQUESTED)
 		soft_id_decline(id);
+	if (id->id.qp)
+		soft_qp(id->id.qp)->holder = NULL;
 	if (id->id.event)
 		soft_ack_cm_event(id->id.event);
 	soft_timer_cancel(&id->redial);

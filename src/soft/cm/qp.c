@@ -181,6 +181,7 @@ int soft_id_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init
 	}
 	soft_control_lock();
 	id->qp = qp;
+	soft_qp(qp)->holder = &id->qp;
 	id->pd = qp->pd;
 	rc = soft_id_move_qp(soft_id(id), IBV_QPS_INIT);
 	return soft_cm_return(!rc && datagrams ? soft_id_start_qp(soft_id(id)) : rc);
@@ -201,14 +202,8 @@ int soft_id_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_in
 
 void soft_id_destroy_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp *qp;
-
-	soft_control_lock();
-	qp = id->qp;
-	id->qp = NULL;
-	soft_control_unlock();
-	if (qp)
-		soft_destroy_qp(qp);
+	if (id->qp)
+		soft_destroy_qp(id->qp);
 	destroy_cqs(id);
 }
 

@@ -2,7 +2,7 @@
  * What each frame means.
  *
  * A request that cannot be taken yet stays in the stream, and TCP holds the peer back. But that
- * also holds up the answers to our own requests. If we are waiting for any, the peer's requests
+ * also holds up the answers to our own requests. So after a while the peer's requests
  * are dropped instead, and it is asked to send them again once they can be taken.
  */
 #include "soft/fabric/datagram.h"
@@ -10,6 +10,8 @@
 #include "soft/window.h"
 
 #define PATIENCE YD_MS
+/* With nothing awaited, there is still the end of the stream, which TCP holds back too. */
+#define PATIENCE_IDLE (200 * YD_MS)
 
 static bool violation(struct iwarp_link *iwarp, enum terminate_cause cause)
 {
@@ -39,6 +41,7 @@ static void forget_message(struct iwarp_inbox *inbox)
 {
 	inbox->in_message = inbox->announced = inbox->has_immediate = false;
 	inbox->message_offset = 0;
+	inbox->waiting_since = 0;
 }
 
 static void finish_request(struct iwarp_link *iwarp)
@@ -298,7 +301,7 @@ static bool take_terminate(struct iwarp_link *iwarp, const struct iwarp_frame *f
 	if (!iwarp->link.halted)
 		soft_requester_fail(iwarp->link.qp,
 				    protection ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_OP_ERR);
-	shutdown(iwarp->link.watch.fd, SHUT_RDWR);
+
 	soft_link_lose(&iwarp->link, -ECONNABORTED);
 	return false;
 }
@@ -430,16 +433,16 @@ static void consider_dropping(struct iwarp_link *iwarp)
 	struct iwarp_inbox *inbox = &iwarp->inbox;
 	struct soft_link *link = &iwarp->link;
 	const struct soft_send_queue *sends = &link->qp->sends;
+	uint64_t deadline;
 
-	if (link->foreign || link->service != SOFT_RELIABLE || sends->tail == sends->head) {
-		inbox->drop_at = 0;
+	if (link->foreign || link->service != SOFT_RELIABLE)
 		return;
-	}
-	if (!inbox->drop_at)
-		inbox->drop_at = yd_now() + PATIENCE;
-	inbox->dropping = yd_now() >= inbox->drop_at;
+	if (!inbox->waiting_since)
+		inbox->waiting_since = yd_now();
+	deadline = inbox->waiting_since + (sends->tail == sends->head ? PATIENCE_IDLE : PATIENCE);
+	inbox->dropping = yd_now() >= deadline;
 	if (!inbox->dropping)
-		soft_timer_hasten(&link->timer, inbox->drop_at);
+		soft_timer_hasten(&link->timer, deadline);
 }
 
 static void consider_rewinding(struct iwarp_link *iwarp)
@@ -466,7 +469,7 @@ void soft_iwarp_review_wait(struct iwarp_link *iwarp)
 
 	if (!inbox->wait || iwarp->link.refusal || iwarp->link.closed) {
 		inbox->wait = IWARP_NOTHING;
-		inbox->drop_at = 0;
+		inbox->waiting_since = 0;
 	} else if (inbox->dropping) {
 		consider_rewinding(iwarp);
 	} else {

@@ -16,10 +16,8 @@ static void watch_for(struct soft_link *link, uint32_t events)
 {
 	int rc = soft_watch_set(&link->watch, events);
 
-	if (rc) {
-		shutdown(link->watch.fd, SHUT_RDWR);
+	if (rc)
 		soft_link_lose(link, rc);
-	}
 }
 
 static bool must_flush(struct iwarp_link *iwarp, bool worked)
@@ -109,6 +107,11 @@ static void release(struct soft_link *link, const struct soft_region *region)
 
 static void shut(struct soft_link *link)
 {
+	/* Nothing may follow a rejection, and the peer's make is not known yet. */
+	if (!link->ready) {
+		shutdown(link->watch.fd, SHUT_WR);
+		return;
+	}
 	iwarp_link(link)->outbox.shutting = true;
 	soft_iwarp_flush(link);
 	soft_timer_hasten(&link->timer, 0);

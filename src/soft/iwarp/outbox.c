@@ -273,7 +273,7 @@ bool soft_iwarp_send(struct iwarp_link *iwarp)
 	return moved;
 }
 
-static void add_terminate(struct iwarp_link *iwarp, enum terminate_cause cause)
+static void add_terminate(struct iwarp_link *iwarp, unsigned cause)
 {
 	uint8_t payload[TERMINATE_SIZE] = { 0 };
 
@@ -292,7 +292,7 @@ void soft_iwarp_terminate(struct iwarp_link *iwarp, enum terminate_cause cause)
 		add_terminate(iwarp, cause);
 		soft_iwarp_write_batch(iwarp);
 	}
-	shutdown(iwarp->link.watch.fd, SHUT_RDWR);
+
 	soft_link_lose(&iwarp->link, -EPROTO);
 }
 
@@ -306,12 +306,14 @@ static bool add_refusal(struct iwarp_link *iwarp)
 		[SOFT_NEVER_READY] = TERMINATE_NO_BUFFER,
 	};
 	const struct soft_link *link = &iwarp->link;
+	bool misplaced = iwarp->stream.frame.opcode == RDMAP_WRITE &&
+			 (link->fault == SOFT_BAD_KEY || link->fault == SOFT_OUT_OF_BOUNDS);
 
 	if (!link->foreign)
 		return soft_iwarp_add_signal(iwarp, SIGNAL_REFUSE,
 					     (uint64_t)link->refusal << 32 | link->refused_from);
 	if (link->fault)
-		add_terminate(iwarp, causes[link->fault]);
+		add_terminate(iwarp, causes[link->fault] | (misplaced ? TERMINATE_IN_DDP : 0));
 	iwarp->outbox.shutting = true;
 	return true;
 }

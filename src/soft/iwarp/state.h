@@ -77,7 +77,7 @@ struct iwarp_inbox {
 
 	/* While waiting, the stream is left unread, unless requests are being dropped. */
 	enum iwarp_wait wait;
-	uint64_t drop_at;
+	uint64_t waiting_since;
 	bool dropping, rewind_due;
 };
 

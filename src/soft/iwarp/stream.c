@@ -70,6 +70,16 @@ static enum step reject(struct iwarp_link *iwarp, enum terminate_cause cause)
 	return STOPPED;
 }
 
+static enum terminate_cause malformation(const uint8_t *bytes, const struct iwarp_frame *frame)
+{
+	if ((bytes[DDP_CONTROL] & DDP_VERSION_MASK) != DDP_VERSION)
+		return TERMINATE_DDP_VERSION;
+	if ((bytes[RDMAP_CONTROL] & RDMAP_VERSION_MASK) != RDMAP_VERSION)
+		return TERMINATE_RDMAP_VERSION;
+	return !(bytes[DDP_CONTROL] & DDP_TAGGED) && frame->queue >= DDP_QUEUES ? TERMINATE_QUEUE
+										: TERMINATE_STREAM;
+}
+
 static enum step check_frame(struct iwarp_link *iwarp, const uint8_t *bytes)
 {
 	const struct iwarp_frame *frame = &iwarp->stream.frame;
@@ -97,7 +107,7 @@ static enum step parse_header(struct iwarp_link *iwarp)
 	if (buffered(stream) < DDP_UNTAGGED_SIZE)
 		return NEEDS_BYTES;
 	if (!soft_iwarp_decode(bytes, frame))
-		return reject(iwarp, TERMINATE_STREAM);
+		return reject(iwarp, malformation(bytes, frame));
 	if ((iwarp->crc || frame->length <= SHORT_PAYLOAD ||
 	     iwarp->link.service == SOFT_DATAGRAM) &&
 	    buffered(stream) < mpa_frame_size(bytes))

@@ -92,6 +92,8 @@ enum terminate_cause {
 	TERMINATE_RDMAP_VERSION = 0x0205,
 	TERMINATE_OPCODE = 0x0206,
 	TERMINATE_STREAM = 0x0207,
+	/* Turns the first two protection errors into DDP's, for a write. */
+	TERMINATE_IN_DDP = 0x1000,
 	TERMINATE_DDP_VERSION = 0x1206,
 	TERMINATE_QUEUE = 0x1201,
 	TERMINATE_NO_BUFFER = 0x1202,

@@ -6,15 +6,15 @@
 #include "soft/shm/state.h"
 #include "soft/sys.h"
 
-/* An acknowledgement waits this many empty polls for a reply to ride on. */
-#define IDLE_POLLS_TO_ACKNOWLEDGE 8
+/* An acknowledgement waits this many polls for a reply to ride on. */
+#define TURNS_TO_ACKNOWLEDGE 8
 #define OWED_MAX (SHM_SLOTS / 4)
 #define NOTES_PER_TURN 64
 #define LAST_TURNS 8
 
 bool soft_shm_violation(struct shm_link *shm)
 {
-	shutdown(shm->link.watch.fd, SHUT_RDWR);
+
 	soft_link_lose(&shm->link, -EPROTO);
 	return false;
 }
@@ -31,6 +31,7 @@ static void wake_peer(struct shm_link *shm, uint32_t if_flagged)
 		soft_shm_send_note(shm, &(struct shm_note){ .type = SHM_NOTE_DOORBELL }, -1);
 	shm->published = false;
 	shm->owed = 0;
+	shm->turns_owing = 0;
 }
 
 static void announce(struct shm_link *shm)
@@ -61,7 +62,10 @@ static void flush(struct soft_link *link)
 static bool take_verdicts(struct shm_link *shm)
 {
 	uint64_t refusal = atomic_load_explicit(&shm->theirs->refusal, memory_order_acquire);
-	uint32_t count = atomic_load_explicit(&shm->theirs->acknowledged, memory_order_acquire);
+	/* The slots behind a request that waits are not read, nor the counts that they carry. */
+	uint32_t count = atomic_load_explicit(shm->link.starved_since ? &shm->theirs->taken
+								      : &shm->theirs->acknowledged,
+					      memory_order_acquire);
 	bool worked = shm_ring_has_arrival(&shm->in[SHM_RESPONSES]) && soft_shm_take_responses(shm);
 	struct soft_link *link = &shm->link;
 
@@ -88,16 +92,12 @@ static bool progress(struct soft_link *link)
 		worked |= soft_shm_serve_requests(shm);
 	if (!link->halted && link->qp->sends.next != link->qp->sends.head && !shm->hung_up)
 		worked |= soft_shm_send_requests(shm);
-	if (!worked) {
-		if (shm->owed && ++shm->idle_polls >= IDLE_POLLS_TO_ACKNOWLEDGE)
-			flush(link);
-		return false;
-	}
-	shm->idle_polls = 0;
-	shm->settled = false;
-	if (shm->owed >= OWED_MAX || shm->published)
+	if (worked)
+		shm->settled = false;
+	if (shm->published || shm->owed >= OWED_MAX ||
+	    (shm->owed && ++shm->turns_owing > TURNS_TO_ACKNOWLEDGE))
 		flush(link);
-	return true;
+	return worked;
 }
 
 static void transmit(struct soft_link *link)

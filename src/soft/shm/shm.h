@@ -7,7 +7,7 @@
 /* All under the control lock. */
 
 /* A socket that holds the address for this user, or a negative errno. */
-int soft_shm_bind(const union yd_address *address);
+int soft_shm_bind(const union yd_address *address, bool ipv6_only);
 /* -ECONNREFUSED if no process of this user listens there. */
 int soft_shm_dial(const union yd_address *local, const union yd_address *peer,
 		  const struct soft_offer *offer, struct soft_link **link);

@@ -82,14 +82,24 @@ static bool is_held_on_an_interface(const union yd_address *any)
 	return held;
 }
 
-int soft_shm_bind(const union yd_address *address)
+/* Under this name, IPv4 callers do not find it. */
+static union yd_address only_ipv6(union yd_address address)
+{
+	address.v6.sin6_scope_id = 1;
+	return address;
+}
+
+int soft_shm_bind(const union yd_address *address, bool ipv6_only)
 {
 	union yd_address any = wildcard(address->any.sa_family, address);
 
 	/* As in TCP, a wildcard and a single address cannot share a port. */
 	if (yd_address_is_any(address) ? is_held_on_an_interface(address) : is_held(&any))
 		return -EADDRINUSE;
-	return open_named(address, true);
+	if (!ipv6_only || address->any.sa_family != AF_INET6 || !yd_address_is_any(address))
+		return open_named(address, true);
+	any = only_ipv6(any);
+	return open_named(&any, true);
 }
 
 bool soft_shm_is_same_user(int fd)
@@ -102,8 +112,11 @@ bool soft_shm_is_same_user(int fd)
 
 int soft_shm_connect(const union yd_address *address)
 {
-	const union yd_address choices[] = { *address, wildcard(address->any.sa_family, address),
-					     wildcard(AF_INET6, address) };
+	const union yd_address any = wildcard(AF_INET6, address);
+	const union yd_address choices[] = {
+		*address,
+		address->any.sa_family == AF_INET ? wildcard(AF_INET, address) : only_ipv6(any), any
+	};
 
 	for (size_t i = 0; i < ARRAY_LEN(choices); i++) {
 		int fd = open_named(&choices[i], false);

@@ -26,7 +26,7 @@ struct shm_link {
 	uint32_t seen_acknowledged;
 	/* A measure of what has been consumed without telling the peer. */
 	uint32_t owed;
-	uint32_t idle_polls;
+	uint32_t turns_owing;
 	bool published; /* something is new since the peer's sleep was last looked at */
 	bool blocked;	/* a ring had no room */
 	bool settled;	/* nothing has happened since the last look for work */
