@@ -22,8 +22,8 @@ static inline struct soft_events *soft_async_events(struct ibv_context *context)
 }
 
 /* Under the control lock. */
-void soft_context_hold(struct ibv_context *context);
-void soft_context_drop(struct ibv_context *context);
+void soft_context_hold(struct ibv_context *verbs);
+void soft_context_drop(struct ibv_context *verbs);
 struct ibv_context *soft_shared_context(void);
 
 /* The event belongs to subject. While it is queued, raising it again changes nothing. */

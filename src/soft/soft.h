@@ -27,7 +27,7 @@ int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 int soft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
 
 struct ibv_pd *soft_alloc_pd(struct ibv_context *context);
-int soft_dealloc_pd(struct ibv_pd *pd);
+int soft_dealloc_pd(struct ibv_pd *verbs);
 
 struct ibv_mr *soft_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access);
 struct ibv_mr *soft_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
@@ -38,19 +38,19 @@ struct ibv_comp_channel *soft_create_comp_channel(struct ibv_context *context);
 int soft_destroy_comp_channel(struct ibv_comp_channel *channel);
 struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq_context,
 			      struct ibv_comp_channel *channel, int vector);
-int soft_resize_cq(struct ibv_cq *cq, int entries);
-int soft_destroy_cq(struct ibv_cq *cq);
+int soft_resize_cq(struct ibv_cq *verbs, int entries);
+int soft_destroy_cq(struct ibv_cq *verbs);
 int soft_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context);
 void soft_ack_cq_events(struct ibv_cq *cq, unsigned count);
 
 struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init);
-int soft_destroy_srq(struct ibv_srq *srq);
+int soft_destroy_srq(struct ibv_srq *verbs);
 
 struct ibv_qp *soft_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init);
 int soft_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
-int soft_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
+int soft_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask,
 		  struct ibv_qp_init_attr *init);
-int soft_destroy_qp(struct ibv_qp *qp);
+int soft_destroy_qp(struct ibv_qp *verbs);
 
 int soft_get_async_event(struct ibv_context *context, struct ibv_async_event *event);
 
@@ -74,15 +74,15 @@ int soft_bind_addr(struct rdma_cm_id *id, struct sockaddr *address);
 int soft_listen(struct rdma_cm_id *id, int backlog);
 int soft_resolve_addr(struct rdma_cm_id *id, struct sockaddr *source, struct sockaddr *target,
 		      int timeout_ms);
-int soft_resolve_route(struct rdma_cm_id *id, int timeout_ms);
+int soft_resolve_route(struct rdma_cm_id *verbs, int timeout_ms);
 /* The twins of rdma_create_qp() and rdma_destroy_qp(). */
 int soft_id_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *init);
 void soft_id_destroy_qp(struct rdma_cm_id *id);
 /* Private data keeps its exact length, up to 255 bytes. */
-int soft_connect(struct rdma_cm_id *id, struct rdma_conn_param *param);
-int soft_accept(struct rdma_cm_id *id, struct rdma_conn_param *param);
-int soft_reject(struct rdma_cm_id *id, const void *private_data, uint8_t length);
-int soft_disconnect(struct rdma_cm_id *id);
+int soft_connect(struct rdma_cm_id *verbs, struct rdma_conn_param *param);
+int soft_accept(struct rdma_cm_id *verbs, struct rdma_conn_param *param);
+int soft_reject(struct rdma_cm_id *verbs, const void *private_data, uint8_t length);
+int soft_disconnect(struct rdma_cm_id *verbs);
 
 /* ---- What an adapter lacks ---- */
 
@@ -94,12 +94,12 @@ enum soft_links { SOFT_LINK_SHM = 1, SOFT_LINK_TCP = 2 };
  */
 void soft_id_set_links(struct rdma_cm_id *id, unsigned links);
 /* The link of a request or an established connection; 0 before that. */
-unsigned soft_id_link(struct rdma_cm_id *id);
+unsigned soft_id_link(struct rdma_cm_id *verbs);
 /*
  * Whether an established connection's peer is another make of iWARP. Then, as on any iWARP
  * device, a write or send completes before the peer has it, and atomics and immediates may fail.
  */
-bool soft_id_is_foreign(struct rdma_cm_id *id);
+bool soft_id_is_foreign(struct rdma_cm_id *verbs);
 
 /*
  * Zeroed memory that a peer on shm maps once it is registered, which makes its operations plain

@@ -21,8 +21,8 @@ int soft_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address
  */
 void soft_guard_memory(const void *address, size_t length);
 
-int soft_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask);
-int soft_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr);
+int soft_modify_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr, int mask);
+int soft_query_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr);
 
 struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
 struct ibv_qp_ex *soft_qp_to_qp_ex(struct ibv_qp *qp);
@@ -33,7 +33,7 @@ int soft_init_ah_from_wc(uint8_t port, struct ibv_wc *wc, struct ibv_grh *grh,
 			 struct ibv_ah_attr *attr);
 
 int soft_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *attr, int *mask);
-int soft_establish(struct rdma_cm_id *id);
+int soft_establish(struct rdma_cm_id *verbs);
 /* The twins of rdma_create_qp_ex(), rdma_create_srq() and rdma_destroy_srq(). */
 int soft_id_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init);
 int soft_id_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *init);

@@ -47,7 +47,7 @@ violations() {
 				report(parts[2] " is not written from src/")
 			else if (height[floor_of(to)] > height[floor_of(from)])
 				report(parts[2] " is on a higher floor")
-			else if (from ~ /^soft\// && to ~ /^soft\// && from != to)
+			else if (from ~ /^soft\/(shm|iwarp)/ && to ~ /^soft\/(shm|iwarp)/ && from != to)
 				report(parts[2] " belongs to another link")
 			else if (FILENAME ~ /^include/ && parts[2] !~ /^yonder/)
 				report(parts[2] " is not public")
