@@ -58,6 +58,7 @@ YD_API int yd_channel_accept(struct yd_listener *listener, const struct yd_conn_
  * -EPROTO       what answered is no channel listener, or speaks another version
  * -ENODEV       the hardware link is forced, and one end has no adapter
  * -ETIMEDOUT    no answer in time
+ * -EINVAL       options->nonblocking is set, but options->queue is not
  */
 YD_API int yd_channel_connect(const char *address, const struct yd_conn_options *options,
 			      struct yd_channel **channel);

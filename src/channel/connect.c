@@ -363,6 +363,8 @@ int yd_service_connect(const char *address, const struct yd_conn_options *option
 	if (!address || !out)
 		return yd_fail(-EINVAL, "the address or the place for the channel is NULL");
 	rc = yd_conn_options_read(options, &settings);
+	if (!rc && settings.nonblocking && !settings.queue)
+		return yd_fail(-EINVAL, "a nonblocking connection needs a queue in its options");
 	if (!rc)
 		rc = yd_channel_create(&settings, &channel);
 	if (rc)

@@ -186,7 +186,8 @@ static int allocate_rings(struct yd_conn *conn)
 {
 	struct yd_order *order = &conn->order;
 	size_t count = yd_power_of_two(order->quota.limit + 1);
-	size_t events = (conn->owner_kind ? 1 : 2) * (size_t)order->quota.limit;
+	/* For each of the user's quotas, its completions and a YD_EVENT_WRITABLE. */
+	size_t events = (conn->owner_kind ? 1 : 2) * ((size_t)order->quota.limit + 1);
 	int rc = yd_events_reserve(conn->queue, events);
 
 	if (rc)

@@ -77,14 +77,19 @@ void yd_events_trim_requests(struct yd_queue *queue, const void *source, size_t 
 	ring->count = kept;
 }
 
-/* Takes the place of the entry that was just freed, so it needs no memory. */
-static void announce_room(struct yd_queue *queue, const struct yd_conn *conn)
+/* One that is still waiting answers this refusal too. */
+static void announce_room(struct yd_queue *queue, const struct yd_conn *conn,
+			  struct yd_quota *quota)
 {
-	if (conn->state < YD_CONN_ENDING)
-		*yd_events_add(queue) = (struct yd_queued_event){
-			.event = { .type = YD_EVENT_WRITABLE, .user = conn->facts.options.user },
-			.source = conn,
-		};
+	quota->refused = false;
+	if (quota->announced || conn->state >= YD_CONN_ENDING)
+		return;
+	quota->announced = true;
+	*yd_events_add(queue) = (struct yd_queued_event){
+		.event = { .type = YD_EVENT_WRITABLE, .user = conn->facts.options.user },
+		.source = conn,
+		.quota = quota,
+	};
 }
 
 size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *events)
@@ -101,11 +106,13 @@ size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *
 		ring->count--;
 		if (!quota)
 			continue;
-		quota->used--;
-		if (unlikely(quota->refused)) {
-			quota->refused = false;
-			announce_room(queue, entry->source);
+		if (unlikely(entry->event.type == YD_EVENT_WRITABLE)) {
+			quota->announced = false;
+			continue;
 		}
+		quota->used--;
+		if (unlikely(quota->refused))
+			announce_room(queue, entry->source, quota);
 	}
 	/* Starting over keeps the same few lines in the cache, and the rest untouched. */
 	if (!ring->count)

@@ -58,7 +58,8 @@ struct yd_chain {
 /* The posts of one kind that a connection has taken, and whose events the user has not. */
 struct yd_quota {
 	uint32_t used, limit;
-	bool refused; /* a YD_EVENT_WRITABLE is owed */
+	bool refused;	/* a YD_EVENT_WRITABLE is owed */
+	bool announced; /* one waits on the queue, which has room reserved for no more */
 };
 
 struct yd_queued_event {
