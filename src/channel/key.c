@@ -172,6 +172,22 @@ static bool is_blank(uint8_t byte)
 	return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
 }
 
+/* Leaves out what editors and terminals add: a byte order mark, and blanks at either end. */
+static const uint8_t *trim(const uint8_t *text, ssize_t *length)
+{
+	static const uint8_t mark[] = { 0xef, 0xbb, 0xbf };
+	const uint8_t *end = text + *length;
+
+	if ((size_t)*length >= sizeof(mark) && !memcmp(text, mark, sizeof(mark)))
+		text += sizeof(mark);
+	while (text < end && is_blank(*text))
+		text++;
+	while (text < end && is_blank(end[-1]))
+		end--;
+	*length = end - text;
+	return text;
+}
+
 static int derive_secret(const char *path, const uint8_t *text, ssize_t length, struct yd_key *key)
 {
 	if (length < 0)
@@ -180,10 +196,7 @@ static int derive_secret(const char *path, const uint8_t *text, ssize_t length, 
 	if (length > YD_KEY_FILE_MAX)
 		return yd_fail(-EINVAL, "the key file %s is longer than %d bytes; is it a key?",
 			       path, YD_KEY_FILE_MAX);
-	while (length && is_blank(text[length - 1]))
-		length--;
-	for (; length && is_blank(*text); length--)
-		text++;
+	text = trim(text, &length);
 	if (!length)
 		return yd_fail(-EINVAL, "the key file %s is empty; put a secret in it", path);
 	key->path = strdup(path);

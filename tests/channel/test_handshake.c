@@ -99,9 +99,11 @@ static void test_keys_match_whatever_their_line_ending(void **state)
 		const char *text;
 		bool matches;
 	} rows[] = {
-		{ "sesame", true },	     { "sesame\n", true }, { "sesame\r\n", true },
-		{ " sesame\t\n \n", true },  { "ses ame", false }, { "sesam\n", false },
-		{ "sesame\nmore\n", false },
+		{ "sesame", true },	     { "sesame\n", true },
+		{ "sesame\r\n", true },	     { " sesame\t\n \n", true },
+		{ "ses ame", false },	     { "sesam\n", false },
+		{ "sesame\nmore\n", false }, { "sesame  \n", true },
+		{ "sesame  ", true },	     { "\xef\xbb\xbfsesame \r\n", true },
 	};
 	const char *address;
 	struct peer *peer = start_server(keyed_link(), key_with("sesame\n"), &address);
