@@ -5,6 +5,7 @@
 #include <sodium.h>
 
 #include "base/bytes.h"
+#include "core/owner.h"
 #include "pair.h"
 
 enum { WELCOME = 1, CHALLENGE, WRONG_KEY, WRONG_SERVICE, WRONG_VERSION };
@@ -290,6 +291,82 @@ static void test_client_refuses_a_server_that_proves_nothing(void **state)
 	}
 }
 
+enum forgery { GENUINE, BLANK, REFLECTED, CLIENT_ROLE, REPLAYED, ALTERED, FORGERIES };
+
+static void forge(enum forgery forgery, uint8_t hello[56], uint8_t welcome[64])
+{
+	if (forgery == REPLAYED)
+		hello[24] ^= 1; /* as if it were meant for another client's nonce */
+	if (forgery == REFLECTED)
+		memcpy(welcome + 48, hello + 40, 16);
+	else if (forgery != BLANK)
+		prove(forgery == CLIENT_ROLE ? 'C' : 'S', hello, 56, welcome, 48, welcome + 48);
+	if (forgery == ALTERED)
+		welcome[16] ^= 1;
+}
+
+/* The public calls cannot put private data in a rejection. */
+static bool challenge_once(void *owner, struct yd_knock *request)
+{
+	static const uint8_t challenge[64] = { 1, 'Y', 'D', 'C', CHALLENGE };
+
+	memcpy(request->answer, challenge, sizeof(challenge));
+	request->answer_length = sizeof(challenge);
+	*(bool *)owner = request->data[4] & 1;
+	return *(bool *)owner;
+}
+
+static bool is_set(void *flag)
+{
+	return *(bool *)flag;
+}
+
+static void welcome_with_forgery(struct peer *test, const void *forgery)
+{
+	static const struct yd_listener_ops ops = { .admit = challenge_once };
+	uint8_t hello[56], welcome[64] = { 1, 'Y', 'D', 'C', WELCOME, [9] = 4 };
+	char address[YD_ADDRESS_MAX];
+	struct yd_listener *listener;
+	struct yd_conn *conn;
+	bool answered = false;
+
+	assert_ok(yd_listener_open(listen_address(), NULL, &listener));
+	yd_listener_set_owner(listener, &ops, &answered);
+	assert_ok(yd_listener_address(listener, address));
+	peer_send_text(test, address);
+	assert_ok(
+		yd_queue_wait(yd_listener_facts(listener)->queue, is_set, &answered, PATIENCE_MS));
+	assert_ok(yd_listener_take(listener, NULL, &(struct yd_conn_setup){ 0 }, &conn));
+	memcpy(hello, yd_conn_facts(conn)->private_data, sizeof(hello));
+	forge(*(const enum forgery *)forgery, hello, welcome);
+	/* The client may hang up before this returns. */
+	(void)yd_conn_start(conn, welcome, sizeof(welcome));
+	peer_await(test);
+	assert_ok(yd_conn_close(conn));
+	assert_ok(yd_listener_close(listener));
+}
+
+static void test_client_refuses_a_forged_proof(void **state)
+{
+	const char *key_file = temp_text("%s/key", temp_dir());
+
+	write_file(key_file, KEY, strlen(KEY));
+	for (enum forgery forgery = GENUINE; forgery < FORGERIES; forgery++) {
+		struct peer *peer = peer_start(welcome_with_forgery, &forgery, sizeof(forgery));
+		struct yd_channel *channel = NULL;
+
+		assert_rc(yd_channel_connect(peer_recv_text(peer),
+					     YD_OPTIONS(yd_conn_options, .key_file = key_file),
+					     &channel),
+			  forgery == GENUINE ? 0 : -EACCES);
+		if (forgery != GENUINE)
+			assert_contains(yd_last_error(), "does not hold the key");
+		peer_signal(peer);
+		peer_join(peer);
+		assert_ok(yd_channel_close(channel));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -298,6 +375,7 @@ int main(void)
 		cmocka_unit_test(test_malformed_frames_end_only_their_channel),
 		cmocka_unit_test(test_frames_beyond_the_credits_end_the_channel),
 		cmocka_unit_test(test_client_refuses_a_server_that_proves_nothing),
+		cmocka_unit_test(test_client_refuses_a_forged_proof),
 	};
 
 	return run_all(tests);
