@@ -150,11 +150,13 @@ YD_API int yd_client_list(struct yd_client *client, const char *after, size_t ca
 			  struct yd_entry *entries, size_t *count);
 
 /**
- * yd_client_remove() - durably remove a region's file
+ * yd_client_remove() - durably remove a region's file, or an empty directory
  *
- * As with unlink(2), clients that have the region open keep it, nameless, until they close it.
+ * As with unlink(2), clients that have the region open keep it, nameless, until they close it;
+ * their durable flushes fail.
  * Return: 0, an error of yd_client_open(), or
- * -EPERM @name is memory that the server's program shares
+ * -EISDIR @name is a directory that is not empty
+ * -EPERM  @name is memory that the server's program shares
  */
 YD_API int yd_client_remove(struct yd_client *client, const char *name);
 

@@ -274,7 +274,7 @@ static const char *explain(int rc)
 	case -ENOTDIR:
 		return "a leading part of the name is not a directory";
 	case -EISDIR:
-		return "it is a directory";
+		return "it is a directory, which can be removed once it is empty";
 	case -EINVAL:
 		return "it is not an ordinary file";
 	case -EROFS:
@@ -322,15 +322,24 @@ int yd_directory_open_file(struct yd_directory *directory, const char *name,
 	return 0;
 }
 
+/* A directory outlives its regions, and would otherwise keep its name taken for ever. */
+static int remove_at(const struct place *place)
+{
+	int rc = expect_at(place->parent, place->last, YD_FILE_REGULAR);
+
+	if (rc != -EISDIR)
+		return rc ? rc : yd_file_remove(place->parent, place->last);
+	rc = yd_file_remove_directory(place->parent, place->last);
+	return rc == -ENOTEMPTY ? -EISDIR : rc;
+}
+
 int yd_directory_remove(struct yd_directory *directory, const char *name)
 {
 	struct place place = { .parent = -1 };
 	int rc = directory->read_only ? -EROFS : walk(directory, name, 0, &place);
 
 	if (!rc)
-		rc = expect_at(place.parent, place.last, YD_FILE_REGULAR);
-	if (!rc)
-		rc = yd_file_remove(place.parent, place.last);
+		rc = remove_at(&place);
 	if (!rc)
 		rc = yd_file_sync(place.parent);
 	yd_file_close(place.parent);

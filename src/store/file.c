@@ -83,7 +83,6 @@ int yd_file_stat(int parent, const char *name, struct yd_file_info *info)
 		.inode = found.st_ino,
 		.length = (uint64_t)found.st_size,
 		.allocated = (uint64_t)found.st_blocks * STAT_BLOCK,
-		.unlinked = found.st_nlink == 0,
 	};
 	return 0;
 }
@@ -97,6 +96,15 @@ int yd_file_length(int fd, uint64_t *length)
 		return yd_errno();
 	*length = (uint64_t)end;
 	return 0;
+}
+
+/* Asks for no times, for the same reason. */
+bool yd_file_is_removed(int fd)
+{
+	struct statx found = { 0 };
+
+	return !statx(fd, "", AT_EMPTY_PATH, STATX_NLINK, &found) &&
+	       (found.stx_mask & STATX_NLINK) && found.stx_nlink == 0;
 }
 
 uint64_t yd_file_identity(int fd)
@@ -187,6 +195,11 @@ int yd_file_sync(int fd)
 int yd_file_make_directory(int parent, const char *name)
 {
 	return status_of(mkdirat(parent, name, 0777));
+}
+
+int yd_file_remove_directory(int parent, const char *name)
+{
+	return status_of(unlinkat(parent, name, AT_REMOVEDIR));
 }
 
 int yd_file_remove(int parent, const char *name)

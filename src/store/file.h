@@ -16,7 +16,6 @@ struct yd_file_info {
 	uint64_t device, inode;
 	uint64_t length;
 	uint64_t allocated; /* bytes of disk */
-	bool unlinked;
 };
 
 int yd_file_open_root(const char *path, int *fd);
@@ -30,6 +29,8 @@ void yd_file_close(int fd);
 /* With the name "", describes parent itself, which may then be any open file. */
 int yd_file_stat(int parent, const char *name, struct yd_file_info *info);
 int yd_file_length(int fd, uint64_t *length);
+/* Whether the file has lost its last name. */
+bool yd_file_is_removed(int fd);
 /* Tells apart files that have had the same inode number, where the file system can. */
 uint64_t yd_file_identity(int fd);
 /* Whether the file system lives in memory, so that no sync makes it durable. */
@@ -51,6 +52,8 @@ int yd_file_sync_data(int fd);
 int yd_file_sync(int fd);
 
 int yd_file_make_directory(int parent, const char *name);
+/* -ENOTEMPTY unless it is. */
+int yd_file_remove_directory(int parent, const char *name);
 int yd_file_remove(int parent, const char *name);
 int yd_file_replace(int parent, const char *from, const char *to);
 /* -EEXIST if the new name is taken. */

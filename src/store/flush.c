@@ -26,6 +26,7 @@ static void run_sync(struct yd_job *job)
 	sync->status = yd_file_sync_data(sync->fd);
 	if (!sync->status)
 		sync->status = yd_file_length(sync->fd, &sync->length);
+	sync->removed = yd_file_is_removed(sync->fd);
 }
 
 static void answer_all(struct yd_served *file, struct yd_list *flushes)
@@ -38,6 +39,9 @@ static void answer_all(struct yd_served *file, struct yd_list *flushes)
 
 		if (!rc)
 			rc = yd_check_not_truncated(file->sync.length, flush->opened_length);
+		if (!rc && file->sync.removed)
+			rc = yd_fail(-EREMOTEIO, "the region's file was removed or replaced on the "
+						 "server, so what was written to it will not last");
 		if (rc)
 			yd_ticket_refuse(&flush->ticket, rc);
 		else

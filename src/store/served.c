@@ -145,19 +145,12 @@ int yd_served_failure(const struct yd_served *served)
 		       strerror(-served->failure));
 }
 
-static bool is_removed(const struct yd_served *file)
-{
-	struct yd_file_info info;
-
-	return !yd_file_stat(yd_served_fd(file), "", &info) && info.unlinked;
-}
-
 void yd_served_forget_failures(struct yd_server *server, bool all)
 {
 	yd_list_for_each(node, &server->files) {
 		struct yd_served *file = served_of(node);
 
-		if (file->remembered && (all || is_removed(file))) {
+		if (file->remembered && (all || yd_file_is_removed(yd_served_fd(file)))) {
 			file->remembered = false;
 			yd_served_release(file);
 		}

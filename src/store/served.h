@@ -11,6 +11,7 @@ struct yd_sync {
 	bool active;
 	int fd, status;	 /* the job's */
 	uint64_t length; /* of the file, after the job */
+	bool removed;	 /* likewise */
 };
 
 struct yd_served {

@@ -32,5 +32,12 @@ demo() {
 	exits 1 'not an ordinary file' "$root/tools/demo" dir
 }
 
+demo_avoids_memory() {
+	mount -t tmpfs -o size=1M small dir
+	echo data >file
+	TMPDIR=$PWD/dir "$root/tools/demo" file >output
+	equal "$(grep -c '^identical' output)" 2
+}
+
 on_both_links hello_runs
-once hello_is_short hello_reports_errors demo
+once hello_is_short hello_reports_errors demo demo_avoids_memory

@@ -89,6 +89,20 @@ memory_is_not_durable() {
 	equal "$(yonder read "$url/a")" data
 }
 
+# The input overfills its pipe, so the region is open by the time that the command runs.
+input_then() {
+	head -c 2M /dev/zero
+	"$@"
+}
+
+a_file_without_a_name_is_not_durable() {
+	serve
+	yonder create "$url/a" 2M
+	yonder create "$url/b" 2M
+	refused 'removed or replaced' write "$url/a" < <(input_then mv dir/b dir/a)
+	refused 'removed or replaced' write "$url/a" < <(input_then yonder rm "$url/a")
+}
+
 a_server_that_cannot_start() {
 	mkdir other
 	touch file
@@ -102,4 +116,4 @@ a_server_that_cannot_start() {
 }
 
 on_both_links ranges missing_and_present read_only names_that_escape a_full_disk \
-	memory_is_not_durable a_server_that_cannot_start
+	memory_is_not_durable a_file_without_a_name_is_not_durable a_server_that_cannot_start

@@ -102,6 +102,15 @@ listing() {
 	equal "$(yonder ls "$url/b" | xargs)" '2 b/2'
 }
 
+a_directory_gives_up_its_name() {
+	serve
+	yonder create "$url/jobs/out" 1
+	refused 'directory.*empty' rm "$url/jobs"
+	yonder rm "$url/jobs/out"
+	yonder rm "$url/jobs"
+	yonder create "$url/jobs" 1
+}
+
 a_long_listing() {
 	mkdir dir/a dir/b dir/c
 	touch dir/{a,b,c}/{1000..1511}
@@ -152,4 +161,4 @@ names_stay_text() {
 
 on_both_links data_survives_a_killed_server random_ranges edges above_4_gib listing \
 	a_long_listing describing looking_changes_nothing names_stay_text
-once kinds_of_input a_long_pipe
+once a_directory_gives_up_its_name kinds_of_input a_long_pipe

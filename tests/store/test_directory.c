@@ -28,6 +28,7 @@ static void plant_obstacles(const struct site *site, const char *outside)
 	assert_int_equal(symlink(".yonder", site_path(site, "back")), 0);
 	assert_int_equal(mkfifo(site_path(site, "fifo"), 0600), 0);
 	assert_int_equal(mkdir(site_path(site, "folder"), 0700), 0);
+	write_file(site_path(site, "folder/kept"), "kept", 4);
 }
 
 static void test_names_that_are_refused(void **state)
