@@ -90,7 +90,7 @@ void soft_link_refuse(struct soft_link *link, uint32_t from, enum ibv_wc_status 
 void soft_link_halt(struct soft_link *link)
 {
 	link->halted = true;
-	link->window = &soft_no_window;
+	link->window = soft_no_window;
 	soft_link_release(link, NULL);
 	/* An adapter would say nothing, and the peer's retries would run out. */
 	soft_link_refuse(link, link->taken, IBV_WC_RETRY_EXC_ERR);
@@ -184,7 +184,7 @@ static void timer_expired(struct soft_timer *timer)
 void soft_link_init(struct soft_link *link, const struct soft_link_ops *ops, int fd)
 {
 	link->ops = ops;
-	link->window = &soft_no_window;
+	link->window = soft_no_window;
 	link->peer_rnr_retry = SOFT_RNR_FOREVER;
 	link->reads_out = SOFT_MAX_READS;
 	yd_list_init(&link->node);
@@ -256,6 +256,18 @@ void soft_link_destroy(struct soft_link *link)
 	link->ops->free(link);
 }
 
+void soft_link_unshare_all(const struct soft_shareable *allocation)
+{
+	yd_list_for_each(node, &all_links) {
+		struct soft_link *link = container_of(node, struct soft_link, process_node);
+		struct soft_group *group = lock_link(link);
+
+		if (link->ops->unshare)
+			link->ops->unshare(link, allocation);
+		unlock_link(group);
+	}
+}
+
 /* Whatever the child does with an inherited link must not reach the parent's peer. */
 static void disown_in_child(void)
 {
@@ -267,7 +279,7 @@ static void disown_in_child(void)
 		link->ready = false;
 		link->closed = true;
 		link->ignored = true;
-		link->window = &soft_no_window;
+		link->window = soft_no_window;
 	}
 }
 

@@ -56,13 +56,15 @@ enum soft_link_news {
 /* Called under the control lock alone. The owner may destroy the link. */
 typedef void soft_link_listener(struct soft_link *link, enum soft_link_news news);
 
-/* A peer's region as mapped here. It is open while *granted equals key. */
+/* A peer's region that may be used directly, for as long as *granted equals ticket. */
 struct soft_window {
 	uint32_t key;
+	uint32_t ticket;
+	const _Atomic uint32_t *granted;
 	uint32_t access;
 	uint64_t start, length;
-	char *memory;
-	const _Atomic uint32_t *granted;
+	char *memory;	  /* NULL if it is not mapped here */
+	uint64_t address; /* in the peer */
 };
 
 struct soft_link_ops {
@@ -86,8 +88,9 @@ struct soft_link_ops {
 	void (*wake)(struct soft_link *link);
 	/* Stops all use of a region, by either side; NULL means of every region. */
 	void (*release)(struct soft_link *link, const struct soft_region *region);
-	/* May be NULL. */
-	const struct soft_window *(*find_window)(struct soft_link *link, uint32_t key);
+	/* These two may be NULL. The first sets the link's window, if it finds one. */
+	void (*find_window)(struct soft_link *link, uint32_t key);
+	void (*unshare)(struct soft_link *link, const struct soft_shareable *allocation);
 
 	/* Lets the peer see the end, behind all that was sent. */
 	void (*shut)(struct soft_link *link);
@@ -99,7 +102,7 @@ struct soft_link {
 	struct soft_qp *qp;
 	struct yd_list node; /* in the group */
 	/* The window last used, or one that is never open. */
-	const struct soft_window *window;
+	struct soft_window window;
 
 	bool ready;
 	bool hot;
@@ -146,6 +149,8 @@ void soft_link_attach(struct soft_link *link, struct soft_qp *qp);
 void soft_link_detach(struct soft_link *link);
 void soft_link_disconnect(struct soft_link *link);
 void soft_link_destroy(struct soft_link *link);
+/* The allocation is being freed, so every peer that has mapped it should let go. */
+void soft_link_unshare_all(const struct soft_shareable *allocation);
 
 /* ---- For the data path, under the group's lock ---- */
 

@@ -39,7 +39,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	if (!window)
 		return NULL;
 	window->region.is_window = true;
-	window->region.shared_fd = -1;
+	window->region.fd = -1;
 	soft_control_lock();
 	rc = soft_pd_add(soft_pd(pd), &window->region);
 	if (!rc)

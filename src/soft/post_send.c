@@ -41,7 +41,9 @@ run_in_window(struct soft_qp *qp, const struct ibv_send_wr *wr, unsigned opcode,
 
 	if (length > *budget || (soft_is_atomic(opcode) && length != sizeof(uint64_t)))
 		return false;
-	remote = soft_window_reach(qp->link, key, wr->wr.rdma.remote_addr, length, opcode);
+	if (!soft_window_find(qp->link, key, wr->wr.rdma.remote_addr, length, opcode))
+		return false;
+	remote = soft_window_memory(&qp->link->window, wr->wr.rdma.remote_addr, opcode);
 	local = remote ? flat_local(qp, wr, opcode) : NULL;
 	if (!local)
 		return false;
@@ -212,7 +214,8 @@ int soft_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send
 	uint32_t budget = SOFT_BYTES_PER_TURN;
 	int rc = 0;
 
-	if (qp->sends.tail == qp->sends.head && verbs->state == IBV_QPS_RTS && qp->link)
+	if (qp->sends.tail == qp->sends.head && verbs->state == IBV_QPS_RTS && qp->link &&
+	    verbs->qp_type == IBV_QPT_RC)
 		while (wr && run_at_once(qp, wr, &budget))
 			wr = wr->next;
 	if (wr)

@@ -67,7 +67,8 @@ static int enter(struct registration *registration, struct ibv_pd *pd)
 	char *memory = (char *)(uintptr_t)region->base;
 	int rc;
 
-	region->shared_fd = soft_shareable_find(memory, region->length, &region->shared_offset);
+	region->shareable =
+		region->is_file ? NULL : soft_shareable_find(region->base, region->length);
 	/* Memory on demand need not be mapped, and a request for it must not crash the program. */
 	if (region->access & IBV_ACCESS_ON_DEMAND && !region->is_file)
 		region->fd = own_memory_fd();

@@ -37,9 +37,8 @@ struct soft_region {
 	uint64_t base;
 	_Atomic int fd;
 	bool is_file; /* rather than /proc/self/mem */
-	/* The memfd that a peer may map, or -1; and where the region starts in it. */
-	int shared_fd;
-	uint64_t shared_offset;
+	/* The allocation that a peer may map, or NULL. */
+	const struct soft_shareable *shareable;
 	/* Names the region's slot. Only a window's key ever differs. */
 	uint32_t first_key;
 

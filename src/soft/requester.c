@@ -192,7 +192,7 @@ void soft_requester_answered(struct soft_qp *qp)
 void soft_requester_ignored(struct soft_link *link)
 {
 	link->ignored = true;
-	link->window = &soft_no_window;
+	link->window = soft_no_window;
 	if (link->qp)
 		soft_requester_strand(link->qp);
 }

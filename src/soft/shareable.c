@@ -7,15 +7,9 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "soft/engine.h"
+#include "soft/link.h"
 #include "soft/soft.h"
 #include "soft/sys.h"
-
-struct allocation {
-	const char *memory;
-	size_t length;
-	int fd;
-};
 
 /* Under the control lock. */
 static void *allocations;
@@ -34,55 +28,56 @@ int soft_memfd_create(const char *name, size_t length)
 	return rc;
 }
 
-void *soft_memfd_map(int fd, uint64_t offset, uint64_t length, bool writable)
+void *soft_memfd_map(int fd, uint64_t length)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
 	void *memory;
 
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
-	    !yd_range_fits((uint64_t)status.st_size, offset, length))
+	    length > (uint64_t)status.st_size)
 		return soft_null(EPROTO);
-	memory = mmap(NULL, length, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd,
-		      (off_t)offset);
+	memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	return memory == MAP_FAILED ? NULL : memory;
 }
 
 /* Allocations never overlap, so one that overlaps is the match. */
 static int compare(const void *left, const void *right)
 {
-	const struct allocation *a = left, *b = right;
+	const struct soft_shareable *a = left, *b = right;
 
 	if ((uintptr_t)a->memory + a->length <= (uintptr_t)b->memory)
 		return -1;
 	return (uintptr_t)b->memory + b->length <= (uintptr_t)a->memory;
 }
 
-static struct allocation *find(const char *memory)
+static struct soft_shareable *find(uintptr_t address)
 {
-	const struct allocation wanted = { memory, 1, -1 };
-	struct allocation **found = tfind(&wanted, &allocations, compare);
+	const struct soft_shareable wanted = { .memory = (char *)address, .length = 1 };
+	struct soft_shareable **found = tfind(&wanted, &allocations, compare);
 
 	return found ? *found : NULL;
 }
 
-static void discard(struct allocation *allocation)
+static void discard(struct soft_shareable *allocation)
 {
 	int saved = errno;
 
 	if (allocation->memory)
-		munmap((void *)allocation->memory, allocation->length);
+		munmap(allocation->memory, allocation->length);
 	if (allocation->fd >= 0)
 		close(allocation->fd);
 	free(allocation);
 	errno = saved;
 }
 
-static bool remember(struct allocation *allocation)
+static bool remember(struct soft_shareable *allocation)
 {
+	static uint32_t made;
 	bool added;
 
 	soft_control_lock();
+	allocation->serial = ++made;
 	added = tsearch(allocation, &allocations, compare);
 	soft_control_unlock();
 	return added;
@@ -90,7 +85,7 @@ static bool remember(struct allocation *allocation)
 
 void *soft_alloc_shareable(size_t length)
 {
-	struct allocation *allocation;
+	struct soft_shareable *allocation;
 
 	if (!length || length > INT64_MAX)
 		return soft_null(length ? ENOMEM : EINVAL);
@@ -102,32 +97,34 @@ void *soft_alloc_shareable(size_t length)
 	if (allocation->fd < 0)
 		errno = -allocation->fd;
 	else
-		allocation->memory = soft_memfd_map(allocation->fd, 0, length, true);
+		allocation->memory = soft_memfd_map(allocation->fd, length);
 	if (allocation->memory && remember(allocation))
-		return (void *)allocation->memory;
+		return allocation->memory;
 	discard(allocation);
 	return NULL;
 }
 
 void soft_free_shareable(void *address)
 {
-	struct allocation *allocation;
+	struct soft_shareable *allocation;
 
 	soft_control_lock();
-	allocation = find(address);
-	if (allocation)
+	allocation = find((uintptr_t)address);
+	if (allocation) {
 		tdelete(allocation, &allocations, compare);
+		soft_link_unshare_all(allocation);
+	}
 	soft_control_unlock();
 	if (allocation)
 		discard(allocation);
 }
 
-int soft_shareable_find(const char *memory, uint64_t length, uint64_t *offset)
+const struct soft_shareable *soft_shareable_find(uint64_t address, uint64_t length)
 {
-	const struct allocation *allocation = find(memory);
+	const struct soft_shareable *allocation = find(address);
 
-	if (!allocation)
-		return -1;
-	*offset = (uint64_t)(memory - allocation->memory);
-	return yd_range_fits(allocation->length, *offset, length) ? allocation->fd : -1;
+	if (!allocation ||
+	    !yd_range_fits(allocation->length, address - (uintptr_t)allocation->memory, length))
+		return NULL;
+	return allocation;
 }

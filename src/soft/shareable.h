@@ -4,12 +4,19 @@
 
 #include "base/util.h"
 
+struct soft_shareable {
+	char *memory;
+	size_t length;
+	int fd;
+	uint32_t serial;
+};
+
 /* A sealed memfd of zeros, or a negative errno. */
 int soft_memfd_create(const char *name, size_t length);
-/* Maps a peer's memfd, after checking that it holds the range and cannot shrink; or NULL. */
-void *soft_memfd_map(int fd, uint64_t offset, uint64_t length, bool writable);
+/* Maps a memfd, after checking that it is long enough and cannot shrink; or NULL. */
+void *soft_memfd_map(int fd, uint64_t length);
 
-/* The memfd that holds the range, and the range's place in it; or -1. Under the control lock. */
-int soft_shareable_find(const char *memory, uint64_t length, uint64_t *offset);
+/* The allocation that holds the range, or NULL. Under the control lock. */
+const struct soft_shareable *soft_shareable_find(uint64_t address, uint64_t length);
 
 #endif

@@ -2,9 +2,14 @@
  * Both ends post random mixes of every operation at once, and check each completion against a
  * model of the other's memory. Receives are posted late, so sends often find none.
  */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "base/util.h"
 #include "end.h"
@@ -20,7 +25,7 @@
 	 IBV_ACCESS_REMOTE_ATOMIC)
 
 struct style {
-	bool shareable, sleeps, crc;
+	bool shareable, sleeps, crc, confined;
 };
 
 struct operation {
@@ -283,8 +288,26 @@ static void take_part(struct peer *peer, const struct style *style, bool first)
 	free(player.expected);
 }
 
+static void forbid_process_vm(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+	};
+
+	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+	assert_int_equal(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+			       &(struct sock_fprog){ ARRAY_LEN(rules), rules }),
+			 0);
+}
+
 static void second_player(struct peer *test, const void *style)
 {
+	if (((const struct style *)style)->confined)
+		forbid_process_vm();
 	take_part(test, style, false);
 }
 
@@ -311,7 +334,8 @@ int main(void)
 		STYLE("polling, on shareable memory", .shareable = true),
 		STYLE("sleeping", .sleeps = true),
 		STYLE("sleeping, on shareable memory", .sleeps = true, .shareable = true),
-		STYLE("sleeping, with CRC", .sleeps = true, .crc = true),
+		STYLE("sleeping, with CRC and without process_vm", .sleeps = true, .crc = true,
+		      .confined = true),
 	};
 
 	return run_all(tests);

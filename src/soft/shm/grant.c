@@ -1,122 +1,126 @@
 /*
- * Direct access. The first request on a shareable region goes through the ring and is checked as
- * any other; the owner then grants the region, and the peer maps it as a window. If either side
- * runs short of anything, the region simply stays on the ring.
+ * The owner's side of direct access. A request that comes through the ring is checked as any
+ * other; the owner then grants its region, and the peer needs the ring for it no more. If anything
+ * runs short, the region simply stays on the ring.
  */
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include "soft/qp.h"
 #include "soft/shareable.h"
 #include "soft/shm/state.h"
-#include "soft/window.h"
 
-/* The entry to use for a region; -1 if it has one already, or none is free. */
-static int free_entry(const struct shm_link *shm, const struct soft_region *region)
+static void withdraw(struct shm_link *shm, uint32_t index)
 {
-	int found = -1;
+	struct shm_grant *grant = &shm->mine->grants[index];
+	uint32_t ticket = grant->ticket;
 
-	for (int i = SHM_GRANTS - 1; i >= 0; i--) {
-		if (shm->granted[i] == region)
-			return -1;
-		if (!shm->granted[i])
-			found = i;
-	}
-	return found;
+	grant->ticket = 0;
+	atomic_store_explicit(&shm->mine->keys[index], 0, memory_order_relaxed);
+	shm->gifts->regions[index] = NULL;
+	soft_shm_stop_peer_copy(shm, ticket);
 }
 
-void soft_shm_grant(struct shm_link *shm, const struct soft_region *region)
+/* The entry to use for a region; -1 if it has one already, or none is free. */
+static int free_entry(struct shm_link *shm, const struct soft_region *region, bool insist)
 {
-	struct shm_note note = { .type = SHM_NOTE_GRANT };
-	int index;
+	struct shm_gifts *gifts = shm->gifts;
+	int found = gifts->used < SHM_GRANTS ? (int)gifts->used : -1;
 
-	if (!shm->granted)
-		shm->granted = calloc(SHM_GRANTS, sizeof(const struct soft_region *));
-	index = shm->granted ? free_entry(shm, region) : -1;
-	if (index < 0)
-		return;
-	note.grant = (struct shm_grant){
-		.index = (uint32_t)index,
+	for (int i = (int)gifts->used - 1; i >= 0; i--) {
+		if (gifts->regions[i] == region)
+			return -1;
+		if (!gifts->regions[i])
+			found = i;
+	}
+	if (found >= 0 || !insist)
+		return found;
+	withdraw(shm, gifts->last_ticket % SHM_GRANTS);
+	return (int)(gifts->last_ticket % SHM_GRANTS);
+}
+
+/* The peer's place for an allocation, after sending it if need be; or SHM_NO_MAPPING. */
+static uint32_t share(struct shm_link *shm, const struct soft_shareable *allocation)
+{
+	struct shm_note note = { .type = SHM_NOTE_MAP, .mapping.index = SHM_NO_MAPPING };
+
+	for (uint32_t i = 0; allocation && i < SHM_MAPPINGS; i++) {
+		if (shm->gifts->allocations[i] == allocation)
+			return i;
+		if (!shm->gifts->allocations[i] && note.mapping.index == SHM_NO_MAPPING)
+			note.mapping.index = i;
+	}
+	if (note.mapping.index == SHM_NO_MAPPING)
+		return SHM_NO_MAPPING;
+	note.mapping.serial = allocation->serial;
+	note.mapping.address = (uintptr_t)allocation->memory;
+	note.mapping.length = allocation->length;
+	if (soft_shm_send_note(shm, &note, allocation->fd))
+		return SHM_NO_MAPPING;
+	shm->gifts->allocations[note.mapping.index] = allocation;
+	return note.mapping.index;
+}
+
+static void publish(struct shm_link *shm, uint32_t index, const struct soft_region *region,
+		    uint32_t mapping)
+{
+	struct shm_grant *grant = &shm->mine->grants[index];
+	struct shm_gifts *gifts = shm->gifts;
+
+	grant->terms = (struct shm_terms){
 		.key = region->key,
 		.access = region->access & shm->link.qp->attr.qp_access_flags,
+		.mapping = mapping,
+		.serial = mapping == SHM_NO_MAPPING ? 0 : region->shareable->serial,
 		.start = region->start,
 		.length = region->length,
-		.offset = region->shared_offset,
+		.address = region->base,
 	};
-	shm->mine->grants[index] = region->key;
-	if (soft_shm_send_note(shm, &note, region->shared_fd))
-		shm->mine->grants[index] = 0;
-	else
-		shm->granted[index] = region;
+	gifts->last_ticket = gifts->last_ticket % UINT32_MAX + 1;
+	gifts->regions[index] = region;
+	gifts->used = YD_MAX(gifts->used, index + 1);
+	atomic_store_explicit(&grant->ticket, gifts->last_ticket, memory_order_release);
+	atomic_store_explicit(&shm->mine->keys[index], region->key, memory_order_relaxed);
+	atomic_store_explicit(&shm->mine->keys_used, gifts->used, memory_order_release);
+}
+
+void soft_shm_grant(struct shm_link *shm, const struct soft_region *region, bool insist)
+{
+	uint32_t mapping;
+	int index;
+
+	/* A peer that cannot be watched could not be stopped in the middle of a copy. */
+	if (!region || region->fd >= 0 || region->is_window ||
+	    (!region->shareable && !shm->peer_pid))
+		return;
+	if (!shm->gifts)
+		shm->gifts = calloc(1, sizeof(*shm->gifts));
+	index = shm->gifts ? free_entry(shm, region, insist) : -1;
+	if (index < 0)
+		return;
+	mapping = share(shm, region->shareable);
+	if (mapping != SHM_NO_MAPPING || shm->peer_pid)
+		publish(shm, (uint32_t)index, region, mapping);
 }
 
 void soft_shm_revoke(struct soft_link *link, const struct soft_region *region)
 {
 	struct shm_link *shm = shm_link(link);
-	bool revoked = false;
 
-	for (int i = 0; shm->granted && i < SHM_GRANTS; i++) {
-		if (!shm->granted[i] || (region && shm->granted[i] != region))
+	for (uint32_t i = 0; shm->gifts && i < shm->gifts->used; i++)
+		if (shm->gifts->regions[i] && (!region || shm->gifts->regions[i] == region))
+			withdraw(shm, i);
+}
+
+void soft_shm_unshare(struct soft_link *link, const struct soft_shareable *allocation)
+{
+	struct shm_link *shm = shm_link(link);
+
+	for (uint32_t i = 0; shm->gifts && i < SHM_MAPPINGS; i++) {
+		if (shm->gifts->allocations[i] != allocation)
 			continue;
-		shm->mine->grants[i] = 0;
-		shm->granted[i] = NULL;
-		revoked = true;
+		shm->gifts->allocations[i] = NULL;
+		/* Only so that the memory can be freed; the next use of the place unmaps too. */
+		soft_shm_send_note(
+			shm, &(struct shm_note){ .type = SHM_NOTE_UNMAP, .mapping.index = i }, -1);
 	}
-	/* Only so that the peer unmaps, and the memory can be freed. */
-	if (revoked)
-		soft_shm_send_note(shm, &(struct shm_note){ .type = SHM_NOTE_REVOKED }, -1);
-}
-
-static void close_window(struct shm_window *entry)
-{
-	if (entry->mapping)
-		munmap(entry->mapping, entry->mapped);
-	*entry = (struct shm_window){ .window = soft_no_window };
-}
-
-void soft_shm_close_windows(struct shm_link *shm, bool all)
-{
-	for (uint32_t i = 0; i < shm->window_count; i++) {
-		struct shm_window *entry = &shm->windows[i];
-
-		if (all || !soft_window_is_open(&entry->window, entry->window.key))
-			close_window(entry);
-	}
-}
-
-void soft_shm_open_window(struct shm_link *shm, const struct shm_grant *grant, int fd)
-{
-	bool writable = grant->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
-	uint64_t skew = grant->offset % (uint64_t)getpagesize();
-	struct shm_window *entry;
-
-	if (!shm->windows)
-		shm->windows = calloc(SHM_GRANTS, sizeof(*shm->windows));
-	if (!shm->windows || grant->index >= SHM_GRANTS || !grant->key || grant->length > INT64_MAX)
-		return;
-	while (shm->window_count <= grant->index)
-		close_window(&shm->windows[shm->window_count++]);
-	entry = &shm->windows[grant->index];
-	close_window(entry);
-	entry->mapped = skew + grant->length;
-	entry->mapping = soft_memfd_map(fd, grant->offset - skew, entry->mapped, writable);
-	if (entry->mapping)
-		entry->window = (struct soft_window){
-			.key = grant->key,
-			.access = grant->access,
-			.start = grant->start,
-			.length = grant->length,
-			.memory = (char *)entry->mapping + skew,
-			.granted = &shm->theirs->grants[grant->index],
-		};
-}
-
-const struct soft_window *soft_shm_find_window(struct soft_link *link, uint32_t key)
-{
-	const struct shm_link *shm = shm_link(link);
-
-	for (uint32_t i = 0; i < shm->window_count; i++)
-		if (soft_window_is_open(&shm->windows[i].window, key))
-			return &shm->windows[i].window;
-	return NULL;
 }

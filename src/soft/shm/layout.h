@@ -10,6 +10,10 @@
 #define SHM_FRAGMENT_MAX (32U << 10)
 #define SHM_INLINE_MAX 32
 #define SHM_GRANTS 128
+#define SHM_MAPPINGS 128
+#define SHM_NO_MAPPING UINT32_MAX
+/* In place of an opcode: asks for a grant, or says that the question has been seen. */
+#define SHM_ASK 0xff
 /* Processors fetch cache lines in pairs. */
 #define SHM_APART _Alignas(2 * YD_CACHE_LINE)
 
@@ -44,6 +48,27 @@ enum shm_ring_index { SHM_REQUESTS, SHM_RESPONSES, SHM_RINGS };
 
 enum shm_sleep { SHM_ASLEEP = 1, SHM_WANTS_ROOM = 2 };
 
+struct shm_terms {
+	uint32_t key, access;
+	uint32_t mapping, serial; /* of the allocation that holds the region */
+	uint64_t start, length;
+	uint64_t address; /* in the owner */
+};
+
+struct shm_grant {
+	/* Different for each grant; 0 while there is none. */
+	_Atomic uint32_t ticket;
+	struct shm_terms terms;
+};
+
+/* A process_vm call that may be under way. The kernel reads the last two as a struct iovec. */
+struct shm_copy {
+	_Atomic uint32_t ticket;
+	_Atomic pid_t thread;
+	_Atomic uintptr_t address;
+	_Atomic size_t length;
+};
+
 /* What one end tells the other. */
 struct shm_side {
 	/* The other end clears this as it rings the doorbell. */
@@ -57,8 +82,12 @@ struct shm_side {
 	/* Never late, unlike acknowledged; read once this end has gone. */
 	_Atomic uint32_t taken;
 
-	/* The keys of the regions that the other end may use directly; 0 for none. */
-	SHM_APART _Atomic uint32_t grants[SHM_GRANTS];
+	SHM_APART struct shm_copy copy;
+
+	/* The regions that the other end may use directly, and an index to them. */
+	SHM_APART _Atomic uint32_t keys_used;
+	_Atomic uint32_t keys[SHM_GRANTS];
+	struct shm_grant grants[SHM_GRANTS];
 };
 
 /* Arrays of two are indexed by the writer: 0 for the end that dialled. */
@@ -74,13 +103,13 @@ enum shm_note_type {
 	SHM_NOTE_REJECT,
 	SHM_NOTE_CONFIRM,
 	SHM_NOTE_DOORBELL,
-	SHM_NOTE_GRANT, /* with the region's descriptor */
-	SHM_NOTE_REVOKED,
+	SHM_NOTE_MAP, /* with the allocation's descriptor */
+	SHM_NOTE_UNMAP,
 };
 
-struct shm_grant {
-	uint32_t index, key, access, reserved;
-	uint64_t start, length, offset;
+struct shm_mapping_note {
+	uint32_t index, serial;
+	uint64_t address, length;
 };
 
 /* Only as much of a note is sent as its type uses. */
@@ -92,7 +121,7 @@ struct shm_note {
 			union yd_address source, target;
 			struct soft_offer offer;
 		} setup;
-		struct shm_grant grant;
+		struct shm_mapping_note mapping;
 	};
 };
 

@@ -143,7 +143,7 @@ static void hang_up(struct shm_link *shm, int error)
 		continue;
 	soft_requester_acknowledge(&shm->link, shm->theirs->taken);
 	soft_link_lose(&shm->link, error == -ECONNRESET ? 0 : error);
-	soft_shm_close_windows(shm, true);
+	soft_shm_unmap_all(shm);
 }
 
 static void read_notes(struct soft_link *link, uint32_t events)
@@ -157,10 +157,10 @@ static void read_notes(struct soft_link *link, uint32_t events)
 		rc = soft_shm_receive_note(shm, &note, &fd);
 		if (rc || note.type == SHM_NOTE_DOORBELL)
 			rc = rc ? rc : -EAGAIN;
-		else if (note.type == SHM_NOTE_GRANT)
-			soft_shm_open_window(shm, &note.grant, fd);
-		else if (note.type == SHM_NOTE_REVOKED)
-			soft_shm_close_windows(shm, false);
+		else if (note.type == SHM_NOTE_MAP)
+			soft_shm_map(shm, &note.mapping, fd);
+		else if (note.type == SHM_NOTE_UNMAP)
+			soft_shm_unmap(shm, note.mapping.index);
 		if (fd >= 0)
 			close(fd);
 	}
@@ -177,11 +177,11 @@ static void free_link(struct soft_link *link)
 {
 	struct shm_link *shm = shm_link(link);
 
-	soft_shm_close_windows(shm, true);
+	soft_shm_unmap_all(shm);
 	if (shm->segment)
 		munmap(shm->segment, sizeof(*shm->segment));
-	free(shm->windows);
-	free((void *)shm->granted);
+	free(shm->mappings);
+	free(shm->gifts);
 	free(shm);
 }
 
@@ -198,6 +198,7 @@ const struct soft_link_ops soft_shm_ops = {
 	.wake = wake,
 	.release = soft_shm_revoke,
 	.find_window = soft_shm_find_window,
+	.unshare = soft_shm_unshare,
 	.shut = shut,
 	.free = free_link,
 };

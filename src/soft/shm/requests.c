@@ -4,6 +4,8 @@
 
 /* Up to this size, following a send through the ring beats waiting for its acknowledgement. */
 #define FOLLOW_MAX 4096
+/* From this size on, asking for a window beats taking the ring to get one. */
+#define ASK_LEAST (32U << 10)
 
 static enum soft_fault write_directly(const struct soft_buffer *local, uint32_t offset, char *to,
 				      uint32_t length)
@@ -19,32 +21,19 @@ static enum soft_fault write_directly(const struct soft_buffer *local, uint32_t 
 	return fault;
 }
 
-/* Returns the cost, in bytes. */
-static uint32_t run_directly(struct shm_link *shm, struct soft_request *request, char *remote)
+static bool run_mapped(struct shm_link *shm, const struct soft_request *request, char *remote,
+		       uint32_t length)
 {
 	const struct soft_buffer local = soft_request_buffer(shm->link.qp, request);
 	uint32_t offset = shm->direct_offset;
-	uint32_t length = YD_MIN(request->length - offset, SOFT_BYTES_PER_TURN);
-	enum soft_fault fault;
+	uint64_t old;
 
-	if (request->opcode == IBV_WR_RDMA_WRITE) {
-		fault = write_directly(&local, offset, remote + offset, length);
-	} else if (request->opcode == IBV_WR_RDMA_READ) {
-		fault = soft_buffer_scatter(&local, offset, remote + offset, length);
-	} else {
-		uint64_t old = soft_atomic_apply(remote, request->opcode, request->compare_add,
-						 request->swap);
-
-		fault = soft_buffer_scatter(&local, 0, &old, sizeof(old));
-	}
-	shm->direct_offset += length;
-	if (fault) {
-		request->status = IBV_WC_LOC_PROT_ERR;
-	} else if (shm->direct_offset == request->length) {
-		shm->direct_offset = 0;
-		soft_requester_done_here(shm->link.qp);
-	}
-	return length + YD_CACHE_LINE;
+	if (request->opcode == IBV_WR_RDMA_READ)
+		return !soft_buffer_scatter(&local, offset, remote + offset, length);
+	if (!soft_is_atomic(request->opcode))
+		return !write_directly(&local, offset, remote + offset, length);
+	old = soft_atomic_apply(remote, request->opcode, request->compare_add, request->swap);
+	return !soft_buffer_scatter(&local, 0, &old, sizeof(old));
 }
 
 static uint32_t fragment_length(const struct soft_request *request, uint32_t offset)
@@ -101,15 +90,69 @@ static uint32_t send_fragment(struct shm_link *shm, struct soft_request *request
 	return length + YD_CACHE_LINE;
 }
 
+/* Returns the cost. */
+static uint32_t run_directly(struct shm_link *shm, struct soft_request *request, char *remote)
+{
+	uint32_t length = YD_MIN(request->length - shm->direct_offset, SOFT_BYTES_PER_TURN);
+
+	if (!remote && !soft_shm_copy(shm, request, shm->direct_offset, length))
+		return send_fragment(shm, request);
+	if (remote && !run_mapped(shm, request, remote, length))
+		request->status = IBV_WC_LOC_PROT_ERR;
+	shm->direct_offset += length;
+	if (!request->status && shm->direct_offset == request->length) {
+		shm->direct_offset = 0;
+		/* An immediate follows in the ring, as the empty last fragment. */
+		if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+			shm->link.qp->sends.offset = request->length;
+		else
+			soft_requester_done_here(shm->link.qp);
+	}
+	return length + YD_CACHE_LINE;
+}
+
+static uint32_t ask(struct shm_link *shm, const struct soft_request *request)
+{
+	struct shm_header header = { .opcode = SHM_ASK,
+				     .total = request->length,
+				     .key = request->key };
+
+	if (!shm_has_room(shm, SHM_REQUESTS, 0))
+		return 0;
+	shm_ring_slot(&shm->out[SHM_REQUESTS])->address = request->address;
+	shm_publish(shm, SHM_REQUESTS, &header);
+	shm->asked_key = request->key;
+	shm->asking = true;
+	return YD_CACHE_LINE;
+}
+
+static bool may_go_directly(const struct soft_qp *qp, const struct soft_request *request)
+{
+	if (qp->sends.offset || !request->length)
+		return false;
+	return soft_is_one_sided(request->opcode) ||
+	       (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && request->length >= ASK_LEAST);
+}
+
 static uint32_t send_some(struct shm_link *shm, struct soft_request *request)
 {
-	struct soft_qp *qp = shm->link.qp;
-	char *remote = NULL;
+	struct soft_link *link = &shm->link;
+	struct soft_qp *qp = link->qp;
+	char *remote;
 
-	if (soft_is_one_sided(request->opcode) && !qp->sends.offset)
-		remote = soft_window_reach(&shm->link, request->key, request->address,
-					   request->length, request->opcode);
-	if (!remote)
+	/* Without acknowledgements, nothing tells when the ring is empty. */
+	if (link->service != SOFT_RELIABLE || !may_go_directly(qp, request))
+		return send_fragment(shm, request);
+	if (!soft_window_find(link, request->key, request->address, request->length,
+			      request->opcode)) {
+		if (shm->asking)
+			return 0;
+		if (request->length >= ASK_LEAST && shm->asked_key != request->key)
+			return ask(shm, request);
+		return send_fragment(shm, request);
+	}
+	remote = soft_window_memory(&link->window, request->address, request->opcode);
+	if (!remote && (shm->copy_refused || soft_is_atomic(request->opcode)))
 		return send_fragment(shm, request);
 	if (!soft_requester_waiting(qp))
 		return run_directly(shm, request, remote);
@@ -137,10 +180,13 @@ bool soft_shm_send_requests(struct shm_link *shm)
 static bool take_response(struct shm_link *shm, const struct shm_header *header)
 {
 	struct soft_qp *qp = shm->link.qp;
-	const struct soft_request *request = soft_requester_answering(qp);
+	const struct soft_request *request;
 	const char *payload = shm_ring_payload(&shm->in[SHM_RESPONSES], header->length);
 	struct soft_buffer local;
 
+	if (header->opcode == SHM_ASK)
+		return soft_requester_acknowledge(&shm->link, header->acknowledged);
+	request = soft_requester_answering(qp);
 	if (!request || header->length > request->length - shm->response_offset)
 		return false;
 	local = soft_request_buffer(qp, request);
@@ -166,6 +212,8 @@ bool soft_shm_take_responses(struct shm_link *shm)
 	       shm_ring_has_arrival(ring)) {
 		const struct shm_header header = shm_ring_header(ring);
 
+		if (header.opcode == SHM_ASK)
+			shm->asking = false;
 		if (header.length > SHM_FRAGMENT_MAX ||
 		    (!shm->link.halted && !take_response(shm, &header)))
 			return soft_shm_violation(shm);

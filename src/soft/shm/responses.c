@@ -95,8 +95,8 @@ static enum outcome serve_send(struct shm_link *shm, const struct arrival *arriv
 
 static void offer_window(struct shm_link *shm, const struct soft_region *region)
 {
-	if (region && region->shared_fd >= 0 && !shm->request_offset)
-		soft_shm_grant(shm, region);
+	if (!shm->request_offset && shm->link.service == SOFT_RELIABLE)
+		soft_shm_grant(shm, region, false);
 }
 
 static enum outcome serve_write(struct shm_link *shm, const struct arrival *arrival)
@@ -118,6 +118,8 @@ static enum outcome serve_write(struct shm_link *shm, const struct arrival *arri
 		return refuse(shm, fault);
 	if (!notifies)
 		offer_window(shm, region);
+	else if (!header->length)
+		shm->request_offset = header->total; /* the data came directly */
 	if (!advance(shm, header))
 		return CONSUMED;
 	if (notifies)
@@ -180,6 +182,20 @@ static enum outcome serve_atomic(struct shm_link *shm, const struct arrival *arr
 	return CONSUMED;
 }
 
+/* The grant states the rights, so any range of the region will do here. */
+static enum outcome serve_question(struct shm_link *shm, const struct arrival *arrival)
+{
+	const struct soft_region *region;
+
+	if (!shm_has_room(shm, SHM_RESPONSES, 0))
+		return WAITING;
+	if (!soft_region_check(soft_pd(shm->link.qp->qp.pd), &arrival->target, 0, &region) &&
+	    region->access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE))
+		soft_shm_grant(shm, region, true);
+	shm_publish(shm, SHM_RESPONSES, &(struct shm_header){ .opcode = SHM_ASK });
+	return CONSUMED;
+}
+
 static enum outcome serve(struct shm_link *shm, const struct shm_header *header)
 {
 	const struct shm_ring *ring = &shm->in[SHM_REQUESTS];
@@ -209,6 +225,8 @@ static enum outcome serve(struct shm_link *shm, const struct shm_header *header)
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
 		return serve_atomic(shm, &arrival);
+	case SHM_ASK:
+		return serve_question(shm, &arrival);
 	default:
 		return refuse(shm, SOFT_MALFORMED);
 	}

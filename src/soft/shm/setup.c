@@ -10,7 +10,7 @@
 
 static int map_segment(struct shm_link *shm, int fd, int me)
 {
-	struct shm_segment *segment = soft_memfd_map(fd, 0, sizeof(*segment), true);
+	struct shm_segment *segment = soft_memfd_map(fd, sizeof(*segment));
 
 	if (!segment)
 		return yd_errno();
@@ -39,6 +39,8 @@ static int new_link(int fd, enum shm_stage stage, struct shm_link **out)
 	}
 	soft_link_init(&shm->link, &soft_shm_ops, fd);
 	shm->stage = stage;
+	shm->peer_pid = soft_shm_peer_pid(fd);
+	shm->copy_refused = !shm->peer_pid;
 	rc = soft_watch_set(&shm->link.watch, EPOLLIN);
 	if (rc) {
 		soft_link_destroy(&shm->link);

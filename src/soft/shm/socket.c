@@ -102,12 +102,23 @@ int soft_shm_bind(const union yd_address *address, bool ipv6_only)
 	return open_named(&any, true);
 }
 
-bool soft_shm_is_same_user(int fd)
+static struct ucred peer_of(int fd)
 {
-	struct ucred peer;
+	struct ucred peer = { .uid = (uid_t)-1 };
 	socklen_t length = sizeof(peer);
 
-	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) && peer.uid == geteuid();
+	(void)getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+	return peer;
+}
+
+bool soft_shm_is_same_user(int fd)
+{
+	return peer_of(fd).uid == geteuid();
+}
+
+pid_t soft_shm_peer_pid(int fd)
+{
+	return peer_of(fd).pid;
 }
 
 int soft_shm_connect(const union yd_address *address)
@@ -137,8 +148,8 @@ static size_t note_size(const struct shm_note *note)
 {
 	if (note->type <= SHM_NOTE_REJECT)
 		return offsetof(struct shm_note, setup) + sizeof(note->setup);
-	return offsetof(struct shm_note, grant) +
-	       (note->type == SHM_NOTE_GRANT ? sizeof(note->grant) : 0);
+	return offsetof(struct shm_note, mapping) +
+	       (note->type >= SHM_NOTE_MAP ? sizeof(note->mapping) : 0);
 }
 
 int soft_shm_send_note(struct shm_link *shm, struct shm_note *note, int fd)

@@ -2,14 +2,21 @@
 #ifndef YD_SOFT_SHM_STATE_H
 #define YD_SOFT_SHM_STATE_H
 
+#include "soft/qp.h"
 #include "soft/shm/ring.h"
 
 enum shm_stage { SHM_AWAITS_REQUEST, SHM_AWAITS_ANSWER, SHM_AWAITS_OWNER, SHM_AWAITS_CONFIRM };
 
-struct shm_window {
-	struct soft_window window;
-	void *mapping;
-	size_t mapped;
+struct shm_mapping {
+	struct shm_mapping_note note;
+	char *memory;
+};
+
+/* What the peer has been given. */
+struct shm_gifts {
+	uint32_t used, last_ticket;
+	const struct soft_region *regions[SHM_GRANTS];
+	const struct soft_shareable *allocations[SHM_MAPPINGS];
 };
 
 struct shm_link {
@@ -35,10 +42,15 @@ struct shm_link {
 
 	enum shm_stage stage;
 	struct shm_segment *segment;
-	/* Both have SHM_GRANTS entries, and are made on first use. */
-	struct shm_window *windows;
-	const struct soft_region **granted;
-	uint32_t window_count;
+	/* Both are made on first use. */
+	struct shm_mapping *mappings;
+	struct shm_gifts *gifts;
+	/* The key last asked about; a long request waits while the question is open. */
+	uint32_t asked_key;
+	bool asking;
+	bool copy_refused; /* by the system: process_vm is of no use */
+	pid_t peer_pid;	   /* 0 from another PID namespace */
+	uint64_t peer_seen;
 };
 
 static inline struct shm_link *shm_link(struct soft_link *link)
@@ -53,6 +65,7 @@ int soft_shm_send_note(struct shm_link *shm, struct shm_note *note, int fd);
 int soft_shm_receive_note(struct shm_link *shm, struct shm_note *note, int *fd);
 int soft_shm_connect(const union yd_address *address);
 bool soft_shm_is_same_user(int fd);
+pid_t soft_shm_peer_pid(int fd);
 
 /* setup.c */
 void soft_shm_set_up(struct soft_link *link);
@@ -64,13 +77,23 @@ bool soft_shm_send_requests(struct shm_link *shm);
 bool soft_shm_take_responses(struct shm_link *shm);
 bool soft_shm_serve_requests(struct shm_link *shm);
 
-/* grant.c */
-void soft_shm_grant(struct shm_link *shm, const struct soft_region *region);
+/* grant.c. The region may be NULL. If insisted on, it takes the place of another. */
+void soft_shm_grant(struct shm_link *shm, const struct soft_region *region, bool insist);
 void soft_shm_revoke(struct soft_link *link, const struct soft_region *region);
-void soft_shm_open_window(struct shm_link *shm, const struct shm_grant *grant, int fd);
-const struct soft_window *soft_shm_find_window(struct soft_link *link, uint32_t key);
-/* Unmaps the windows that are revoked, or all of them. */
-void soft_shm_close_windows(struct shm_link *shm, bool all);
+void soft_shm_unshare(struct soft_link *link, const struct soft_shareable *allocation);
+
+/* mapping.c */
+void soft_shm_map(struct shm_link *shm, const struct shm_mapping_note *note, int fd);
+void soft_shm_unmap(struct shm_link *shm, uint32_t index);
+void soft_shm_unmap_all(struct shm_link *shm);
+void soft_shm_find_window(struct soft_link *link, uint32_t key);
+
+/* process_vm.c. Part of a read or write, through the link's window; false if it must take the ring.
+ */
+bool soft_shm_copy(struct shm_link *shm, const struct soft_request *request, uint32_t offset,
+		   uint32_t length);
+/* Returns once no copy under a grant that has been withdrawn can touch our memory. */
+void soft_shm_stop_peer_copy(struct shm_link *shm, uint32_t ticket);
 
 /* link.c: the peer has broken the protocol. Returns false. */
 bool soft_shm_violation(struct shm_link *shm);

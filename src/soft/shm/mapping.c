@@ -1,0 +1,78 @@
+/* The user's side of direct access: the peer's allocations as mapped here, and its grants. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "soft/shareable.h"
+#include "soft/shm/state.h"
+
+void soft_shm_unmap(struct shm_link *shm, uint32_t index)
+{
+	shm->link.window = soft_no_window;
+	if (!shm->mappings || index >= SHM_MAPPINGS || !shm->mappings[index].memory)
+		return;
+	munmap(shm->mappings[index].memory, shm->mappings[index].note.length);
+	shm->mappings[index].memory = NULL;
+}
+
+void soft_shm_unmap_all(struct shm_link *shm)
+{
+	for (uint32_t i = 0; shm->mappings && i < SHM_MAPPINGS; i++)
+		soft_shm_unmap(shm, i);
+}
+
+void soft_shm_map(struct shm_link *shm, const struct shm_mapping_note *note, int fd)
+{
+	soft_shm_unmap(shm, note->index);
+	if (!shm->mappings)
+		shm->mappings = calloc(SHM_MAPPINGS, sizeof(*shm->mappings));
+	if (shm->mappings && note->index < SHM_MAPPINGS)
+		shm->mappings[note->index] =
+			(struct shm_mapping){ *note, soft_memfd_map(fd, note->length) };
+}
+
+/* NULL also while the descriptor is still on its way. */
+static char *mapped(const struct shm_link *shm, const struct shm_terms *terms)
+{
+	const struct shm_mapping *mapping;
+	uint64_t offset;
+
+	if (!shm->mappings || terms->mapping >= SHM_MAPPINGS)
+		return NULL;
+	mapping = &shm->mappings[terms->mapping];
+	offset = terms->address - mapping->note.address;
+	if (!mapping->memory || mapping->note.serial != terms->serial ||
+	    !yd_range_fits(mapping->note.length, offset, terms->length))
+		return NULL;
+	return mapping->memory + offset;
+}
+
+/* The terms may be rewritten while they are read; the ticket then differs, for good. */
+static void read_grant(struct shm_link *shm, const struct shm_grant *grant)
+{
+	uint32_t ticket = atomic_load_explicit(&grant->ticket, memory_order_acquire);
+	const struct shm_terms terms = grant->terms;
+
+	soft_fence(memory_order_acquire);
+	if (ticket)
+		shm->link.window = (struct soft_window){ .key = terms.key,
+							 .access = terms.access,
+							 .ticket = ticket,
+							 .granted = &grant->ticket,
+							 .start = terms.start,
+							 .length = terms.length,
+							 .memory = mapped(shm, &terms),
+							 .address = terms.address };
+}
+
+void soft_shm_find_window(struct soft_link *link, uint32_t key)
+{
+	struct shm_link *shm = shm_link(link);
+	uint32_t used = atomic_load_explicit(&shm->theirs->keys_used, memory_order_acquire);
+
+	for (uint32_t i = 0; key && i < YD_MIN(used, SHM_GRANTS); i++) {
+		if (atomic_load_explicit(&shm->theirs->keys[i], memory_order_relaxed) == key) {
+			read_grant(shm, &shm->theirs->grants[i]);
+			return;
+		}
+	}
+}
