@@ -63,7 +63,9 @@ void soft_link_transmit(struct soft_link *link)
 	if (unlikely(!is_open(link)))
 		return;
 	link->ops->transmit(link);
-	note_work(link);
+	/* Serving one datagram link sends on others, which must stay put in the group's lists. */
+	if (link->service != SOFT_DATAGRAM)
+		note_work(link);
 	settle(link);
 }
 
