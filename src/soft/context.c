@@ -1,8 +1,10 @@
 #include "soft/context.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 #include "soft/cq.h"
+#include "soft/dm.h"
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
 #include "soft/sys.h"
@@ -112,6 +114,7 @@ static int query_device_sized(struct ibv_context *context,
 		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
 			      { writes | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC, writes,
 				messages } },
+		.max_dm_size = SOFT_MAX_DM,
 		.phys_port_cnt_ex = 1,
 	};
 
@@ -148,6 +151,9 @@ static void fill_calls(struct verbs_context *verbs)
 	verbs->query_port = query_port_sized;
 	verbs->query_device_ex = query_device_sized;
 	verbs->advise_mr = advise_mr;
+	verbs->alloc_dm = soft_alloc_dm;
+	verbs->free_dm = soft_free_dm;
+	verbs->reg_dm_mr = soft_reg_dm_mr;
 	verbs->create_cq_ex = soft_create_cq_ex;
 	verbs->create_qp_ex = soft_create_qp_ex;
 	verbs->context.ops = (struct ibv_context_ops){
@@ -183,7 +189,8 @@ struct ibv_context *soft_open_device(void)
 	context->verbs.sz = sizeof(context->verbs);
 	verbs = &context->verbs.context;
 	verbs->device = &device;
-	verbs->cmd_fd = -1;
+	/* It takes no commands, but programs duplicate it. */
+	verbs->cmd_fd = (int)syscall(SYS_openat, AT_FDCWD, "/dev/null", O_RDONLY | O_CLOEXEC);
 	verbs->async_fd = soft_events_fd(context->async);
 	verbs->num_comp_vectors = 1;
 	verbs->abi_compat = __VERBS_ABI_IS_EXTENDED;
@@ -202,6 +209,8 @@ void soft_context_drop(struct ibv_context *verbs)
 
 	if (--context->users)
 		return;
+	if (verbs->cmd_fd >= 0)
+		close(verbs->cmd_fd);
 	soft_events_destroy(context->async);
 	free(context);
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "soft/requester.h"
 #include "soft/sys.h"
 
 /* Programs get away with tiny queues on adapters, which round up. Unused entries cost no memory. */
@@ -132,28 +133,55 @@ static int take(struct soft_cq *cq, uint32_t capacity, struct ibv_wc *completion
 	return (int)count;
 }
 
+static uint32_t unsent_datagrams(const struct soft_qp *qp, const struct soft_cq *cq)
+{
+	uint32_t count = 0;
+
+	if (qp->qp.qp_type != IBV_QPT_UD || qp->qp.send_cq != &cq->cq)
+		return 0;
+	for (uint32_t i = qp->sends.tail; i != qp->sends.head; i++)
+		count += !!(soft_request_at(&qp->sends, i)->flags & IBV_SEND_SIGNALED);
+	return count;
+}
+
+/* Datagrams that wait for a link count, since an adapter would have completed them already. */
+static uint32_t entries_in_use(const struct soft_cq *cq)
+{
+	uint32_t count = cq->head - cq->tail;
+
+	yd_list_for_each(pd, &soft_all_pds)
+		yd_list_for_each(qp, &container_of(pd, struct soft_pd, node)->qps)
+			count += unsent_datagrams(container_of(qp, struct soft_qp, pd_node), cq);
+	return count;
+}
+
+/* A program that resizes has counted its entries, and gets no spare ones. */
 int soft_resize_cq(struct ibv_cq *verbs, int entries)
 {
 	struct soft_cq *cq = soft_cq(verbs);
 	struct soft_group *group;
 	struct ibv_wc *unused;
+	uint32_t size;
 	int rc = EINVAL;
 
 	if (entries < 1 || entries > SOFT_MAX_CQE)
 		return EINVAL;
-	unused = malloc(ring_size(entries) * sizeof(*unused));
+	size = yd_power_of_two((uint32_t)entries + 1);
+	unused = malloc(size * sizeof(*unused));
 	if (!unused)
 		return ENOMEM;
+	soft_control_lock();
 	group = soft_group_lock(&cq->member);
-	if (cq->head - cq->tail <= (uint32_t)entries) {
+	if (entries_in_use(cq) <= (uint32_t)entries) {
 		struct ibv_wc *ring = unused;
 
 		cq->head = (uint32_t)take(cq, UINT32_MAX, ring);
 		unused = cq->entries;
-		set_ring(cq, ring, ring_size(entries));
+		set_ring(cq, ring, size);
 		rc = 0;
 	}
 	soft_group_unlock(group);
+	soft_control_unlock();
 	free(unused);
 	return rc;
 }

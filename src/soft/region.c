@@ -19,6 +19,7 @@
 struct registration {
 	struct ibv_mr mr;
 	struct soft_region region;
+	_Atomic unsigned *counted_in;
 };
 
 /* Under the control lock. The descriptor stays open, and is not its child's to use. */
@@ -94,6 +95,7 @@ static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
 	if (!registration)
 		return NULL;
 	registration->region = *wanted;
+	registration->counted_in = NULL;
 	soft_control_lock();
 	rc = enter(registration, pd);
 	soft_control_unlock();
@@ -124,6 +126,19 @@ struct ibv_mr *soft_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length,
 struct ibv_mr *soft_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
 {
 	return soft_reg_mr_iova(pd, address, length, (uintptr_t)address, (unsigned)access);
+}
+
+struct ibv_mr *soft_reg_hidden(struct ibv_pd *pd, void *address, size_t length, unsigned access,
+			       _Atomic unsigned *regions)
+{
+	struct ibv_mr *mr = soft_reg_mr_iova(pd, address, length, 0, access);
+
+	if (mr) {
+		mr->addr = NULL;
+		container_of(mr, struct registration, mr)->counted_in = regions;
+		++*regions;
+	}
+	return mr;
 }
 
 struct ibv_mr *soft_reg_file(struct ibv_pd *pd, int fd, uint64_t length, int access)
@@ -163,6 +178,8 @@ int soft_dereg_mr(struct ibv_mr *mr)
 	soft_control_unlock();
 	if (busy)
 		return EBUSY;
+	if (registration->counted_in)
+		--*registration->counted_in;
 	free(registration);
 	return 0;
 }
@@ -200,7 +217,7 @@ int soft_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address
 	int rc = check(&wanted);
 
 	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!address || !length)) ||
-	    (flags & IBV_REREG_MR_CHANGE_PD && !pd) || old->is_file)
+	    (flags & IBV_REREG_MR_CHANGE_PD && !pd) || old->is_file || registration->counted_in)
 		rc = -EINVAL;
 	if (!rc) {
 		soft_control_lock();

@@ -74,6 +74,10 @@ void soft_pd_remove(struct soft_pd *pd, struct soft_region *region);
 /* Waits out every access that began before now, and makes the links let go of region, if any. */
 void soft_pd_quiesce(struct soft_pd *pd, const struct soft_region *region);
 
+/* A region whose address the program does not see. It is counted in *regions while it lasts. */
+struct ibv_mr *soft_reg_hidden(struct ibv_pd *pd, void *address, size_t length, unsigned access,
+			       _Atomic unsigned *regions);
+
 /* The only region that could have this key, or NULL. */
 static inline struct soft_region *soft_pd_slot(struct soft_pd *pd, uint32_t key)
 {

@@ -11,6 +11,8 @@
 #include "soft/settings.h"
 
 #define UNICAST_LIDS 0xbfff
+/* 4.096 us times 2^14: with seven retries, requests to a peer that has gone fail in 0.5 s. */
+#define ACK_TIMEOUT 14
 
 struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 			    enum rdma_port_space space)
@@ -32,6 +34,7 @@ struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 	id->id.ps = space;
 	id->id.qp_type = space == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC;
 	id->links = soft_settings.links;
+	id->ack_timeout = ACK_TIMEOUT;
 	/* Servers tell their clients apart by this, even those of one host. */
 	id->peer_lid = (uint16_t)(1 + made++ % UNICAST_LIDS);
 	soft_port_init(&id->port);
@@ -92,6 +95,10 @@ int soft_set_option(struct rdma_cm_id *id, int level, int name, void *value, siz
 		if (length != sizeof(int))
 			return soft_cm_return(-EINVAL);
 		soft_id(id)->port.ipv6_only = *(int *)value;
+	} else if (name == RDMA_OPTION_ID_ACK_TIMEOUT) {
+		if (length != sizeof(uint8_t) || id->qp_type != IBV_QPT_RC)
+			return soft_cm_return(-EINVAL);
+		soft_id(id)->ack_timeout = *(uint8_t *)value;
 	}
 	return soft_cm_return(0);
 }

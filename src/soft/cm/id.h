@@ -51,7 +51,7 @@ struct soft_id {
 	/* For the requests of a listening endpoint, unless its type is 0. */
 	struct ibv_qp_init_attr qp_template;
 	struct soft_offer offer;
-	uint8_t rnr_retry_count;
+	uint8_t rnr_retry_count, ack_timeout;
 	struct ibv_sa_path_rec path;
 };
 

@@ -6,8 +6,6 @@
 #include "soft/fabric/host.h"
 #include "soft/verbs.h"
 
-/* 4.096 us times 2^14: with seven retries, requests to a peer that has gone fail in 0.5 s. */
-#define ACK_TIMEOUT 14
 #define PEER_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
 void soft_id_path(const struct soft_id *id, struct ibv_ah_attr *path)
@@ -53,7 +51,7 @@ static int describe(const struct soft_id *id, struct ibv_qp_attr *attr)
 		.max_rd_atomic = id->offer.reads_out,
 		.max_dest_rd_atomic = id->offer.reads_in,
 		.port_num = SOFT_PORT,
-		.timeout = ACK_TIMEOUT,
+		.timeout = id->ack_timeout,
 		.retry_cnt = SOFT_RETRY_COUNT,
 		.rnr_retry = id->rnr_retry_count,
 	};
