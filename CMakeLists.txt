@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(yonder VERSION 0.1.0 LANGUAGES C
 	DESCRIPTION "Read, write and persist another process's memory")
 
+include(GNUInstallDirs)
 include(cmake/Flags.cmake)
 
 find_package(Threads REQUIRED)
@@ -20,14 +21,20 @@ target_link_libraries(internals INTERFACE PkgConfig::dependencies Threads::Threa
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-list(REMOVE_ITEM library_sources ${cli_sources})
+file(GLOB_RECURSE soft_sources CONFIGURE_DEPENDS src/base/*.c src/soft/*.c)
+file(GLOB preload_sources CONFIGURE_DEPENDS src/preload/*.c)
+list(REMOVE_ITEM library_sources ${cli_sources} ${soft_sources} ${preload_sources})
 
-add_library(objects OBJECT ${library_sources})
-target_link_libraries(objects PRIVATE internals optimised)
-set_target_properties(objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+foreach(part soft library preload)
+	add_library(${part}_objects OBJECT ${${part}_sources})
+	target_link_libraries(${part}_objects PRIVATE internals optimised)
+	set_target_properties(${part}_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
+		C_VISIBILITY_PRESET hidden)
+endforeach()
 
-add_library(yonder_static STATIC $<TARGET_OBJECTS:objects>)
-add_library(yonder_shared SHARED $<TARGET_OBJECTS:objects>)
+set(objects $<TARGET_OBJECTS:soft_objects> $<TARGET_OBJECTS:library_objects>)
+add_library(yonder_static STATIC ${objects})
+add_library(yonder_shared SHARED ${objects})
 foreach(library yonder_static yonder_shared)
 	target_include_directories(${library} INTERFACE include)
 	target_link_libraries(${library} PRIVATE internals)
@@ -42,13 +49,18 @@ target_link_options(yonder_shared PRIVATE LINKER:--version-script=${version_scri
 set_target_properties(yonder_shared PROPERTIES LINK_DEPENDS ${version_script}
 	VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+include(cmake/Preload.cmake)
+
 # ---- Programs ----
 
 list(FILTER cli_sources EXCLUDE REGEX "/src/cli/main\\.c$")
-add_library(cli STATIC ${cli_sources})
+add_library(cli STATIC ${cli_sources} src/preload/environment.c)
 target_link_libraries(cli PUBLIC yonder_static internals optimised)
+set_source_files_properties(src/cli/run/folder.c PROPERTIES COMPILE_DEFINITIONS
+	"YD_PRELOAD_BUILT=\"${preload_built}\";YD_PRELOAD_INSTALLED=\"${preload_from_command}\"")
 
 add_executable(yonder src/cli/main.c)
+add_dependencies(yonder preload)
 target_link_libraries(yonder PRIVATE cli)
 
 file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.c)

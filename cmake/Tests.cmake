@@ -2,6 +2,7 @@
 
 enable_testing()
 add_custom_target(tests)
+add_dependencies(tests yonder)
 
 set(time_limit 120)
 set(two_hosts ${PROJECT_SOURCE_DIR}/tests/support/two-hosts)
@@ -12,7 +13,7 @@ set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_
 # The programs of these folders open no connection, so the link makes no difference to them.
 set(linkless_folders base support)
 # Those of these folders do not run on the kernel's devices.
-set(software_folders soft system)
+set(software_folders run soft system verbs)
 
 function(register_test name label)
 	add_test(NAME ${name} COMMAND ${ARGN})
@@ -25,11 +26,16 @@ function(register_program folder name program)
 		register_test(${folder}/${name} once ${program})
 		return()
 	endif()
+	if(folder STREQUAL verbs)
+		set(on_shm $<TARGET_FILE:yonder> run --link shm)
+		set(on_tcp $<TARGET_FILE:yonder> run --link tcp)
+	endif()
 	if(NOT name MATCHES "_tcp$")
-		register_test(${folder}/${name}:shm shm env YONDER_LINK=shm ${program})
+		register_test(${folder}/${name}:shm shm env YONDER_LINK=shm ${on_shm} ${program})
 	endif()
 	if(NOT name MATCHES "_shm$")
-		register_test(${folder}/${name}:tcp tcp ${two_hosts} env YONDER_LINK=tcp ${program})
+		register_test(${folder}/${name}:tcp tcp
+			${two_hosts} env YONDER_LINK=tcp ${on_tcp} ${program})
 	endif()
 	# Only `ctest -C hardware` sees these.
 	if(NOT name MATCHES "_(shm|tcp)$" AND NOT folder IN_LIST software_folders)
@@ -64,6 +70,30 @@ function(add_test_helpers folder)
 	endif()
 endfunction()
 
+# Other people's programs cannot load a sanitized library.
+function(register_run_script name script)
+	foreach(link shm tcp)
+		if(NOT YONDER_SANITIZE AND (name MATCHES "_${link}$" OR NOT name MATCHES "_(shm|tcp)$"))
+			register_test(run/${name}:${link} ${link} env YONDER_LINK=${link} bash ${script})
+		endif()
+	endforeach()
+endfunction()
+
+# Each C file of tests/run is a program for its scripts, and knows nothing of yonder.
+file(GLOB run_sources CONFIGURE_DEPENDS tests/run/*.c)
+foreach(source ${run_sources})
+	cmake_path(GET source STEM name)
+	add_executable(run_${name} EXCLUDE_FROM_ALL ${source})
+	target_compile_definitions(run_${name} PRIVATE _GNU_SOURCE)
+	target_link_libraries(run_${name} PRIVATE PkgConfig::dependencies Threads::Threads)
+	if(name MATCHES rpma)
+		target_link_libraries(run_${name} PRIVATE rpma)
+	endif()
+	set_target_properties(run_${name} PROPERTIES OUTPUT_NAME ${name}
+		RUNTIME_OUTPUT_DIRECTORY tests/run)
+	add_dependencies(tests run_${name})
+endforeach()
+
 add_test_helpers(support yonder_static internals cmocka)
 target_include_directories(support_helpers PUBLIC tests)
 # cmocka fixes the parameters of a test, and a row of a table may leave its last fields out.
@@ -76,6 +106,10 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c tests/*/test_*.sh)
 foreach(source ${test_sources})
 	string(REGEX MATCH "([^/]+)/test_([^/]+)\\.(c|sh)$" matched ${source})
 	set(folder ${CMAKE_MATCH_1})
+	if(folder STREQUAL run)
+		register_run_script(${CMAKE_MATCH_2} ${source})
+		continue()
+	endif()
 	if(CMAKE_MATCH_3 STREQUAL sh)
 		register_test(${folder}/${CMAKE_MATCH_2} once bash ${source})
 		continue()

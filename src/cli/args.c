@@ -170,13 +170,14 @@ static int take_option(const struct parser *parser, int code, const char *word)
 
 int cli_run(const struct cli_command *command, int argc, char **argv)
 {
+	const char *letters = command->takes_command ? "+:h" : ":h";
 	struct parser parser = { 0 };
 	int code;
 
 	command_name = command->name;
 	for (size_t i = 0; i < ARRAY_LEN(command->options); i++)
 		add_options(&parser, command->options[i]);
-	while ((code = getopt_long(argc, argv, ":h", parser.table, NULL)) != -1) {
+	while ((code = getopt_long(argc, argv, letters, parser.table, NULL)) != -1) {
 		if (code == 'h') {
 			print_help(command, &parser);
 			return cli_finish(CLI_DONE);

@@ -25,6 +25,7 @@ struct cli_command {
 	const char *summary;
 	const char *details;
 	int min_operands, max_operands;
+	bool takes_command;		     /* options end at the first operand */
 	const struct cli_option *options[2]; /* its own, and those that it shares */
 	/* operands ends with NULL. Returns an exit status, having reported any failure. */
 	int (*run)(char **operands);

@@ -12,5 +12,6 @@ extern const struct cli_command cli_rm;
 extern const struct cli_command cli_read;
 extern const struct cli_command cli_write;
 extern const struct cli_command cli_bench;
+extern const struct cli_command cli_launch; /* yonder run */
 
 #endif

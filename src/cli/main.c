@@ -11,7 +11,8 @@
 #include "cli/commands.h"
 
 static const struct cli_command *const commands[] = {
-	&cli_serve, &cli_create, &cli_ls, &cli_stat, &cli_rm, &cli_read, &cli_write, &cli_bench,
+	&cli_serve, &cli_create, &cli_ls,     &cli_stat,  &cli_rm,
+	&cli_read,  &cli_write,	 &cli_launch, &cli_bench,
 };
 
 static const char *verb_of(const struct cli_command *command)
@@ -41,9 +42,21 @@ static bool reserve_standard_streams(void)
 {
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		if (fcntl(fd, F_GETFD) < 0 &&
-		    open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+		    open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC) != fd)
 			return false;
 	return true;
+}
+
+static void do_nothing(int number)
+{
+	(void)number;
+}
+
+/* Passing the limit is an error to report. Unlike SIG_IGN, a handler ends at an exec. */
+static void survive_file_size_limit(void)
+{
+	if (signal(SIGXFSZ, do_nothing) == SIG_IGN)
+		signal(SIGXFSZ, SIG_IGN);
 }
 
 static int dispatch(int argc, char **argv)
@@ -63,7 +76,7 @@ int main(int argc, char **argv)
 {
 	if (!reserve_standard_streams())
 		return CLI_FAILED;
-	signal(SIGXFSZ, SIG_IGN); /* a limit on file sizes is an error to report */
+	survive_file_size_limit();
 	if (argc < 2) {
 		print_help(stderr);
 		return CLI_USAGE;

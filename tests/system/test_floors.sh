@@ -4,7 +4,7 @@
 source "$(dirname "$0")/lib.sh"
 
 # From the bottom up. Folders within one floor, such as soft's links, do not include each other.
-floors='base soft device core channel store cli'
+floors='base soft device core channel store preload cli'
 
 # Prints each forbidden include under the current folder. <yonder/NAME.h> is on floor NAME, and
 # <yonder.h>, which includes them all, is on the top one.
@@ -49,6 +49,8 @@ violations() {
 				report(parts[2] " is on a higher floor")
 			else if (from ~ /^soft\/(shm|iwarp)/ && to ~ /^soft\/(shm|iwarp)/ && from != to)
 				report(parts[2] " belongs to another link")
+			else if (from == "preload" && floor_of(to) !~ /^(base|soft|preload)$/)
+				report(parts[2] " is not part of the software device")
 			else if (FILENAME ~ /^include/ && parts[2] !~ /^yonder/)
 				report(parts[2] " is not public")
 		}'
@@ -69,6 +71,7 @@ src/core/a.c "../store/server.h"
 src/core/a.c "core/../store/server.h"
 src/core/a.c "neighbour.h"
 src/soft/shm/a.c "soft/iwarp/frame.h"
+src/preload/a.c "core/conn.h"
 src/attic/a.c <stdio.h>
 include/yonder/core.h <yonder/store.h>
 include/yonder/store.h "core/conn.h"

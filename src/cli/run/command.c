@@ -1,0 +1,190 @@
+/* Sets up the environment and becomes the program, so signals and the exit status are its own. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/run/run.h"
+#include "preload/environment.h"
+#include "soft/settings.h"
+
+/* As in the shell. */
+#define CANNOT_EXECUTE 126
+#define NOT_FOUND 127
+
+static bool sysfs, print_env;
+
+static int set(const char *name, const char *value)
+{
+	return setenv(name, value, 1) ? yd_fail(-ENOMEM, "cannot set %s: %m", name) : 0;
+}
+
+static int parse_setting(const char *text, void *value)
+{
+	const struct yd_run_variable *variable = value;
+	int rc;
+
+	text = text ? text : "1";
+	rc = variable->apply(text);
+	return rc ? rc : set(variable->name, text);
+}
+
+static bool list_has(const char *list, const char *item)
+{
+	size_t length = strlen(item);
+
+	for (const char *at = strstr(list, item); at; at = strstr(at + 1, item))
+		if ((at == list || at[-1] == ':') && (!at[length] || at[length] == ':'))
+			return true;
+	return false;
+}
+
+static int prepend(const char *name, const char *item)
+{
+	const char *old = getenv(name);
+	char *list;
+	int rc;
+
+	if (!old || !*old)
+		return set(name, item);
+	if (list_has(old, item))
+		return 0;
+	if (asprintf(&list, "%s:%s", item, old) < 0)
+		return yd_fail(-ENOMEM, "out of memory");
+	rc = set(name, list);
+	free(list);
+	return rc;
+}
+
+static int load_library(void)
+{
+	char folder[PATH_MAX], library[PATH_MAX];
+	int rc = run_find_library(folder);
+
+	if (!rc)
+		rc = run_join(library, folder, RUN_LIBRARY);
+	if (!rc)
+		rc = prepend("LD_PRELOAD", library);
+	if (!rc)
+		rc = prepend("LD_LIBRARY_PATH", folder);
+	/* AddressSanitizer stops a program with any preload, lest that replace malloc(). */
+	return rc ? rc : prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+static int show_sysfs(void)
+{
+	char root[PATH_MAX];
+	int rc = run_write_sysfs(root);
+
+	return rc ? rc : set(YD_RUN_SYSFS, root);
+}
+
+static void print_variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	if (!value)
+		return;
+	printf("export %s='", name);
+	for (; *value; value++) {
+		if (*value == '\'')
+			fputs("'\\'", stdout);
+		putchar(*value);
+	}
+	puts("'");
+}
+
+static int print_variables(void)
+{
+	print_variable("LD_PRELOAD");
+	print_variable("LD_LIBRARY_PATH");
+	print_variable("ASAN_OPTIONS");
+	for (size_t i = 0; i < YD_RUN_SETTINGS; i++)
+		print_variable(yd_run_variables[i].name);
+	print_variable(YD_RUN_SYSFS);
+	return CLI_DONE;
+}
+
+/* Prints a line as a failure does, and carries on. */
+#define hint(...) cli_report(yd_fail(-EINVAL, __VA_ARGS__))
+
+static int become(char **command)
+{
+	const char *obstacle = run_obstacle(command[0]);
+	int status;
+
+	if (obstacle)
+		hint("%s %s, so it cannot load the software device", command[0], obstacle);
+	execvp(command[0], command);
+	status = errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
+	hint("cannot run '%s': %m", command[0]);
+	return status;
+}
+
+static int check_settings(void)
+{
+	int rc = yd_run_configure();
+
+	if (rc)
+		return rc;
+	if (soft_settings.address.any.sa_family && !yd_address_is_local(&soft_settings.address))
+		return yd_fail(-EINVAL, "--address: %s is not an address of this host",
+			       getenv(yd_run_variables[YD_RUN_ADDRESS].name));
+	if (*soft_settings.network && soft_settings.links & SOFT_LINK_TCP)
+		hint("--network does not separate jobs on TCP; give each its own --port-offset");
+	return 0;
+}
+
+static int run(char **operands)
+{
+	int rc;
+
+	if (print_env && operands[0])
+		return cli_usage("--print-env takes no COMMAND");
+	if (!print_env && !operands[0])
+		return cli_usage("expected COMMAND");
+	if (check_settings())
+		return cli_report_usage();
+	rc = load_library();
+	if (!rc && sysfs)
+		rc = show_sysfs();
+	if (rc)
+		return cli_report(rc);
+	return print_env ? print_variables() : become(operands);
+}
+
+#define SETTING(index) parse_setting, (void *)&yd_run_variables[index]
+
+static const struct cli_option options[] = {
+	{ "link", "LINK", "shm, tcp, or auto for both (default: shm)", SETTING(YD_RUN_LINK) },
+	{ "address", "IP", "the address at which other hosts reach queue pairs",
+	  SETTING(YD_RUN_ADDRESS) },
+	{ "ports", "A-B", "the ports of queue pairs (default: 61441-65471)",
+	  SETTING(YD_RUN_PORTS) },
+	{ "network", "NAME", "a private port space on shm, for parallel jobs",
+	  SETTING(YD_RUN_NETWORK) },
+	{ "port-offset", "N", "add N to the connection manager's ports",
+	  SETTING(YD_RUN_PORT_OFFSET) },
+	{ "crc", NULL, "ask for iWARP's CRC on TCP", SETTING(YD_RUN_CRC) },
+	{ "sysfs", NULL, "show the device in /sys/class/infiniband", cli_parse_flag, &sysfs },
+	{ "print-env", NULL, "run nothing; print the environment, for a shell's eval",
+	  cli_parse_flag, &print_env },
+	{ 0 },
+};
+
+const struct cli_command cli_launch = {
+	.name = "yonder run",
+	.operands = "[--] COMMAND [ARGUMENT]...",
+	.summary = "Run an unmodified RDMA program on the software device",
+	.details = "COMMAND and its children find one device, yonder0, through libibverbs and\n"
+		   "librdmacm. It reaches this user's processes on this host. With --link tcp or\n"
+		   "auto it also reaches, and can be reached by, anyone on the network.\n"
+		   "The exit status is that of COMMAND.\n",
+	.max_operands = INT_MAX,
+	.takes_command = true,
+	.options = { options },
+	.run = run,
+};

@@ -1,0 +1,148 @@
+/* The files that the kernel would have for the device, in the kernel's formats. */
+#include <errno.h>
+#include <fcntl.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "cli/run/run.h"
+#include "soft/context.h"
+#include "soft/fabric/host.h"
+#include "soft/verbs.h"
+
+#define DEVICE "sys/class/infiniband/yonder0/"
+#define PORT DEVICE "ports/1/"
+#define VERBS "sys/class/infiniband_verbs/"
+#define NODE "uverbs-yonder0"
+
+/* The tree is first listed, a line for each file: its path, a space, and its content. */
+
+static void list_groups(FILE *list, const void *bytes, size_t length)
+{
+	const uint8_t *byte = bytes;
+
+	for (size_t i = 0; i < length; i += 2)
+		fprintf(list, "%c%02x%02x", i ? ':' : ' ', byte[i], byte[i + 1]);
+	fputc('\n', list);
+}
+
+static void list_device(FILE *list)
+{
+	struct ibv_device_attr attr;
+
+	soft_query_device(NULL, &attr);
+	fputs("dev/infiniband/" NODE " \n", list);
+	fputs(VERBS "abi_version 6\n", list);
+	fputs(VERBS NODE "/ibdev yonder0\n", list);
+	fputs(DEVICE "node_type 1: CA\n", list);
+	fputs(DEVICE "node_desc yonder software device\n", list);
+	fputs(DEVICE "device/numa_node -1\n", list);
+	fprintf(list, DEVICE "fw_ver %s\n", attr.fw_ver);
+	fputs(DEVICE "node_guid", list);
+	list_groups(list, &attr.node_guid, sizeof(attr.node_guid));
+	fputs(DEVICE "sys_image_guid", list);
+	list_groups(list, &attr.sys_image_guid, sizeof(attr.sys_image_guid));
+}
+
+static void list_gid(FILE *list, int index)
+{
+	char name[IF_NAMESIZE];
+	unsigned interface;
+	union ibv_gid gid;
+
+	soft_query_gid(SOFT_PORT, index, &gid, &interface);
+	fprintf(list, PORT "gids/%d", index);
+	list_groups(list, &gid, sizeof(gid));
+	fprintf(list, PORT "gid_attrs/types/%d RoCE v2\n", index);
+	if (!if_indextoname(interface, name))
+		return;
+	fprintf(list, PORT "gid_attrs/ndevs/%d %s\n", index, name);
+	if (index == 0)
+		fprintf(list, DEVICE "device/net/%s/ifindex %u\n", name, interface);
+}
+
+static void list_port(FILE *list)
+{
+	struct ibv_port_attr attr;
+
+	soft_query_port(NULL, SOFT_PORT, &attr);
+	fputs(PORT "state 4: ACTIVE\n", list);
+	fputs(PORT "phys_state 5: LinkUp\n", list);
+	fputs(PORT "link_layer Ethernet\n", list);
+	fputs(PORT "rate 100 Gb/sec (4X EDR)\n", list);
+	fprintf(list, PORT "lid 0x%x\n", attr.lid);
+	fprintf(list, PORT "lid_mask_count %d\n", attr.lmc);
+	fprintf(list, PORT "sm_lid 0x%x\n", attr.sm_lid);
+	fprintf(list, PORT "sm_sl %d\n", attr.sm_sl);
+	fprintf(list, PORT "cap_mask 0x%08x\n", attr.port_cap_flags);
+	fprintf(list, PORT "pkeys/0 0x%04x\n", SOFT_PKEY);
+	for (int i = 0; i < attr.gid_tbl_len; i++)
+		list_gid(list, i);
+}
+
+/* A failure shows when the file is made. */
+static void make_parents(char *path, size_t root_length)
+{
+	for (char *slash = path + root_length; slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		mkdir(path, S_IRWXU);
+		*slash = '/';
+	}
+}
+
+/* Another run may be reading the tree, so a file appears whole, by way of a draft outside it. */
+static int write_file(const char *root, const char *name, const char *content)
+{
+	char path[PATH_MAX], draft[PATH_MAX];
+	int fd, rc = 0;
+
+	if (run_join(path, root, name) || run_join(draft, root, "XXXXXX"))
+		return -ENAMETOOLONG;
+	if (access(path, F_OK) == 0)
+		return 0;
+	make_parents(path, strlen(root));
+	fd = mkostemp(draft, O_CLOEXEC);
+	if (fd < 0)
+		return yd_fail(yd_errno(), "cannot write in %s: %m", root);
+	if (dprintf(fd, "%s\n", content) < 0 || fchmod(fd, S_IRUSR) || rename(draft, path)) {
+		rc = yd_fail(yd_errno(), "cannot write %s: %m", path);
+		unlink(draft);
+	}
+	close(fd);
+	return rc;
+}
+
+static int write_tree(const char *root, char *lines)
+{
+	int rc = 0;
+
+	while (!rc && *lines) {
+		const char *name = strsep(&lines, " ");
+
+		rc = write_file(root, name, strsep(&lines, "\n"));
+	}
+	return rc;
+}
+
+int run_write_sysfs(char root[PATH_MAX])
+{
+	char *lines = NULL;
+	size_t length;
+	FILE *list = open_memstream(&lines, &length);
+	int rc;
+
+	if (!list)
+		return yd_fail(-ENOMEM, "out of memory");
+	list_device(list);
+	list_port(list);
+	rc = fclose(list) ? yd_fail(-ENOMEM, "out of memory")
+			  : run_shared_path("sysfs", lines, length, root);
+	if (!rc)
+		rc = write_tree(root, lines);
+	free(lines);
+	return rc;
+}

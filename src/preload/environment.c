@@ -1,0 +1,118 @@
+#include "preload/environment.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "soft/settings.h"
+
+#define CONNECT_GRACE_MS 200
+
+static int apply_link(const char *text)
+{
+	if (strcasecmp(text, "shm") == 0)
+		soft_settings.links = SOFT_LINK_SHM;
+	else if (strcasecmp(text, "tcp") == 0)
+		soft_settings.links = SOFT_LINK_TCP;
+	else if (strcasecmp(text, "auto") == 0)
+		soft_settings.links = SOFT_LINK_SHM | SOFT_LINK_TCP;
+	else
+		return yd_fail(-EINVAL, "'%s' is not one of shm, tcp, auto", text);
+	return 0;
+}
+
+static int apply_address(const char *text)
+{
+	union yd_address address = { .v6 = { 0 } };
+
+	if (inet_pton(AF_INET, text, &address.v4.sin_addr) == 1)
+		address.any.sa_family = AF_INET;
+	else if (inet_pton(AF_INET6, text, &address.v6.sin6_addr) == 1)
+		address.any.sa_family = AF_INET6;
+	yd_address_unmap(&address);
+	if (!address.any.sa_family || yd_address_is_any(&address))
+		return yd_fail(-EINVAL, "'%s' is not the IPv4 or IPv6 address of one host", text);
+	soft_settings.address = address;
+	return 0;
+}
+
+/* Reads a number of 16 bits that is followed by end. Returns where that is, or NULL. */
+static const char *scan_port(const char *text, char end, uint16_t *port)
+{
+	char *rest;
+	unsigned long number = strtoul(text, &rest, 10);
+
+	if (!isdigit((unsigned char)*text) || *rest != end || number > UINT16_MAX)
+		return NULL;
+	*port = (uint16_t)number;
+	return rest;
+}
+
+static int apply_ports(const char *text)
+{
+	uint16_t first, last;
+	const char *dash = scan_port(text, '-', &first);
+
+	if (!dash || !scan_port(dash + 1, '\0', &last) || !first || last < first)
+		return yd_fail(-EINVAL, "'%s' is not a range of ports, such as 50000-50099", text);
+	if (last - first >= SOFT_FABRIC_PORTS_MAX)
+		return yd_fail(-EINVAL, "'%s' is too wide; the limit is %d ports", text,
+			       SOFT_FABRIC_PORTS_MAX);
+	soft_settings.first_port = first;
+	soft_settings.port_count = (uint16_t)(last - first + 1);
+	return 0;
+}
+
+static int apply_network(const char *text)
+{
+	size_t length = strlen(text);
+
+	if (!length || length > SOFT_NETWORK_MAX)
+		return yd_fail(-EINVAL, "'%s' is not a name of 1 to %d bytes", text,
+			       SOFT_NETWORK_MAX);
+	memcpy(soft_settings.network, text, length + 1);
+	return 0;
+}
+
+static int apply_port_offset(const char *text)
+{
+	if (!scan_port(text, '\0', &soft_settings.port_offset))
+		return yd_fail(-EINVAL, "'%s' is not a number from 0 to %d", text, UINT16_MAX);
+	return 0;
+}
+
+static int apply_crc(const char *text)
+{
+	if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0)
+		return yd_fail(-EINVAL, "'%s' is neither 0 nor 1", text);
+	soft_settings.crc = *text == '1';
+	return 0;
+}
+
+const struct yd_run_variable yd_run_variables[YD_RUN_SETTINGS] = {
+	[YD_RUN_LINK] = { "YONDER_RUN_LINK", apply_link },
+	[YD_RUN_ADDRESS] = { "YONDER_RUN_ADDRESS", apply_address },
+	[YD_RUN_PORTS] = { "YONDER_RUN_PORTS", apply_ports },
+	[YD_RUN_NETWORK] = { "YONDER_RUN_NETWORK", apply_network },
+	[YD_RUN_PORT_OFFSET] = { "YONDER_RUN_PORT_OFFSET", apply_port_offset },
+	[YD_RUN_CRC] = { "YONDER_RUN_CRC", apply_crc },
+};
+
+int yd_run_configure(void)
+{
+	soft_settings.links = SOFT_LINK_SHM;
+	soft_settings.connect_grace_ms = CONNECT_GRACE_MS;
+	soft_settings.roce_private_data = true;
+	for (size_t i = 0; i < YD_RUN_SETTINGS; i++) {
+		const struct yd_run_variable *variable = &yd_run_variables[i];
+		const char *text = getenv(variable->name);
+
+		if (text && *text && variable->apply(text))
+			return yd_fail(-EINVAL, "%s: %s", variable->name, yd_error_text());
+	}
+	return 0;
+}

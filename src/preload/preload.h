@@ -1,0 +1,21 @@
+/* The software device under the names of libibverbs and librdmacm; docs/run.md describes it. */
+#ifndef YD_PRELOAD_PRELOAD_H
+#define YD_PRELOAD_PRELOAD_H
+
+#include <errno.h>
+#include <stdbool.h>
+
+/* cmake/preload.map gives each such name its version. */
+#define PRELOAD_API __attribute__((visibility("default")))
+
+/* Every way to a first object starts here. False, with errno, if the environment is at fault. */
+bool preload_start(void);
+bool preload_has_started(void);
+
+static inline int preload_fail(int error)
+{
+	errno = error;
+	return -1;
+}
+
+#endif

@@ -1,0 +1,115 @@
+/* What the device lacks. Left to the system's libraries, these calls would crash on our objects. */
+#include "preload/preload.h"
+#include "soft/soft.h"
+#include "soft/sys.h"
+
+/* For the calls that return the error; some of their callers look at errno instead. */
+static int refuse(void)
+{
+	errno = EOPNOTSUPP;
+	return EOPNOTSUPP;
+}
+
+/* ---- Multicast ---- */
+
+PRELOAD_API int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return refuse();
+}
+
+PRELOAD_API int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return refuse();
+}
+
+PRELOAD_API int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
+{
+	return preload_fail(EOPNOTSUPP);
+}
+
+PRELOAD_API int rdma_join_multicast_ex(struct rdma_cm_id *id,
+				       struct rdma_cm_join_mc_attr_ex *mc_join_attr, void *context)
+{
+	return preload_fail(EOPNOTSUPP);
+}
+
+PRELOAD_API int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+	return preload_fail(EOPNOTSUPP);
+}
+
+/* ---- Enhanced connection establishment ---- */
+
+PRELOAD_API int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	return refuse();
+}
+
+PRELOAD_API int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	return refuse();
+}
+
+PRELOAD_API int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	return preload_fail(EOPNOTSUPP);
+}
+
+PRELOAD_API int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	return preload_fail(EOPNOTSUPP);
+}
+
+PRELOAD_API int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
+				uint8_t private_data_len)
+{
+	return preload_fail(EOPNOTSUPP);
+}
+
+/* ---- Objects of another process ---- */
+
+PRELOAD_API struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	return soft_null(EOPNOTSUPP);
+}
+
+PRELOAD_API struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
+{
+	return soft_null(EOPNOTSUPP);
+}
+
+PRELOAD_API struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
+{
+	return soft_null(EOPNOTSUPP);
+}
+
+PRELOAD_API struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
+{
+	return soft_null(EOPNOTSUPP);
+}
+
+PRELOAD_API void ibv_unimport_pd(struct ibv_pd *pd)
+{
+}
+
+PRELOAD_API void ibv_unimport_mr(struct ibv_mr *mr)
+{
+}
+
+PRELOAD_API void ibv_unimport_dm(struct ibv_dm *dm)
+{
+}
+
+/* ---- Hardware ---- */
+
+PRELOAD_API struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+					     uint64_t iova, int fd, int access)
+{
+	return soft_null(EOPNOTSUPP);
+}
+
+PRELOAD_API int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+					    uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
+{
+	return -refuse();
+}

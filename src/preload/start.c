@@ -1,0 +1,68 @@
+/* Set-up waits for the first RDMA call: shells and compilers load this library too. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "preload/environment.h"
+#include "preload/preload.h"
+#include "soft/settings.h"
+#include "soft/sys.h"
+#include "soft/verbs.h"
+
+static atomic_bool started;
+
+/* Not through stdio, whose lock a thread that waits for the device may hold. */
+static void say(const char *sentence)
+{
+	char line[YD_ERROR_MAX + sizeof("yonder run: \n")];
+
+	snprintf(line, sizeof(line), "yonder run: %s\n", sentence);
+	soft_sys_write(STDERR_FILENO, line, strlen(line));
+}
+
+static void hint_at_tcp(const union yd_address *address)
+{
+	static atomic_flag given = ATOMIC_FLAG_INIT;
+	char text[YD_ADDRESS_TEXT_MAX], sentence[YD_ERROR_MAX];
+
+	if (atomic_flag_test_and_set(&given))
+		return;
+	snprintf(
+		sentence, sizeof(sentence),
+		"%s is on another host, and only shared memory is on; add --link auto at both ends",
+		yd_address_format(address, text));
+	say(sentence);
+}
+
+static void start(void)
+{
+	struct ibv_device *device = soft_device();
+
+	if (yd_run_configure()) {
+		say(yd_error_text());
+		return;
+	}
+	soft_settings.out_of_reach = hint_at_tcp;
+	snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",
+		 device->name);
+	snprintf(device->dev_path, sizeof(device->dev_path), "/sys/class/infiniband_verbs/%s",
+		 device->dev_name);
+	started = true;
+}
+
+bool preload_start(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start);
+	if (!started)
+		errno = EINVAL;
+	return started;
+}
+
+bool preload_has_started(void)
+{
+	return started;
+}
