@@ -43,7 +43,9 @@ static uint32_t share(struct shm_link *shm, const struct soft_shareable *allocat
 {
 	struct shm_note note = { .type = SHM_NOTE_MAP, .mapping.index = SHM_NO_MAPPING };
 
-	for (uint32_t i = 0; allocation && i < SHM_MAPPINGS; i++) {
+	if (!allocation)
+		return SHM_NO_MAPPING;
+	for (uint32_t i = 0; i < SHM_MAPPINGS; i++) {
 		if (shm->gifts->allocations[i] == allocation)
 			return i;
 		if (!shm->gifts->allocations[i] && note.mapping.index == SHM_NO_MAPPING)
@@ -70,7 +72,7 @@ static void publish(struct shm_link *shm, uint32_t index, const struct soft_regi
 		.key = region->key,
 		.access = region->access & shm->link.qp->attr.qp_access_flags,
 		.mapping = mapping,
-		.serial = mapping == SHM_NO_MAPPING ? 0 : region->shareable->serial,
+		.serial = region->shareable ? region->shareable->serial : 0,
 		.start = region->start,
 		.length = region->length,
 		.address = region->base,
