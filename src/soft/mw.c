@@ -91,7 +91,6 @@ static bool may_bind(const struct soft_region *parent, const struct soft_binding
 {
 	return parent && !parent->is_window && parent->key == binding->parent_key &&
 	       parent->access & IBV_ACCESS_MW_BIND &&
-	       !(binding->access & ~(uint32_t)WINDOW_RIGHTS) &&
 	       (!(binding->access & CHANGES) || parent->access & IBV_ACCESS_LOCAL_WRITE) &&
 	       yd_range_fits(parent->length, binding->start - parent->start, binding->length);
 }
@@ -110,7 +109,8 @@ static enum ibv_wc_status bind_window(struct soft_qp *qp, const struct soft_requ
 	if (!binding->length)
 		return IBV_WC_SUCCESS;
 	window->region.parent = parent;
-	window->region.access = binding->access;
+	/* Programs pass a region's flags too, and adapters overlook them. */
+	window->region.access = binding->access & WINDOW_RIGHTS;
 	window->region.start = binding->access & IBV_ACCESS_ZERO_BASED ? 0 : binding->start;
 	window->region.length = binding->length;
 	window->region.base = parent->base + (binding->start - parent->start);

@@ -7,6 +7,7 @@
 #define FIRST_TABLE_SIZE 16
 
 struct yd_list soft_all_pds = YD_LIST_INIT(soft_all_pds);
+static struct ibv_pd *shared_pd;
 
 static void forget_parent(void)
 {
@@ -28,7 +29,7 @@ static struct soft_key_table *new_table(uint32_t size)
 	return keys;
 }
 
-struct ibv_pd *soft_alloc_pd(struct ibv_context *context)
+static struct ibv_pd *new_pd(struct ibv_context *context)
 {
 	struct soft_pd *pd = calloc(1, sizeof(*pd));
 	struct soft_key_table *keys = new_table(FIRST_TABLE_SIZE);
@@ -36,17 +37,34 @@ struct ibv_pd *soft_alloc_pd(struct ibv_context *context)
 	if (!pd || !keys) {
 		free(pd);
 		free(keys);
-		return soft_null(ENOMEM);
+		return NULL;
 	}
 	pd->pd.context = context;
 	atomic_init(&pd->keys, keys);
 	yd_list_init(&pd->qps);
 	yd_list_init(&pd->srqs);
-	soft_control_lock();
 	yd_list_append(&soft_all_pds, &pd->node);
 	soft_context_hold(context);
-	soft_control_unlock();
 	return &pd->pd;
+}
+
+struct ibv_pd *soft_alloc_pd(struct ibv_context *context)
+{
+	struct ibv_pd *pd;
+
+	soft_control_lock();
+	pd = new_pd(context);
+	soft_control_unlock();
+	return pd ? pd : soft_null(ENOMEM);
+}
+
+struct ibv_pd *soft_shared_pd(void)
+{
+	struct ibv_context *context = soft_shared_context();
+
+	if (!shared_pd || shared_pd->context != context)
+		shared_pd = context ? new_pd(context) : NULL;
+	return shared_pd;
 }
 
 int soft_dealloc_pd(struct ibv_pd *verbs)
@@ -55,6 +73,10 @@ int soft_dealloc_pd(struct ibv_pd *verbs)
 	bool busy;
 
 	soft_control_lock();
+	if (verbs == shared_pd) {
+		soft_control_unlock();
+		return 0;
+	}
 	busy = pd->region_count || !yd_list_empty(&pd->qps) || !yd_list_empty(&pd->srqs);
 	if (!busy) {
 		yd_list_remove(&pd->node);

@@ -68,6 +68,8 @@ static inline struct soft_pd *soft_pd(struct ibv_pd *pd)
 	return container_of(pd, struct soft_pd, pd);
 }
 
+/* Under the control lock. The domain of ids that are given none; it outlasts ibv_dealloc_pd(). */
+struct ibv_pd *soft_shared_pd(void);
 /* Under the control lock. A region keeps its first key, if it has one and that is free. */
 int soft_pd_add(struct soft_pd *pd, struct soft_region *region);
 void soft_pd_remove(struct soft_pd *pd, struct soft_region *region);

@@ -125,6 +125,8 @@ void soft_id_publish(struct soft_id *id)
 	if (yd_address_is_any(&id->local))
 		return;
 	id->id.verbs = soft_shared_context();
+	if (!id->id.pd)
+		id->id.pd = soft_shared_pd();
 	id->id.port_num = SOFT_PORT;
 	soft_gid_of(&id->local, &shown->addr.ibaddr.sgid);
 	soft_gid_of(&id->peer, &shown->addr.ibaddr.dgid);
@@ -159,8 +161,7 @@ static int bind_id(struct soft_id *id, const struct sockaddr *wanted)
 	int rc = id->state == SOFT_ID_IDLE ? take_address(wanted, &address) : -EINVAL;
 
 	if (!rc)
-		rc = soft_shared_context() ? soft_port_bind(&id->port, &address, id->links)
-					   : -ENOMEM;
+		rc = soft_shared_pd() ? soft_port_bind(&id->port, &address, id->links) : -ENOMEM;
 	if (rc)
 		return rc;
 	id->local = id->port.address;
@@ -232,7 +233,7 @@ static int resolve_address(struct soft_id *id, struct sockaddr *source, struct s
 	    (id->state == SOFT_ID_BOUND && id->local.any.sa_family != id->peer.any.sa_family))
 		return -EINVAL;
 	default_to_loopback(&id->peer);
-	rc = soft_shared_context() ? find_source(id) : -ENOMEM;
+	rc = soft_shared_pd() ? find_source(id) : -ENOMEM;
 	if (rc)
 		return soft_id_report(id, NULL, RDMA_CM_EVENT_ADDR_ERROR, rc, NULL);
 	id->state = SOFT_ID_ADDRESS_RESOLVED;

@@ -96,22 +96,6 @@ void soft_id_attach_qp(struct soft_id *id)
 		soft_link_halt(id->link);
 }
 
-static struct ibv_pd *default_pd(struct rdma_cm_id *id)
-{
-	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-	static struct ibv_pd *shared;
-	struct ibv_pd *pd;
-
-	if (id->pd)
-		return id->pd;
-	pthread_mutex_lock(&mutex);
-	if (!shared || shared->context != id->verbs)
-		shared = soft_alloc_pd(id->verbs);
-	pd = shared;
-	pthread_mutex_unlock(&mutex);
-	return pd;
-}
-
 static int make_cq(struct rdma_cm_id *id, uint32_t depth, struct ibv_comp_channel **channel,
 		   struct ibv_cq **cq)
 {
@@ -148,7 +132,7 @@ static void destroy_cqs(struct rdma_cm_id *id)
 static int fill_defaults(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init)
 {
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd)
-		init->pd = default_pd(id);
+		init->pd = id->pd;
 	init->comp_mask |= IBV_QP_INIT_ATTR_PD;
 	if (!init->pd ||
 	    (!init->send_cq &&
@@ -211,7 +195,7 @@ int soft_id_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_
 		errno = EINVAL;
 		return -1;
 	}
-	pd = pd ? pd : default_pd(id);
+	pd = pd ? pd : id->pd;
 	id->srq = pd ? soft_create_srq(pd, init) : NULL;
 	if (!id->srq)
 		return -1;
