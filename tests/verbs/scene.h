@@ -1,0 +1,152 @@
+/*
+ * A scene is one function that two processes play at once, each on its own end of a connection.
+ * End A is the test itself, and connects; end B is a peer, and accepts.
+ */
+#ifndef YD_VERBS_SCENE_H
+#define YD_VERBS_SCENE_H
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/support.h"
+
+#define MEMORY_SIZE (1U << 20)
+#define DEPTH 10
+#define QKEY 0x11223344
+#define GRH_SIZE 40
+/* A receive's wr_id is this plus its offset. A request's is its opcode. */
+#define RECEIVE_ID (1ULL << 32)
+#define PEER_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define ALL_RIGHTS (IBV_ACCESS_LOCAL_WRITE | PEER_RIGHTS | IBV_ACCESS_MW_BIND)
+
+enum wiring {
+	EITHER,	 /* played twice: MANAGED, then RC */
+	MANAGED, /* by the connection manager */
+	RC,	 /* these three by hand */
+	UC,
+	UD,
+	LISTENING, /* B listens, and A knows where */
+	ALONE,	   /* B has an open device; there is no A */
+};
+
+struct end;
+
+struct scene {
+	const char *name;
+	void (*play)(struct end *end);
+	enum wiring wiring;
+	const void *row;
+	bool no_rnr_retry, lid_only, shared_receives, extended;
+};
+
+/* What one end tells the other. */
+struct card {
+	uint64_t address;
+	uint32_t rkey, qp_num;
+	uint16_t lid;
+	union ibv_gid gid;
+};
+
+/* Whatever is not NULL is destroyed after the scene. */
+struct end {
+	struct scene scene;
+	bool is_a;
+	struct peer *other;
+	struct rdma_event_channel *events;
+	struct rdma_cm_id *listener, *id;
+	struct sockaddr_in server;
+	struct ibv_context *context, *opened;
+	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq;
+	struct ibv_cq_ex *cq_ex;
+	struct ibv_srq *srq;
+	struct ibv_qp *qp;
+	struct ibv_qp_cap cap;
+	struct ibv_ah *ah;
+	struct ibv_mr *mr;
+	uint8_t *memory;
+	struct card remote;
+	struct ibv_send_wr wr;
+	struct ibv_sge sge;
+};
+
+/* ---- scene.c ---- */
+
+#define play_all(scenes) play_scenes(scenes, sizeof(scenes) / sizeof((scenes)[0]))
+int play_scenes(const struct scene *scenes, size_t count);
+/* Returns once the other end has come as far. */
+void meet(struct end *end);
+/* The other end's value. */
+uint64_t trade(struct end *end, uint64_t value);
+/* Both ends call it; B does not return. */
+void kill_b(struct end *end);
+
+/* ---- end.c ---- */
+
+struct ibv_context *open_device(void);
+void *map_memory(size_t length);
+/* Makes all but the queue pair. */
+void equip(struct end *end, struct ibv_context *context);
+void dismantle(struct end *end);
+/* On @id if that is not NULL. */
+struct ibv_qp *make_qp(struct end *end, struct rdma_cm_id *id);
+struct card card_of(struct end *end, struct ibv_qp *qp);
+/* Both ends call it, each with a region or NULL, which the other's requests then go to. */
+void trade_regions(struct end *end, struct ibv_mr *mr);
+void wire_by_hand(struct end *end, struct ibv_qp *qp, const struct card *to);
+void move_qp(struct ibv_qp *qp, enum ibv_qp_state state);
+enum ibv_qp_state state_of(struct ibv_qp *qp);
+
+/* B listens on @host, and both learn end->server. */
+void listen_at(struct end *end, const char *host);
+/* These two return an id with a queue pair, and equip the end if need be. */
+struct rdma_cm_id *resolve(struct end *end);
+struct rdma_cm_id *take_request(struct end *end);
+/* One more connection. */
+struct rdma_cm_id *join(struct end *end, struct rdma_conn_param *param);
+void drop_id(struct rdma_cm_id *id);
+
+/* ---- work.c ---- */
+
+/* Fills end->wr and end->sge with a signalled request, with the same offset at both ends. */
+struct ibv_send_wr *prepare(struct end *end, enum ibv_wr_opcode opcode, size_t offset,
+			    uint32_t length);
+int submit(struct end *end);
+void post(struct end *end, enum ibv_wr_opcode opcode, size_t offset, uint32_t length);
+/* Posts, and waits for success. */
+void perform(struct end *end, enum ibv_wr_opcode opcode, size_t offset, uint32_t length);
+int try_receive(struct end *end, size_t offset, uint32_t length);
+void receive(struct end *end, size_t offset, uint32_t length);
+
+/* Tries @condition until it holds, and fails if that takes too long. */
+#define await(condition)                              \
+	for (int64_t since = now_ms(); !(condition);) \
+	keep_waiting(since, #condition, __FILE__, __LINE__)
+void keep_waiting(int64_t since, const char *what, const char *file, int line);
+bool is_readable(int fd);
+/* Reads memory that the device may be writing. */
+uint8_t peek(const uint8_t *byte);
+bool is_filled(const uint8_t *bytes, size_t length, uint8_t value);
+
+struct ibv_wc next_completion(struct ibv_cq *cq);
+#define expect(end, status) check_completion(end, status, __FILE__, __LINE__)
+struct ibv_wc check_completion(struct end *end, enum ibv_wc_status status, const char *file,
+			       int line);
+/* The caller acknowledges it. */
+struct rdma_cm_event *next_event(struct rdma_event_channel *channel, enum rdma_cm_event_type type);
+void expect_event(struct rdma_event_channel *channel, enum rdma_cm_event_type type, int status);
+void expect_async(struct end *end, enum ibv_event_type type, const void *element);
+/* For @ms, there is no completion and no event of any kind. */
+void expect_silence(struct end *end, int ms);
+
+#define assert_fails(call, error)               \
+	do {                                    \
+		assert_int_equal(call, -1);     \
+		assert_int_equal(errno, error); \
+	} while (0)
+
+#endif
