@@ -36,6 +36,14 @@ static void hint_at_tcp(const union yd_address *address)
 	say(sentence);
 }
 
+static void hint_at_ulimit(void)
+{
+	static atomic_flag given = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&given))
+		say("out of file descriptors, of which each connection takes one; raise ulimit -n");
+}
+
 static void start(void)
 {
 	struct ibv_device *device = soft_device();
@@ -45,6 +53,7 @@ static void start(void)
 		return;
 	}
 	soft_settings.out_of_reach = hint_at_tcp;
+	soft_settings.out_of_descriptors = hint_at_ulimit;
 	snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",
 		 device->name);
 	snprintf(device->dev_path, sizeof(device->dev_path), "/sys/class/infiniband_verbs/%s",

@@ -1,11 +1,13 @@
 #include "soft/port.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "soft/descriptor.h"
 #include "soft/iwarp/iwarp.h"
 #include "soft/settings.h"
 #include "soft/shm/shm.h"
@@ -66,13 +68,14 @@ static void accept_callers(struct soft_port *port, int listener,
 			   int (*adopt)(int fd, struct soft_link **link))
 {
 	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-		int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+		int fd = soft_descriptor_adopt(
+			accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 		struct soft_link *link;
 
 		if (fd < 0) {
-			if (errno == EAGAIN || errno == ECONNABORTED)
+			if (fd == -EAGAIN || fd == -ECONNABORTED)
 				return;
-			yd_log(YD_LOG_WARN, "cannot accept a connection: %m");
+			yd_log(YD_LOG_WARN, "cannot accept a connection: %s", strerror(-fd));
 			pause_accepting(port);
 			return;
 		}
@@ -115,6 +118,18 @@ void soft_port_close(struct soft_port *port)
 	soft_watch_close(&port->tcp);
 }
 
+/* Looking takes a descriptor, and the lack of one must not pass for another host. */
+static int check_local(const union yd_address *address, int if_not)
+{
+	errno = 0;
+	if (yd_address_is_local(address))
+		return 0;
+	if (errno != EMFILE)
+		return if_not;
+	soft_descriptor_shortage();
+	return -EMFILE;
+}
+
 static int bind_once(struct soft_port *port, unsigned links)
 {
 	int fd;
@@ -143,10 +158,10 @@ int soft_port_bind(struct soft_port *port, const union yd_address *address, unsi
 	int attempts = yd_address_port(address) ? 1 : PICK_ATTEMPTS;
 	int rc = soft_engine_start();
 
+	if (!rc && !(links & SOFT_LINK_TCP))
+		rc = check_local(address, -EADDRNOTAVAIL);
 	if (rc)
 		return rc;
-	if (!(links & SOFT_LINK_TCP) && !yd_address_is_local(address))
-		return -EADDRNOTAVAIL;
 	do {
 		port->address = *address;
 		rc = bind_once(port, links);
@@ -167,11 +182,14 @@ int soft_port_listen(struct soft_port *port,
 int soft_route(unsigned links, const union yd_address *peer, union yd_address *local)
 {
 	/* This works on shm even while the interface is down. */
-	if (yd_address_is_local(peer)) {
+	int rc = check_local(peer, -EHOSTUNREACH);
+
+	if (!rc) {
 		*local = *peer;
 		yd_address_set_port(local, 0);
-		return 0;
 	}
+	if (rc != -EHOSTUNREACH)
+		return rc;
 	if (links & SOFT_LINK_TCP)
 		return yd_address_route(peer, local);
 	if (soft_settings.out_of_reach)
@@ -182,9 +200,10 @@ int soft_route(unsigned links, const union yd_address *peer, union yd_address *l
 static int dial_shm(const struct soft_dial *dial, struct soft_link **link)
 {
 	union yd_address local = dial->local;
+	int rc = check_local(&dial->peer, -EHOSTUNREACH);
 
-	if (!yd_address_is_local(&dial->peer))
-		return -EHOSTUNREACH;
+	if (rc)
+		return rc;
 	if (!yd_address_port(&local))
 		yd_address_set_port(&local, random_port());
 	return soft_shm_dial(&local, &dial->peer, dial->offer, link);

@@ -27,6 +27,10 @@ struct soft_settings {
 	unsigned connect_grace_ms;
 	/* Whether private data is limited and padded as on RoCE. */
 	bool roce_private_data;
+	/* Whether many links move out of select()'s range, raising the soft limit if they must. */
+	bool spare_descriptors;
+	/* Called, under a lock, when the process has no descriptor left for a link. */
+	void (*out_of_descriptors)(void);
 	/* Called, under a lock, for an address that only TCP could reach while it is off. */
 	void (*out_of_reach)(const union yd_address *address);
 };

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "soft/descriptor.h"
 #include "soft/link.h"
 #include "soft/soft.h"
 #include "soft/sys.h"
@@ -16,10 +17,10 @@ static void *allocations;
 
 int soft_memfd_create(const char *name, size_t length)
 {
-	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), rc;
+	int fd = soft_descriptor_adopt(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING)), rc;
 
 	if (fd < 0)
-		return yd_errno();
+		return fd;
 	if (!ftruncate(fd, (off_t)length) &&
 	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
 		return fd;

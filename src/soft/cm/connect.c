@@ -218,8 +218,13 @@ int soft_accept(struct rdma_cm_id *verbs, struct rdma_conn_param *param)
 	struct soft_id *id = soft_id(verbs);
 
 	soft_control_lock();
-	if (id->state != SOFT_ID_REQUESTED || take_param(id, param, RDMA_CM_EVENT_ESTABLISHED))
+	if (id->state != SOFT_ID_REQUESTED)
 		return soft_cm_return(-EINVAL);
+	/* As in the kernel, the caller is not left waiting. */
+	if (take_param(id, param, RDMA_CM_EVENT_ESTABLISHED)) {
+		soft_id_decline(id);
+		return soft_cm_return(-EINVAL);
+	}
 	if (is_lookup(id)) {
 		yd_put_be32(id->offer.data, id->qp_number);
 		soft_id_decline(id);

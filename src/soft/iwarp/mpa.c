@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #include "base/error.h"
+#include "soft/descriptor.h"
 #include "soft/iwarp/iwarp.h"
 #include "soft/iwarp/state.h"
 #include "soft/settings.h"
@@ -36,10 +37,12 @@ static int read_address(int fd, bool peer, union yd_address *address)
 
 int soft_iwarp_bind(union yd_address *address, bool ipv6_only)
 {
-	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), rc;
+	int fd = soft_descriptor_adopt(
+		socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	int rc;
 
 	if (fd < 0)
-		return yd_errno();
+		return fd;
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	if (address->any.sa_family == AF_INET6)
 		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, ipv6_only);

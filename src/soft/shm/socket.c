@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include "base/error.h"
+#include "soft/descriptor.h"
 #include "soft/settings.h"
 #include "soft/shm/shm.h"
 #include "soft/shm/state.h"
@@ -31,12 +32,14 @@ static socklen_t name_of(const union yd_address *address, struct sockaddr_un *na
 
 static int open_named(const union yd_address *address, bool listener)
 {
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), rc;
+	int fd = soft_descriptor_adopt(
+		socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	int rc;
 	struct sockaddr_un name;
 	socklen_t length = name_of(address, &name);
 
 	if (fd < 0)
-		return yd_errno();
+		return fd;
 	if (listener ? !bind(fd, (struct sockaddr *)&name, length)
 		     : !connect(fd, (struct sockaddr *)&name, length))
 		return fd;
@@ -191,6 +194,8 @@ int soft_shm_receive_note(struct shm_link *shm, struct shm_note *note, int *fd)
 		length = soft_sys_recvmsg(shm->link.watch.fd, &message);
 	if (length <= 0)
 		return length ? (int)length : -ECONNRESET;
+	if (message.msg_flags & MSG_CTRUNC && !message.msg_controllen)
+		soft_descriptor_shortage();
 	if (space.header.cmsg_type == SCM_RIGHTS && space.header.cmsg_len == CMSG_LEN(sizeof(*fd)))
 		memcpy(fd, CMSG_DATA(&space.header), sizeof(*fd));
 	if (note->version == SHM_VERSION && (size_t)length >= note_size(note))
