@@ -31,7 +31,8 @@ arguments_and_status() {
 	equal "$(launch printf '[%s]' --link '' 'a b' -- -h)" '[--link][][a b][--][-h]'
 	equal "$(echo input | run cat)" input
 	exits 42 '^$' run sh -c 'exit 42'
-	exits 127 "cannot run 'absent': No such file" run absent
+	install -d -m 0 closed
+	PATH=$work/closed:$PATH exits 127 "cannot run 'absent': No such file" run absent
 	exits 126 "cannot run '/etc/passwd': Permission denied" run /etc/passwd
 	run test ! -e /proc/self/fd/0 <&-
 }

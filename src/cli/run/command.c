@@ -113,12 +113,17 @@ static int print_variables(void)
 
 static int become(char **command)
 {
-	const char *obstacle = run_obstacle(command[0]);
+	char path[PATH_MAX];
+	bool found = run_find_program(command[0], path);
+	const char *obstacle = found ? run_obstacle(path) : NULL;
 	int status;
 
 	if (obstacle)
 		hint("%s %s, so it cannot load the software device", command[0], obstacle);
 	execvp(command[0], command);
+	/* One closed folder on PATH would make every missing command "Permission denied". */
+	if (!found && !strchr(command[0], '/'))
+		errno = ENOENT;
 	status = errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
 	hint("cannot run '%s': %m", command[0]);
 	return status;
@@ -153,7 +158,7 @@ static int run(char **operands)
 		rc = show_sysfs();
 	if (rc)
 		return cli_report(rc);
-	return print_env ? print_variables() : become(operands);
+	return operands[0] ? become(operands) : print_variables();
 }
 
 #define SETTING(index) parse_setting, (void *)&yd_run_variables[index]

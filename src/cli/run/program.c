@@ -12,13 +12,14 @@
 
 #define NATIVE_CLASS (sizeof(void *) == 8 ? ELFCLASS64 : ELFCLASS32)
 
-static bool is_program(const char *path, struct stat *status)
+static bool is_program(const char *path)
 {
-	return stat(path, status) == 0 && S_ISREG(status->st_mode) && access(path, X_OK) == 0;
+	struct stat status;
+
+	return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
-/* As execvp() searches. */
-static bool find(const char *name, char path[PATH_MAX], struct stat *status)
+bool run_find_program(const char *name, char path[PATH_MAX])
 {
 	const char *list = strchr(name, '/') ? "" : getenv("PATH");
 
@@ -27,7 +28,7 @@ static bool find(const char *name, char path[PATH_MAX], struct stat *status)
 
 		if (snprintf(path, PATH_MAX, "%.*s%s%s", length, list, length ? "/" : "", name) <
 			    PATH_MAX &&
-		    is_program(path, status))
+		    is_program(path))
 			return true;
 		list += length;
 		if (!*list)
@@ -55,14 +56,13 @@ static const char *elf_obstacle(int fd)
 	return "is statically linked";
 }
 
-const char *run_obstacle(const char *program)
+const char *run_obstacle(const char *path)
 {
 	const char *obstacle;
-	char path[PATH_MAX];
 	struct stat status;
 	int fd;
 
-	if (!find(program, path, &status))
+	if (stat(path, &status))
 		return NULL;
 	if ((status.st_mode & S_ISUID && status.st_uid != getuid()) ||
 	    (status.st_mode & S_ISGID && status.st_gid != getgid()))

@@ -3,6 +3,7 @@
 #define YD_CLI_RUN_RUN_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #define RUN_LIBRARY "libibverbs.so.1"
@@ -21,7 +22,11 @@ int run_join(char path[PATH_MAX], const char *folder, const char *name);
 /* sysfs.c: writes the device's files, as soft_settings has it, and names their root. */
 int run_write_sysfs(char root[PATH_MAX]);
 
-/* program.c: why the loader will not preload into a program, as "is ...", or NULL. */
-const char *run_obstacle(const char *program);
+/* program.c */
+
+/* The file that execvp() would run. */
+bool run_find_program(const char *name, char path[PATH_MAX]);
+/* Why the loader will not preload into that file, as "is ...", or NULL. */
+const char *run_obstacle(const char *path);
 
 #endif
