@@ -1,0 +1,23 @@
+#!/bin/bash
+# UCX over rc_verbs: its transport layer alone, then its protocols.
+# shellcheck source=tests/run/pair.sh
+source "$(dirname "$0")/pair.sh"
+
+# ud_verbs carries the protocols' own handshake.
+export UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=yonder0:1
+
+# measure TEST OPTION...
+measure() {
+	pair 13337 ucx_perftest -- ucx_perftest "$host" -n 100 -w 10 -t "$@"
+	said client '^Final: +100 '
+	never_said 'UCX +(ERROR|WARN)'
+}
+
+transport=(-x rc_verbs -d yonder0:1)
+measure am_lat "${transport[@]}"
+measure put_bw "${transport[@]}" -D zcopy -s 65536
+measure get "${transport[@]}" -D zcopy -s 65536
+measure tag_lat
+measure tag_bw -s 1048576
+measure ucp_put_lat
+measure ucp_fadd
