@@ -106,7 +106,7 @@ int yd_run_configure(void)
 {
 	soft_settings.links = SOFT_LINK_SHM;
 	soft_settings.connect_grace_ms = CONNECT_GRACE_MS;
-	soft_settings.roce_private_data = true;
+	soft_settings.like_roce = true;
 	soft_settings.spare_descriptors = true;
 	for (size_t i = 0; i < YD_RUN_SETTINGS; i++) {
 		const struct yd_run_variable *variable = &yd_run_variables[i];

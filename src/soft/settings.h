@@ -25,8 +25,8 @@ struct soft_settings {
 	uint16_t port_offset;
 	/* How long a refused connection is retried, since a connect can outrun its listen. */
 	unsigned connect_grace_ms;
-	/* Whether private data is limited and padded as on RoCE. */
-	bool roce_private_data;
+	/* Whether ids follow the kernel's on RoCE, in their private data and on loopback. */
+	bool like_roce;
 	/* Whether many links move out of select()'s range, raising the soft limit if they must. */
 	bool spare_descriptors;
 	/* Called, under a lock, when the process has no descriptor left for a link. */

@@ -116,13 +116,26 @@ static void show(union yd_address address, struct sockaddr_storage *shown)
 	memcpy(shown, &address, sizeof(address));
 }
 
+/*
+ * The kernel gives no device to an id that is bound to loopback. libfabric tests for that, and
+ * otherwise tells other hosts to call 127.0.0.1. Where no other host can call, loopback is served.
+ */
+static bool has_device(const struct soft_id *id)
+{
+	if (yd_address_is_any(&id->local))
+		return false;
+	return !(soft_settings.like_roce && id->state == SOFT_ID_BOUND &&
+		 id->links & SOFT_LINK_TCP && yd_address_is_loopback(&id->local) &&
+		 !soft_is_loopback_only());
+}
+
 void soft_id_publish(struct soft_id *id)
 {
 	struct rdma_addr *shown = &id->id.route.addr;
 
 	show(id->local, &shown->src_storage);
 	show(id->peer, &shown->dst_storage);
-	if (yd_address_is_any(&id->local))
+	if (!has_device(id))
 		return;
 	id->id.verbs = soft_shared_context();
 	if (!id->id.pd)

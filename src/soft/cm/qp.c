@@ -122,6 +122,11 @@ static void destroy_cqs(struct rdma_cm_id *id)
 {
 	int saved = errno;
 
+	/* rsockets puts one queue of its own in both places. */
+	if (!id->qp && id->send_cq == id->recv_cq)
+		id->send_cq = NULL;
+	if (!id->qp && id->send_cq_channel == id->recv_cq_channel)
+		id->send_cq_channel = NULL;
 	if (!id->qp)
 		destroy_cq(&id->send_cq_channel, &id->send_cq);
 	if (!id->qp && !id->srq)

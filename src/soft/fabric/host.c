@@ -123,6 +123,14 @@ uint16_t soft_own_lid(void)
 	return soft_lid_of(own_gid());
 }
 
+bool soft_is_loopback_only(void)
+{
+	union yd_address best;
+
+	soft_address_of(own_gid(), &best);
+	return yd_address_is_loopback(&best);
+}
+
 int soft_query_gid(uint8_t port, int index, union ibv_gid *gid, unsigned *interface)
 {
 	if (port != SOFT_PORT || index < 0 || index >= soft_gid_count()) {

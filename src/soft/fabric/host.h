@@ -15,6 +15,7 @@ int soft_gid_count(void);
 /* The GID's place in the table; 0 if it has none. */
 int soft_gid_index(const union ibv_gid *gid);
 uint16_t soft_own_lid(void);
+bool soft_is_loopback_only(void);
 
 bool soft_path_is_valid(const struct ibv_ah_attr *path);
 /* The GID if the path has one, else the host that the LID names. */
