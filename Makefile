@@ -3,7 +3,7 @@
 #   make            build/yonder, libyonder and the examples
 #   make demo       write a file to a server, kill it, and read the file back (FILE= chooses it)
 #   make test       the tests on shm and TCP (TESTS= is a pattern; SANITIZE= as YONDER_SANITIZE)
-#   make test-vm    the library's tests on the kernel's rxe and siw
+#   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
 #   make lint       clang-format, clang-tidy and shellcheck
 #   make install    into PREFIX
 #
@@ -41,7 +41,7 @@ test:
 
 test-vm:
 	tools/packages build vm
-	$(compile) tests
+	$(compile) all tests
 	tools/test-vm $(BUILD)
 
 lint:
