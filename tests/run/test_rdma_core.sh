@@ -1,6 +1,6 @@
 #!/bin/bash
-# rdma-core's own suite, less the files for particular vendors: nothing fails or crashes, and only
-# the tests of refused features skip. Soft-RoCE passes 86 of the 170 in release 44.
+# rdma-core's own suite, less the files for particular vendors: nothing fails or crashes, and no
+# test starts to skip. Soft-RoCE passes 86 of the 170 in release 44.
 # shellcheck source=tests/run/lib.sh
 source "$(dirname "$0")/lib.sh"
 
