@@ -29,7 +29,7 @@ QpInit = struct(objects=pointer * 4, cap=u32 * 5, qp_type=u32, signal_all=u32)
 Region = struct(context=pointer, pd=pointer, address=u64, length=c.c_size_t, handle=u32, lkey=u32)
 Range = struct(address=u64, length=u32, lkey=u32)
 # A receive request is the start of a send request.
-Request = struct(id=u64, next=pointer, ranges=c.POINTER(Range), count=u32, opcode=u32, rest=u64 * 12)
+Request = struct(id=u64, next=pointer, ranges=c.POINTER(Range), count=u32, opcode=u32, _=u64 * 12)
 Completion = struct(id=u64, status=u32, opcode=u32, vendor=u32, length=u32, rest=u32 * 6)
 
 

@@ -6,7 +6,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 # visit PROGRAM ARGUMENT...: a client of the server that is running.
 visit() {
 	echo "$*"
-	if [[ $link == tcp ]]; then
+	if [[ $link == tcp && $host != 127.0.0.1 ]]; then
 		on_peer client "$@"
 	else
 		client "$@"
@@ -66,6 +66,14 @@ check_perftest() {
 
 	pair 18515 "${command[@]}" -- "${command[@]}" "$host"
 	said client "^ *$2\\s+100\\s"
+}
+
+# check_fi_pingpong ENDPOINT SIZE SIZE_AS_SHOWN
+check_fi_pingpong() {
+	local command=(fi_pingpong -p verbs -c -I 10 -e "$1" -S "$2")
+
+	pair 47592 "${command[@]}" -- "${command[@]}" "$host"
+	said both "^$3 +10 +=10 "
 }
 
 check_rcopy() {

@@ -20,7 +20,8 @@ batch() {
 	local name job jobs=()
 
 	for name; do
-		measure $((++port)) "$name" "${options[@]}" &
+		port=$((port + 1))
+		measure $port "$name" "${options[@]}" &
 		jobs+=($!)
 	done
 	for job in "${jobs[@]}"; do
