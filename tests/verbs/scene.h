@@ -128,6 +128,7 @@ void receive(struct end *end, size_t offset, uint32_t length);
 	keep_waiting(since, #condition, __FILE__, __LINE__)
 void keep_waiting(int64_t since, const char *what, const char *file, int line);
 bool is_readable(int fd);
+void await_readable(int fd);
 /* Reads memory that the device may be writing. */
 uint8_t peek(const uint8_t *byte);
 bool is_filled(const uint8_t *bytes, size_t length, uint8_t value);

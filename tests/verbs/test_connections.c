@@ -218,7 +218,7 @@ static void migrate(struct end *end)
 
 	if (end->is_a)
 		assert_ok(rdma_disconnect(end->id));
-	await(is_readable(old->fd));
+	await_readable(old->fd);
 	assert_non_null(end->events = rdma_create_event_channel());
 	assert_ok(rdma_migrate_id(end->id, end->events));
 	assert_ptr_equal(end->id->channel, end->events);

@@ -151,7 +151,7 @@ static void expect_notification(struct end *end)
 	struct ibv_cq *cq;
 	void *context;
 
-	await(is_readable(end->channel->fd));
+	await_readable(end->channel->fd);
 	assert_ok(ibv_get_cq_event(end->channel, &cq, &context));
 	assert_true(cq == end->cq && context == end);
 	ibv_ack_cq_events(cq, 1);

@@ -34,7 +34,8 @@ static void least_rights(struct end *end)
 		move_with(end, IBV_WR_RDMA_READ, 64, IBV_ACCESS_LOCAL_WRITE);
 	}
 	meet(end);
-	state_of(end->qp);
+	/* Any call orders these reads after the device's writes, which ThreadSanitizer must see. */
+	expect_silence(end, 0);
 	assert_pattern(end->memory, 64, true);
 	assert_pattern(end->memory + 64, 64, false);
 }

@@ -12,7 +12,7 @@
 enum call { CM_EVENT, CQ_EVENT, ASYNC_EVENT, CALLS };
 
 struct waiter {
-	struct end *end;
+	struct end end;
 	enum call call;
 	pthread_t thread;
 	_Atomic pid_t tid;
@@ -36,11 +36,9 @@ static int wait_in(struct end *end, enum call call)
 static void *run_waiter(void *argument)
 {
 	struct waiter *waiter = argument;
-	struct end *end = waiter->end;
-	enum call call = waiter->call;
 
 	waiter->tid = gettid();
-	waiter->rc = wait_in(end, call);
+	waiter->rc = wait_in(&waiter->end, waiter->call);
 	waiter->error = errno;
 	return NULL;
 }
@@ -63,7 +61,7 @@ static char thread_state(pid_t tid)
 
 static void block(struct waiter *waiter, struct end *end, enum call call)
 {
-	*waiter = (struct waiter){ end, call };
+	*waiter = (struct waiter){ *end, call };
 	assert_ok(pthread_create(&waiter->thread, NULL, run_waiter, waiter));
 	await(waiter->tid && thread_state(waiter->tid) == 'S');
 }
@@ -121,23 +119,20 @@ static void non_blocking(struct end *end)
 /* The channels go while the threads may still be unwinding. */
 static void cancelled(struct end *end)
 {
-	struct waiter waiters[CALLS];
+	static struct waiter waiters[CALLS];
 
+	kill_b(end);
+	expect_event(end->events, RDMA_CM_EVENT_DISCONNECTED, 0);
 	for (enum call call = 0; call < CALLS; call++)
 		block(&waiters[call], end, call);
-	meet(end);
-	if (!end->is_a)
-		peer_await(end->other);
 	for (enum call call = 0; call < CALLS; call++) {
 		assert_ok(pthread_detach(waiters[call].thread));
 		assert_ok(pthread_cancel(waiters[call].thread));
 	}
 	dismantle(end);
-	*end = (struct end){ .scene = end->scene, .is_a = true, .other = end->other };
+	*end = (struct end){ 0 };
 	for (enum call call = 0; call < CALLS; call++)
 		await(!thread_state(waiters[call].tid));
-	peer_kill(end->other);
-	end->other = NULL;
 }
 
 /* Of each kind, an event is left unread or unacknowledged. */
@@ -149,7 +144,8 @@ static void events_left(struct end *end)
 	assert_ok(ibv_req_notify_cq(end->cq, 0));
 	assert_ok(rdma_disconnect(end->id));
 	post(end, IBV_WR_SEND, 0, 8);
-	await(is_readable(end->channel->fd) && is_readable(end->context->async_fd));
+	await_readable(end->channel->fd);
+	await_readable(end->context->async_fd);
 	if (reads) {
 		event = next_event(end->events, RDMA_CM_EVENT_DISCONNECTED);
 		assert_ok(wait_in(end, CQ_EVENT));

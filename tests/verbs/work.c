@@ -84,6 +84,11 @@ bool is_readable(int fd)
 	return poll(&(struct pollfd){ fd, POLLIN }, 1, 0) == 1;
 }
 
+void await_readable(int fd)
+{
+	assert_int_equal(poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE_MS), 1);
+}
+
 __attribute__((no_sanitize("thread"))) uint8_t peek(const uint8_t *byte)
 {
 	uint8_t value = *(const volatile uint8_t *)byte;
@@ -124,7 +129,7 @@ struct rdma_cm_event *next_event(struct rdma_event_channel *channel, enum rdma_c
 {
 	struct rdma_cm_event *event;
 
-	await(is_readable(channel->fd));
+	await_readable(channel->fd);
 	assert_ok(rdma_get_cm_event(channel, &event));
 	assert_string_equal(rdma_event_str(event->event), rdma_event_str(type));
 	return event;
@@ -142,7 +147,7 @@ void expect_async(struct end *end, enum ibv_event_type type, const void *element
 {
 	struct ibv_async_event event;
 
-	await(is_readable(end->context->async_fd));
+	await_readable(end->context->async_fd);
 	assert_ok(ibv_get_async_event(end->context, &event));
 	assert_string_equal(ibv_event_type_str(event.event_type), ibv_event_type_str(type));
 	assert_ptr_equal(event.element.qp, element);
