@@ -11,6 +11,7 @@
 struct window {
 	struct ibv_mw mw;
 	struct soft_region region;
+	struct yd_list pd_node;
 };
 
 /* The key of another slot matches no look-up that finds this window. */
@@ -42,8 +43,10 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	window->region.fd = -1;
 	soft_control_lock();
 	rc = soft_pd_add(soft_pd(pd), &window->region);
-	if (!rc)
+	if (!rc) {
 		shut(&window->region);
+		yd_list_append(&soft_pd(pd)->windows, &window->pd_node);
+	}
 	soft_control_unlock();
 	if (rc) {
 		free(window);
@@ -68,9 +71,23 @@ int soft_dealloc_mw(struct ibv_mw *mw)
 
 	soft_control_lock();
 	soft_pd_remove(soft_pd(mw->pd), &window->region);
+	yd_list_remove(&window->pd_node);
 	soft_control_unlock();
 	free(window);
 	return 0;
+}
+
+bool soft_mw_any_bound(struct soft_pd *pd, const struct soft_region *parent)
+{
+	if (!(parent->access & IBV_ACCESS_MW_BIND))
+		return false;
+	yd_list_for_each(node, &pd->windows) {
+		const struct window *window = container_of(node, struct window, pd_node);
+
+		if (window->region.parent == parent && soft_region_is_valid(&window->region))
+			return true;
+	}
+	return false;
 }
 
 int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)

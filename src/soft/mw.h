@@ -12,5 +12,7 @@ int soft_dealloc_mw(struct ibv_mw *mw);
 void soft_mw_run_requests(struct soft_qp *qp);
 /* Under the group's lock: for a send with invalidate. */
 enum soft_fault soft_mw_invalidate(struct soft_qp *qp, uint32_t key);
+/* Whether a window is open on the region. Under the control lock. */
+bool soft_mw_any_bound(struct soft_pd *pd, const struct soft_region *parent);
 
 #endif

@@ -43,6 +43,7 @@ static struct ibv_pd *new_pd(struct ibv_context *context)
 	atomic_init(&pd->keys, keys);
 	yd_list_init(&pd->qps);
 	yd_list_init(&pd->srqs);
+	yd_list_init(&pd->windows);
 	yd_list_append(&soft_all_pds, &pd->node);
 	soft_context_hold(context);
 	return &pd->pd;

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "soft/engine.h"
+#include "soft/mw.h"
 #include "soft/shareable.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
@@ -155,24 +156,13 @@ struct ibv_mr *soft_reg_file(struct ibv_pd *pd, int fd, uint64_t length, int acc
 	return add(pd, &wanted);
 }
 
-static bool has_windows(struct soft_pd *pd, const struct soft_region *region)
-{
-	for (uint32_t i = 0; region->access & IBV_ACCESS_MW_BIND && i <= pd->keys->mask; i++) {
-		const struct soft_region *window = pd->keys->slots[i];
-
-		if (window && window->parent == region && soft_region_is_valid(window))
-			return true;
-	}
-	return false;
-}
-
 int soft_dereg_mr(struct ibv_mr *mr)
 {
 	struct registration *registration = container_of(mr, struct registration, mr);
 	bool busy;
 
 	soft_control_lock();
-	busy = has_windows(soft_pd(mr->pd), &registration->region);
+	busy = soft_mw_any_bound(soft_pd(mr->pd), &registration->region);
 	if (!busy)
 		soft_pd_remove(soft_pd(mr->pd), &registration->region);
 	soft_control_unlock();
@@ -190,7 +180,7 @@ static int replace(struct registration *registration, struct ibv_pd *pd, struct 
 	struct ibv_pd *old_pd = registration->mr.pd;
 	int rc;
 
-	if (has_windows(soft_pd(old_pd), &registration->region))
+	if (soft_mw_any_bound(soft_pd(old_pd), &registration->region))
 		return -EBUSY;
 	soft_pd_remove(soft_pd(old_pd), &registration->region);
 	wanted->first_key = old.first_key;

@@ -57,7 +57,7 @@ struct soft_pd {
 	struct ibv_pd pd;
 	_Atomic(struct soft_key_table *) keys;
 	uint32_t region_count;
-	struct yd_list qps, srqs;
+	struct yd_list qps, srqs, windows;
 	struct yd_list node;
 };
 
