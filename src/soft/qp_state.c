@@ -109,11 +109,21 @@ void soft_qp_reset(struct soft_qp *qp)
 	qp->own_receives.tail = qp->own_receives.head;
 	qp->claimed = false;
 	qp->stated_rnr_retry = 0;
-	soft_cq_purge(soft_cq(qp->qp.send_cq), qp->qp.qp_num);
-	soft_cq_purge(soft_cq(qp->qp.recv_cq), qp->qp.qp_num);
 	soft_group_unlock(group);
 	soft_timer_cancel(&qp->retries);
 	soft_timer_cancel(&qp->chores);
+}
+
+/* Destruction leaves them, as on rxe: libfabric collects its last completions afterwards. */
+static void reset_with_completions(struct soft_qp *qp)
+{
+	struct soft_group *group;
+
+	soft_qp_reset(qp);
+	group = soft_group_lock(&qp->member);
+	soft_cq_purge(soft_cq(qp->qp.send_cq), qp->qp.qp_num);
+	soft_cq_purge(soft_cq(qp->qp.recv_cq), qp->qp.qp_num);
+	soft_group_unlock(group);
 }
 
 static bool may_move(const struct soft_qp *qp, enum ibv_qp_state to, int mask)
@@ -171,7 +181,7 @@ int soft_qp_modify(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (!valid)
 		return state == IBV_QPS_SQD ? -EOPNOTSUPP : -EINVAL;
 	if (state == IBV_QPS_RESET)
-		soft_qp_reset(qp);
+		reset_with_completions(qp);
 	else if (state == IBV_QPS_RTR)
 		soft_fabric_connect(qp);
 	return 0;
