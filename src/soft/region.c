@@ -8,6 +8,7 @@
 #include "soft/engine.h"
 #include "soft/mw.h"
 #include "soft/shareable.h"
+#include "soft/span.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
 
@@ -20,6 +21,7 @@
 struct registration {
 	struct ibv_mr mr;
 	struct soft_region region;
+	struct soft_span *span;
 	_Atomic unsigned *counted_in;
 };
 
@@ -63,6 +65,13 @@ static int check(const struct soft_region *region)
 	return is_mapped(region) ? 0 : -EFAULT;
 }
 
+static void update_span(struct registration *registration)
+{
+	const struct soft_region *region = &registration->region;
+
+	soft_span_set(registration->span, region->base, region->fd < 0 ? region->length : 0);
+}
+
 static int enter(struct registration *registration, struct ibv_pd *pd)
 {
 	struct soft_region *region = &registration->region;
@@ -75,14 +84,16 @@ static int enter(struct registration *registration, struct ibv_pd *pd)
 	if (region->access & IBV_ACCESS_ON_DEMAND && !region->is_file)
 		region->fd = own_memory_fd();
 	rc = soft_pd_add(soft_pd(pd), region);
-	if (!rc)
-		registration->mr = (struct ibv_mr){ .context = pd->context,
-						    .pd = pd,
-						    .addr = memory,
-						    .length = region->length,
-						    .lkey = region->first_key,
-						    .rkey = region->first_key };
-	return rc;
+	if (rc)
+		return rc;
+	update_span(registration);
+	registration->mr = (struct ibv_mr){ .context = pd->context,
+					    .pd = pd,
+					    .addr = memory,
+					    .length = region->length,
+					    .lkey = region->first_key,
+					    .rkey = region->first_key };
+	return 0;
 }
 
 static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
@@ -98,7 +109,10 @@ static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
 	registration->region = *wanted;
 	registration->counted_in = NULL;
 	soft_control_lock();
-	rc = enter(registration, pd);
+	registration->span = soft_span_new();
+	rc = registration->span ? enter(registration, pd) : -ENOMEM;
+	if (rc && registration->span)
+		soft_span_free(registration->span);
 	soft_control_unlock();
 	if (rc) {
 		free(registration);
@@ -163,8 +177,10 @@ int soft_dereg_mr(struct ibv_mr *mr)
 
 	soft_control_lock();
 	busy = soft_mw_any_bound(soft_pd(mr->pd), &registration->region);
-	if (!busy)
+	if (!busy) {
 		soft_pd_remove(soft_pd(mr->pd), &registration->region);
+		soft_span_free(registration->span);
+	}
 	soft_control_unlock();
 	if (busy)
 		return EBUSY;
@@ -184,6 +200,9 @@ static int replace(struct registration *registration, struct ibv_pd *pd, struct 
 		return -EBUSY;
 	soft_pd_remove(soft_pd(old_pd), &registration->region);
 	wanted->first_key = old.first_key;
+	/* Memory that has lost a permission has not got it back. */
+	if (soft_ranges_meet(old.base, old.length, wanted->base, wanted->length))
+		wanted->fd = old.fd;
 	registration->region = *wanted;
 	rc = enter(registration, pd);
 	if (rc) {
@@ -220,26 +239,38 @@ int soft_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address
 	return IBV_REREG_MR_ERR_INPUT;
 }
 
+/* A window goes with its region, whose span stands for both. */
+static bool needs_guard(const struct soft_region *region, uint64_t start, uint64_t length)
+{
+	if (!region || region->fd >= 0 || !soft_region_is_valid(region))
+		return false;
+	if (region->is_window)
+		region = region->parent;
+	return soft_ranges_meet(region->base, region->length, start, length);
+}
+
 static void guard(struct soft_pd *pd, uint64_t start, uint64_t length)
 {
 	for (uint32_t i = 0; i <= pd->keys->mask; i++) {
 		struct soft_region *region = pd->keys->slots[i];
 
-		if (!region || region->fd >= 0 ||
-		    (region->base - start >= length && start - region->base >= region->length))
+		if (!needs_guard(region, start, length))
 			continue;
 		region->fd = own_memory_fd();
 		soft_pd_quiesce(pd, region);
+		if (!region->is_window)
+			update_span(container_of(region, struct registration, region));
 	}
 }
 
 void soft_guard_memory(const void *address, size_t length)
 {
-	uint64_t page = (uint64_t)getpagesize();
+	uint64_t page = (uint64_t)getpagesize(), rounded = (length + page - 1) & -page;
 
+	if (!soft_spans_meet((uintptr_t)address, rounded))
+		return;
 	soft_control_lock();
 	yd_list_for_each(node, &soft_all_pds)
-		guard(container_of(node, struct soft_pd, node), (uintptr_t)address,
-		      (length + page - 1) & -page);
+		guard(container_of(node, struct soft_pd, node), (uintptr_t)address, rounded);
 	soft_control_unlock();
 }

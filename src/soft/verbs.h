@@ -17,7 +17,8 @@ int soft_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address
 		  int access);
 /*
  * Call this before a range loses its read or write permission. An adapter does not care about
- * that, so the regions there are reached through /proc/self/mem from then on.
+ * that, so the regions there are reached through /proc/self/mem from then on. Only that change
+ * takes locks: for any other range, a signal handler or an allocator may call this.
  */
 void soft_guard_memory(const void *address, size_t length);
 

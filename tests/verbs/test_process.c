@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -105,6 +106,51 @@ static void restarted(struct end *end)
 	assert_ok(waiter.rc);
 }
 
+static void *guarded_page;
+static atomic_uint protections;
+
+static void protect_page(int signal)
+{
+	protections += !mprotect(guarded_page, 1, PROT_READ);
+}
+
+static void *pester(void *victim)
+{
+	for (unsigned seen = 0; seen < 200; seen = protections) {
+		pthread_kill(*(pthread_t *)victim, SIGUSR1);
+		await(protections != seen);
+	}
+	return NULL;
+}
+
+/* As garbage collectors do. Most signals find the thread inside the device. */
+static void protects_in_handler(struct end *end)
+{
+	pthread_t self = pthread_self(), thread;
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
+
+	end->qp = make_qp(end, NULL);
+	guarded_page = map_memory(1);
+	assert_ok(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = protect_page }, NULL));
+	assert_ok(pthread_create(&thread, NULL, pester, &self));
+	while (pthread_tryjoin_np(thread, NULL))
+		assert_ok(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE));
+	assert_ok(munmap(guarded_page, 1));
+}
+
+static void protected_and_reregistered(struct end *end)
+{
+	end->qp = make_qp(end, NULL);
+	end->memory[0] = 7;
+	assert_ok(mprotect(end->memory, MEMORY_SIZE, PROT_READ));
+	assert_ok(ibv_rereg_mr(end->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_RIGHTS));
+	end->remote = card_of(end, end->qp);
+	wire_by_hand(end, end->qp, &end->remote);
+	end->remote.address += 8;
+	perform(end, IBV_WR_RDMA_WRITE, 0, 1);
+	assert_int_equal(peek(end->memory + 8), 7);
+}
+
 static void non_blocking(struct end *end)
 {
 	const int fds[CALLS] = { end->events->fd, end->channel->fd, end->context->async_fd };
@@ -158,7 +204,12 @@ static void events_left(struct end *end)
 	end->cq = NULL;
 	assert_false(is_readable(end->events->fd) || is_readable(end->channel->fd) ||
 		     is_readable(end->context->async_fd));
-	assert_ok(reads ? rdma_ack_cm_event(event) : 0);
+	if (!reads)
+		return;
+	/* The thread that handles an event may be overtaken by one that destroys its id. */
+	assert_int_equal(event->id->ps, RDMA_PS_TCP);
+	assert_fails(rdma_disconnect(event->id), EINVAL);
+	assert_ok(rdma_ack_cm_event(event));
 }
 
 static void wrong_order(struct end *end)
@@ -299,6 +350,8 @@ static void child_outlives_parent(struct end *end)
 static const struct scene scenes[] = {
 	{ "a signal interrupts a wait", interrupted, MANAGED },
 	{ "a wait goes on with SA_RESTART", restarted },
+	{ "mprotect() in a signal handler", protects_in_handler, ALONE },
+	{ "protected memory is registered again", protected_and_reregistered, ALONE },
 	{ "non-blocking channels", non_blocking, MANAGED },
 	{ "waiting threads are cancelled", cancelled, MANAGED },
 	{ "events are left behind", events_left, MANAGED, .shared_receives = true },

@@ -20,6 +20,8 @@ struct channel {
 struct event {
 	struct rdma_cm_event event;
 	struct soft_event queued;
+	/* Held until the event is acknowledged. */
+	struct soft_id *id, *listener;
 	/* Adapters pad private data with zeros, and programs read into that. */
 	uint8_t data[UINT8_MAX + 1];
 };
@@ -120,8 +122,13 @@ int soft_id_report(struct soft_id *id, struct soft_id *listener, enum rdma_cm_ev
 					       .listen_id = listener ? &listener->id : NULL,
 					       .event = type,
 					       .status = status };
+	id->users++;
+	if (listener)
+		listener->users++;
 	if (offer)
 		describe(event, id, offer);
+	event->id = id;
+	event->listener = listener;
 	event->queued.notice.subject = event;
 	soft_events_raise(channel_of((listener ? listener : id)->id.channel)->events,
 			  &event->queued);
@@ -141,13 +148,21 @@ int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
 	return 0;
 }
 
+static void free_event(struct event *event)
+{
+	soft_id_drop(event->id);
+	if (event->listener)
+		soft_id_drop(event->listener);
+	free(event);
+}
+
 int soft_ack_cm_event(struct rdma_cm_event *event)
 {
 	if (!event) {
 		errno = EINVAL;
 		return -1;
 	}
-	free(container_of(event, struct event, event));
+	free_event(container_of(event, struct event, event));
 	return 0;
 }
 
@@ -199,7 +214,7 @@ void soft_id_forget_events(struct soft_id *id)
 	while ((event = next_event(&events))) {
 		if (event->event.listen_id == &id->id)
 			soft_id_free(soft_id(event->event.id));
-		free(event);
+		free_event(event);
 	}
 }
 

@@ -30,6 +30,7 @@ struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 	}
 	if (channel)
 		soft_channel_hold(channel);
+	atomic_init(&id->users, 1);
 	id->id.context = context;
 	id->id.ps = space;
 	id->id.qp_type = space == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC;
@@ -40,6 +41,12 @@ struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 	soft_port_init(&id->port);
 	soft_timer_init(&id->redial, soft_id_dial);
 	return id;
+}
+
+void soft_id_drop(struct soft_id *id)
+{
+	if (atomic_fetch_sub(&id->users, 1) == 1)
+		free(id);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): a request has no requests of its own. */
@@ -56,7 +63,11 @@ void soft_id_free(struct soft_id *id)
 	soft_port_close(&id->port);
 	soft_id_forget_events(id);
 	soft_channel_drop(id->id.channel);
-	free(id);
+	/* Another thread may still be handling one of its events. */
+	id->state = SOFT_ID_ENDED;
+	id->link = NULL;
+	id->id.qp = NULL;
+	soft_id_drop(id);
 }
 
 int soft_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
@@ -236,14 +247,13 @@ static int find_source(struct soft_id *id)
 
 static int resolve_address(struct soft_id *id, struct sockaddr *source, struct sockaddr *target)
 {
-	int rc = take_address(target, &id->peer);
+	int rc = id->state > SOFT_ID_BOUND ? -EINVAL : take_address(target, &id->peer);
 
 	if (!rc && id->state == SOFT_ID_IDLE && source && source->sa_family)
 		rc = bind_id(id, source);
 	if (rc)
 		return rc;
-	if (id->state > SOFT_ID_BOUND ||
-	    (id->state == SOFT_ID_BOUND && id->local.any.sa_family != id->peer.any.sa_family))
+	if (id->state == SOFT_ID_BOUND && id->local.any.sa_family != id->peer.any.sa_family)
 		return -EINVAL;
 	default_to_loopback(&id->peer);
 	rc = soft_shared_pd() ? find_source(id) : -ENOMEM;

@@ -38,6 +38,8 @@ struct soft_id {
 	} zeros_for_rsockets;
 	int synchronous;
 
+	/* The program, and each event that names the id. */
+	_Atomic unsigned users;
 	enum soft_id_state state;
 	unsigned links;
 	struct soft_port port;
@@ -74,6 +76,8 @@ static inline int soft_cm_return(int rc)
 struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 			    enum rdma_port_space space);
 void soft_id_free(struct soft_id *id);
+/* Under any lock, or none. The last user frees the memory. */
+void soft_id_drop(struct soft_id *id);
 /* Shows the program the id's addresses and, if it has one by now, its device. */
 void soft_id_publish(struct soft_id *id);
 
