@@ -25,7 +25,7 @@ struct soft_settings {
 	uint16_t port_offset;
 	/* How long a refused connection is retried, since a connect can outrun its listen. */
 	unsigned connect_grace_ms;
-	/* Whether ids follow the kernel's on RoCE, in their private data and on loopback. */
+	/* Whether ids imitate RoCE's: in private data, on loopback, and in slow disconnections. */
 	bool like_roce;
 	/* Whether many links move out of select()'s range, raising the soft limit if they must. */
 	bool spare_descriptors;

@@ -3,6 +3,8 @@
 
 #include "base/bytes.h"
 #include "soft/cm/id.h"
+#include "soft/cq.h"
+#include "soft/qp.h"
 #include "soft/settings.h"
 #include "soft/verbs.h"
 
@@ -10,6 +12,7 @@
 #define REJECT_NO_LISTENER 8
 #define REJECT_BY_PEER 28
 #define REDIAL_PAUSE (5 * YD_MS)
+#define LINGER_LONGEST (200 * YD_MS)
 
 static bool is_lookup(const struct soft_id *id)
 {
@@ -47,6 +50,38 @@ static void end(struct soft_id *id)
 {
 	id->state = SOFT_ID_ENDED;
 	soft_id_report(id, NULL, RDMA_CM_EVENT_DISCONNECTED, 0, NULL);
+}
+
+static bool has_completions(struct ibv_qp *qp)
+{
+	struct soft_group *group = soft_group_lock(&soft_qp(qp)->member);
+	const struct soft_cq *sends = soft_cq(qp->send_cq), *receives = soft_cq(qp->recv_cq);
+	bool any = sends->head != sends->tail || receives->head != receives->tail;
+
+	soft_group_unlock(group);
+	return any;
+}
+
+/*
+ * On an adapter, a program that polls has its last completions long before the disconnection, and
+ * libfabric crashes otherwise. Here the program may be waiting for a core, so the news waits too.
+ */
+void soft_id_linger(struct soft_timer *linger)
+{
+	struct soft_id *id = container_of(linger, struct soft_id, linger);
+
+	if (id->state == SOFT_ID_ENDED)
+		return;
+	if (id->id.qp && yd_now() < id->linger_until && has_completions(id->id.qp))
+		soft_timer_hasten(linger, yd_now() + YD_MS);
+	else
+		end(id);
+}
+
+static void left_by_peer(struct soft_id *id)
+{
+	id->linger_until = soft_settings.like_roce ? yd_now() + LINGER_LONGEST : 0;
+	soft_id_linger(&id->linger);
 }
 
 static void accepted(struct soft_id *id)
@@ -103,7 +138,7 @@ static void hear(struct soft_link *link, enum soft_link_news news)
 	else if (news == SOFT_LINK_REJECTED)
 		rejected(id);
 	else if (id->state == SOFT_ID_CONNECTED || id->state == SOFT_ID_CONFIRMING)
-		end(id);
+		left_by_peer(id);
 	else
 		fail(id, link->error);
 }

@@ -40,6 +40,7 @@ struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 	id->peer_lid = (uint16_t)(1 + made++ % UNICAST_LIDS);
 	soft_port_init(&id->port);
 	soft_timer_init(&id->redial, soft_id_dial);
+	soft_timer_init(&id->linger, soft_id_linger);
 	return id;
 }
 
@@ -59,6 +60,7 @@ void soft_id_free(struct soft_id *id)
 	if (id->id.event)
 		soft_ack_cm_event(id->id.event);
 	soft_timer_cancel(&id->redial);
+	soft_timer_cancel(&id->linger);
 	soft_link_destroy(id->link);
 	soft_port_close(&id->port);
 	soft_id_forget_events(id);

@@ -48,8 +48,8 @@ struct soft_id {
 	union yd_address local, peer;
 	uint16_t peer_lid;
 	uint32_t qp_number;
-	struct soft_timer redial;
-	uint64_t redial_until;
+	struct soft_timer redial, linger;
+	uint64_t redial_until, linger_until;
 	/* For the requests of a listening endpoint, unless its type is 0. */
 	struct ibv_qp_init_attr qp_template;
 	struct soft_offer offer;
@@ -97,6 +97,7 @@ void soft_id_forget_events(struct soft_id *id);
 /* connect.c */
 void soft_id_requested(struct soft_port *port, struct soft_link *link);
 void soft_id_dial(struct soft_timer *redial);
+void soft_id_linger(struct soft_timer *linger);
 void soft_id_decline(struct soft_id *id);
 
 /* qp.c. The moves do nothing if the program keeps its queue pair to itself. */
