@@ -69,6 +69,11 @@ foreach(source ${benchmarks})
 	add_executable(yonder-${name} ${source})
 	target_link_libraries(yonder-${name} PRIVATE cli)
 endforeach()
+target_sources(yonder-overhead PRIVATE bench/support/rounds.c)
+target_sources(yonder-scale PRIVATE bench/support/rounds.c)
+foreach(allocator malloc calloc realloc reallocarray aligned_alloc posix_memalign)
+	target_link_options(yonder-overhead PRIVATE LINKER:--wrap=${allocator})
+endforeach()
 
 # Examples get what users get: the public headers and the shared library.
 file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
