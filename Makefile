@@ -4,10 +4,11 @@
 #   make demo       write a file to a server, kill it, and read the file back (FILE= chooses it)
 #   make test       the tests on shm and TCP (TESTS= is a pattern; SANITIZE= as YONDER_SANITIZE)
 #   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
+#   make bench      yonder beside UCX and the machine's limits (SECTIONS= chooses among them)
 #   make lint       clang-format, clang-tidy and shellcheck
 #   make install    into PREFIX
 #
-# demo, test, test-vm and lint first install the packages that they lack.
+# demo, test, test-vm, bench and lint first install the packages that they lack.
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
@@ -21,7 +22,7 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DYONDER_SANITIZE=$(SANITIZE)
 compile = $(configure) && MAKEFLAGS=-s cmake --build $(BUILD) --parallel $(JOBS) --target
 
-.PHONY: all demo test test-vm lint install clean
+.PHONY: all demo test test-vm bench lint install clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -43,6 +44,11 @@ test-vm:
 	tools/packages build vm
 	$(compile) all tests
 	tools/test-vm $(BUILD)
+
+bench:
+	tools/packages build bench >&2
+	{ $(compile) all; } >&2
+	YONDER_BUILD=$(BUILD) bench/compare $(SECTIONS)
 
 lint:
 	tools/packages build lint

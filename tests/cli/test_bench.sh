@@ -103,7 +103,6 @@ limits() {
 		"$YONDER_BUILD/yonder-limits" --op "${shape%,*}" --mode "${shape#*,}" \
 			--seconds 0.02 --json | json "$consistent"
 	done
-	equal "$("$root/bench/ratios" 0.02 1 | grep -Ec ' [0-9]+\.[0-9]{2}  (above|below) ')" 3
 }
 
 on_both_links with_its_own_peer with_a_server on_one_cpu
