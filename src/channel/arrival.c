@@ -22,6 +22,8 @@ static const char *check_record(struct yd_stream *stream, const uint8_t *record,
 		stream->parts_due = yd_record_message_length(record);
 		if (!stream->parts_due)
 			return malformed;
+	} else if (record[0] == YD_RECORD_NUDGE && !length) {
+		return NULL;
 	} else if (record[0] != YD_RECORD_MESSAGE) {
 		return malformed;
 	}
@@ -161,6 +163,7 @@ void yd_frame_arrived(struct yd_work *work)
 	const char *fault = take_frame(slot->channel, slot);
 
 	slot->channel->heard = true;
+	slot->channel->frames_used++;
 	if (unlikely(fault))
 		yd_channel_blame(slot->channel, -EPROTO, fault);
 }

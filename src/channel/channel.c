@@ -50,6 +50,7 @@ static void free_channel(struct yd_channel *channel)
 	yd_handshake_free(channel);
 	yd_mr_close(&channel->pull.mr);
 	yd_mr_close(&channel->beacon_mr);
+	yd_mail_close(channel);
 	yd_frames_stop(channel);
 	for (size_t id = 0; id < YD_STREAMS; id++)
 		free(channel->streams[id].growing);
@@ -75,6 +76,7 @@ void yd_channel_attach(struct yd_channel *channel, struct yd_conn *conn)
 void yd_channel_opened(struct yd_channel *channel)
 {
 	channel->state = YD_CHANNEL_OPEN;
+	yd_mail_open(channel);
 	if (channel->facts->options.nonblocking && !channel->silent)
 		yd_conn_push(channel->conn, YD_EVENT_CONNECTED, 0, 0);
 }

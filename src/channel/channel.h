@@ -2,6 +2,7 @@
 #ifndef YD_CHANNEL_CHANNEL_H
 #define YD_CHANNEL_CHANNEL_H
 
+#include "channel/mail.h"
 #include "channel/record.h"
 #include "channel/service.h"
 #include "core/lane.h"
@@ -45,6 +46,9 @@ struct yd_pull {
 struct yd_stream {
 	/* Credits for sending, as counters that wrap. */
 	uint32_t spent, returned;
+	/* Those that our frames have cost since the start, and those of the peer's that are used
+	 * up. */
+	uint32_t used, used_up;
 	/* The peer's credits: those of frames not yet used up, and those to give back. */
 	uint32_t held, owed;
 	/* Frames that have arrived, and the next record's place in the first. */
@@ -85,6 +89,7 @@ struct yd_channel {
 	size_t parcel_bytes;
 	bool announced; /* the next message has had its event */
 	struct yd_pull pull;
+	struct yd_mail mail;
 
 	/* Keepalive. */
 	struct yd_timer tick;
@@ -106,6 +111,7 @@ struct yd_channel {
 
 	uint8_t *buffers;
 	uint32_t frame_size;
+	uint64_t frames_used; /* since the buffers' pages were last freed */
 	struct yd_mr buffers_mr;
 	struct yd_slot slots[YD_RECEIVE_SLOTS + YD_SEND_SLOTS];
 };
@@ -142,6 +148,8 @@ void yd_handshake_free(struct yd_channel *channel);
 /* Makes the buffers and posts the receives. */
 int yd_frames_start(struct yd_channel *channel);
 void yd_frames_stop(struct yd_channel *channel);
+/* Frees the pages of a quiet channel's buffers. */
+void yd_frames_trim(struct yd_channel *channel);
 
 /* Begins a frame to fill; false if the stream lacks the credit, or there is no slot. */
 bool yd_frame_begin(struct yd_channel *channel, enum yd_stream_id id, uint32_t cost);
@@ -201,14 +209,19 @@ void yd_frame_arrived(struct yd_work *work);
 
 /* Does all that can be done with a stream's frames without the user. */
 void yd_inbox_advance(struct yd_channel *channel, enum yd_stream_id id);
+/* NULL, with the connection failed, for lack of memory. */
+struct yd_parcel *yd_inbox_new_parcel(struct yd_channel *channel, uint64_t length);
+/* Queues a whole message for the user. */
+void yd_inbox_keep(struct yd_channel *channel, struct yd_parcel *parcel);
 /* Pushes the next message's event, if it is due. */
 void yd_inbox_report(struct yd_channel *channel);
 /* The connection has ended: keeps and reports the whole messages, and drops the rest. */
 void yd_inbox_settle(struct yd_channel *channel);
 /* Whether the user's next message is there, and its length. */
 bool yd_inbox_peek(const struct yd_channel *channel, size_t *length);
-/* Copies that message into buffer; or begins to pull it there, and returns false. */
-bool yd_inbox_take(struct yd_channel *channel, void *buffer);
+/* Copies that message, of that length, into buffer; or begins to pull it there, and returns false.
+ */
+bool yd_inbox_take(struct yd_channel *channel, void *buffer, size_t length);
 
 /* ---- keepalive.c ---- */
 

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "channel/channel.h"
 
+#define FRAMES_KEPT 3
+
 static size_t buffers_length(const struct yd_channel *channel)
 {
 	return ARRAY_LEN(channel->slots) * channel->frame_size;
@@ -16,6 +18,14 @@ void yd_frames_stop(struct yd_channel *channel)
 	if (channel->buffers)
 		munmap(channel->buffers, buffers_length(channel));
 	channel->buffers = NULL;
+}
+
+void yd_frames_trim(struct yd_channel *channel)
+{
+	if (channel->frames_used > FRAMES_KEPT && !channel->filling &&
+	    yd_conn_discard_buffers(channel->conn, YD_RECEIVE_SLOTS, channel->buffers,
+				    buffers_length(channel)))
+		channel->frames_used = 0;
 }
 
 /* Mapped, so that a page costs nothing until a frame uses it. */
@@ -115,6 +125,7 @@ static void take_slot(struct yd_channel *channel, enum yd_stream_id id)
 	yd_frame_post(channel, YD_MORE);
 	channel->free_slots = slot->next;
 	slot->work.length = 0;
+	channel->frames_used++;
 	channel->filling = slot;
 	channel->filling_stream = id;
 }
@@ -124,6 +135,7 @@ bool yd_frame_begin(struct yd_channel *channel, enum yd_stream_id id, uint32_t c
 	if (!yd_frame_can_begin(channel, id, cost))
 		return false;
 	channel->streams[id].spent += cost;
+	channel->streams[id].used += cost;
 	take_slot(channel, id);
 	yd_conn_want_flush(channel->conn);
 	return true;

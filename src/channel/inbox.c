@@ -32,6 +32,10 @@ static void pass_record(struct yd_channel *channel, struct yd_stream *stream)
 	stream->cursor = 0;
 	stream->held -= cost;
 	stream->owed += cost;
+	stream->used_up += cost;
+	if (channel->mail.in && stream == &channel->streams[YD_STREAM_USER])
+		atomic_store_explicit(&channel->mail.in->credits_used, stream->used_up,
+				      memory_order_release);
 	slot->work.length = channel->frame_size;
 	yd_work_receive(channel->conn, &slot->work);
 }
@@ -42,15 +46,22 @@ static void give_to_service(struct yd_channel *channel, const void *message, siz
 		channel->service->message(channel->service_owner, message, length);
 }
 
-static bool begin_parcel(struct yd_channel *channel, struct yd_stream *stream, uint64_t length)
+struct yd_parcel *yd_inbox_new_parcel(struct yd_channel *channel, uint64_t length)
 {
-	stream->growing = yd_parcel_alloc(length);
-	if (stream->growing)
-		return true;
+	struct yd_parcel *parcel = yd_parcel_alloc(length);
+
+	if (parcel)
+		return parcel;
 	channel->peer_closed = false; /* with a message lost, the end is not orderly */
 	yd_conn_fail(channel->conn, -ENOMEM, "no memory for a message of %" PRIu64 " bytes",
 		     length);
-	return false;
+	return NULL;
+}
+
+void yd_inbox_keep(struct yd_channel *channel, struct yd_parcel *parcel)
+{
+	yd_list_append(&channel->parcels, &parcel->link);
+	channel->parcel_bytes += sizeof(*parcel) + parcel->length;
 }
 
 static void finish_parcel(struct yd_channel *channel, struct yd_stream *stream)
@@ -63,8 +74,7 @@ static void finish_parcel(struct yd_channel *channel, struct yd_stream *stream)
 		free(parcel);
 		return;
 	}
-	yd_list_append(&channel->parcels, &parcel->link);
-	channel->parcel_bytes += sizeof(*parcel) + parcel->length;
+	yd_inbox_keep(channel, parcel);
 }
 
 static void grow_parcel(struct yd_channel *channel, struct yd_stream *stream, const uint8_t *record)
@@ -157,7 +167,7 @@ static bool user_stream_may_advance(const struct yd_channel *channel, uint8_t ty
 		return type != YD_RECORD_OFFER;
 	if (type == YD_RECORD_BEGIN && yd_list_empty(&channel->parcels))
 		return true;
-	return type == YD_RECORD_PART || must_make_way(channel);
+	return type == YD_RECORD_PART || type == YD_RECORD_NUDGE || must_make_way(channel);
 }
 
 /* Returns whether the record is used up. */
@@ -171,7 +181,11 @@ static bool use_record(struct yd_channel *channel, enum yd_stream_id id, const u
 		give_to_service(channel, record + YD_RECORD_HEADER, yd_record_length(record));
 		return true;
 	}
-	if (!stream->growing && !begin_parcel(channel, stream, yd_record_message_length(record)))
+	if (record[0] == YD_RECORD_NUDGE)
+		return true;
+	if (!stream->growing && (id != YD_STREAM_USER || yd_mail_set_aside(channel)))
+		stream->growing = yd_inbox_new_parcel(channel, yd_record_message_length(record));
+	if (!stream->growing)
 		return false;
 	if (record[0] == YD_RECORD_OFFER) {
 		begin_pull(channel, record, stream->growing->bytes);
@@ -192,7 +206,7 @@ void yd_inbox_advance(struct yd_channel *channel, enum yd_stream_id id)
 		return;
 	yd_frame_repay(channel);
 	if (id == YD_STREAM_USER && !channel->announced &&
-	    (stream->first || !yd_list_empty(&channel->parcels)))
+	    (stream->first || !yd_list_empty(&channel->parcels) || yd_mail_peek(&channel->mail)))
 		yd_conn_want_report(channel->conn);
 }
 
@@ -211,6 +225,8 @@ void yd_inbox_report(struct yd_channel *channel)
 void yd_inbox_settle(struct yd_channel *channel)
 {
 	yd_mr_close(&channel->pull.mr);
+	yd_mail_set_aside(channel);
+	yd_mail_close(channel);
 	yd_inbox_advance(channel, YD_STREAM_USER);
 	channel->streams[YD_STREAM_USER].first = NULL;
 	if (channel->silent)
@@ -226,10 +242,16 @@ void yd_inbox_settle(struct yd_channel *channel)
 bool yd_inbox_peek(const struct yd_channel *channel, size_t *length)
 {
 	const struct yd_stream *stream = &channel->streams[YD_STREAM_USER];
+	const struct yd_letter *letter;
 	const uint8_t *record;
 
 	if (!yd_list_empty(&channel->parcels)) {
 		*length = container_of(channel->parcels.next, struct yd_parcel, link)->length;
+		return true;
+	}
+	letter = yd_mail_peek(&channel->mail);
+	if (letter) {
+		*length = yd_letter_length(letter);
 		return true;
 	}
 	if (!stream->first || channel->pull.active)
@@ -250,24 +272,42 @@ static void take_parcel(struct yd_channel *channel, void *buffer)
 	free(parcel);
 }
 
-bool yd_inbox_take(struct yd_channel *channel, void *buffer)
+static bool take_record(struct yd_channel *channel, struct yd_stream *stream, void *buffer)
+{
+	const uint8_t *record = next_record(stream);
+
+	if (record[0] == YD_RECORD_OFFER) {
+		begin_pull(channel, record, buffer);
+		return false;
+	}
+	if (yd_record_length(record))
+		soft_copy(buffer, record + YD_RECORD_HEADER, yd_record_length(record));
+	pass_record(channel, stream);
+	return true;
+}
+
+bool yd_inbox_take(struct yd_channel *channel, void *buffer, size_t length)
 {
 	struct yd_stream *stream = &channel->streams[YD_STREAM_USER];
+	const struct yd_letter *letter = yd_mail_peek(&channel->mail);
 
 	channel->announced = false;
-	if (!yd_list_empty(&channel->parcels)) {
+	channel->mail.flowing = letter;
+	if (!yd_list_empty(&channel->parcels))
 		take_parcel(channel, buffer);
-	} else {
-		const uint8_t *record = next_record(stream);
-
-		if (record[0] == YD_RECORD_OFFER) {
-			begin_pull(channel, record, buffer);
-			return false;
-		}
-		if (yd_record_length(record))
-			memcpy(buffer, record + YD_RECORD_HEADER, yd_record_length(record));
-		pass_record(channel, stream);
-	}
-	yd_inbox_advance(channel, YD_STREAM_USER);
+	else if (letter)
+		yd_mail_take(&channel->mail, letter, buffer, YD_MIN(length, YD_LETTER_MAX));
+	else if (!take_record(channel, stream, buffer))
+		return false;
+	if (channel->mail.in && length <= YD_LETTER_MAX)
+		yd_lookout_propose(channel->facts->queue, &channel->mail.lookout);
+	/* Usually another whole message is next, or nothing is, and its event is all there is to
+	 * see to. */
+	if (stream->first && next_record(stream)[0] == YD_RECORD_MESSAGE && stream->cursor &&
+	    channel->state == YD_CHANNEL_OPEN)
+		yd_conn_want_report(channel->conn);
+	else if (!letter || stream->first || !yd_list_empty(&channel->parcels) ||
+		 yd_mail_peek(&channel->mail))
+		yd_inbox_advance(channel, YD_STREAM_USER);
 	return true;
 }

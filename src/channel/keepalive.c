@@ -65,6 +65,8 @@ static void tick(struct yd_timer *timer)
 
 	yd_keepalive_start(channel);
 	channel->quiet_ticks = saw_life(channel) ? 0 : channel->quiet_ticks + 1;
+	if (channel->quiet_ticks)
+		yd_frames_trim(channel);
 	if (channel->state == YD_CHANNEL_ACCEPTED) {
 		/* On iWARP the client has to speak first. */
 		if (channel->quiet_ticks >= TICKS_PER_TIMEOUT)

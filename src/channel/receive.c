@@ -4,6 +4,9 @@
 #include "base/error.h"
 #include "channel/channel.h"
 
+/* About as long as a reply takes to come by mail; frames are not looked at meanwhile. */
+#define MAIL_SPINS 512
+
 static bool message_or_end(void *argument)
 {
 	const struct yd_channel *channel = argument;
@@ -25,6 +28,9 @@ static int await_message(struct yd_channel *channel, int timeout_ms, size_t *len
 
 	if (rc || yd_inbox_peek(channel, length))
 		return rc;
+	for (int i = 0; timeout_ms && channel->mail.flowing && i < MAIL_SPINS; i++)
+		if (yd_mail_peek(&channel->mail) && yd_inbox_peek(channel, length))
+			return 0;
 	rc = yd_queue_wait(channel->facts->queue, message_or_end, channel, timeout_ms);
 	if (yd_inbox_peek(channel, length))
 		return 0;
@@ -74,7 +80,7 @@ int yd_channel_recv(struct yd_channel *channel, size_t capacity, int timeout_ms,
 			       "the next message has %zu bytes, but the buffer only %zu; "
 			       "it stays queued",
 			       next, capacity);
-	if (!yd_inbox_take(channel, message)) {
+	if (!yd_inbox_take(channel, message, next)) {
 		rc = await_pull(channel);
 		if (rc)
 			return rc;

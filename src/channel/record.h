@@ -30,6 +30,7 @@ enum yd_record_type {
 	YD_RECORD_MESSAGE = 1, /* a whole message */
 	YD_RECORD_BEGIN,       /* le64: the length of a message that follows in parts */
 	YD_RECORD_PART,
+	YD_RECORD_NUDGE, /* look for mail */
 	/* Each of the rest has a frame to itself. */
 	YD_RECORD_OFFER, /* le64 length, le64 address, le32 rkey: a message to pull */
 	YD_RECORD_CREDIT,

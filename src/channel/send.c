@@ -58,7 +58,7 @@ static bool add_copy(struct yd_channel *channel, enum yd_stream_id id, const uin
 	}
 	body = add_message(channel, id, length);
 	if (body && length)
-		memcpy(body, message, length);
+		soft_copy(body, message, length);
 	return body;
 }
 
@@ -209,14 +209,35 @@ static int prepare_send(struct yd_channel *channel, const void *message, size_t 
 	return 0;
 }
 
+/* A short message with nothing ahead of it is complete once copied, and needs no operation. */
+static inline bool send_at_once(struct yd_channel *channel, const void *message, size_t length,
+				unsigned flags, uint64_t tag)
+{
+	uint8_t *body;
+
+	if (unlikely(!channel || channel->state != YD_CHANNEL_OPEN || !message ||
+		     length > channel->peer_max_message || !fits_one_frame(channel, length) ||
+		     !yd_op_can_skip(channel->conn, &sender, flags)))
+		return false;
+	if (flags & YD_MORE || !yd_mail_send(channel, message, length)) {
+		body = add_message(channel, YD_STREAM_USER, length);
+		if (!body)
+			return false;
+		soft_copy(body, message, length);
+	}
+	yd_op_skipped(channel->conn, flags, tag, length);
+	return true;
+}
+
 int yd_channel_post_send(struct yd_channel *channel, const void *message, size_t length,
 			 unsigned flags, uint64_t tag)
 {
 	struct yd_op *op;
 	int rc = yd_flags_check(flags);
 
-	if (!rc)
-		rc = prepare_send(channel, message, length, flags, tag, &op);
+	if (rc || send_at_once(channel, message, length, flags, tag))
+		return rc;
+	rc = prepare_send(channel, message, length, flags, tag, &op);
 	if (!rc)
 		yd_op_submit(op);
 	return rc;
@@ -225,8 +246,11 @@ int yd_channel_post_send(struct yd_channel *channel, const void *message, size_t
 int yd_channel_send(struct yd_channel *channel, const void *message, size_t length)
 {
 	struct yd_op *op;
-	int rc = prepare_send(channel, message, length, YD_BLOCKING, 0, &op);
+	int rc;
 
+	if (send_at_once(channel, message, length, YD_BLOCKING, 0))
+		return 0;
+	rc = prepare_send(channel, message, length, YD_BLOCKING, 0, &op);
 	if (rc)
 		return rc;
 	channel->in_send = true;

@@ -84,21 +84,38 @@ static int run_in_parts(struct transfer *transfer)
 	return rc;
 }
 
-static int run_transfer(struct transfer *transfer)
+/* Out of line, so that the direct way needs few registers. */
+static __attribute__((noinline)) int run_queued(struct transfer copy)
+{
+	struct transfer *transfer = &copy;
+	const struct yd_remote *remote = transfer->remote;
+	bool write = transfer->code == YD_OP_WRITE;
+	size_t length = transfer->length;
+
+	if (!length || yd_remote_delegates(remote, transfer->code) ||
+	    (write && length <= remote->conn->facts.max_inline))
+		return run(transfer, transfer->buffer, 0, length);
+	return length <= BOUNCE_SIZE ? run_bounced(transfer, length) : run_in_parts(transfer);
+}
+
+static inline __attribute__((always_inline)) int run_transfer(struct transfer *transfer)
 {
 	struct yd_remote *remote = transfer->remote;
 	bool write = transfer->code == YD_OP_WRITE;
 	size_t length = transfer->length;
 	int rc = yd_check_remote(remote, transfer->offset, length, write ? YD_WRITE : YD_READ);
+	char *memory;
 
 	if (rc)
 		return rc;
 	if (length && !transfer->buffer)
 		return yd_fail(-EINVAL, "the buffer is NULL, but the length is not 0");
-	if (!length || yd_remote_delegates(remote, transfer->code) ||
-	    (write && length <= remote->conn->facts.max_inline))
-		return run(transfer, transfer->buffer, 0, length);
-	return length <= BOUNCE_SIZE ? run_bounced(transfer, length) : run_in_parts(transfer);
+	memory = yd_direct_reach(remote, transfer->code, transfer->offset, length, YD_BLOCKING);
+	if (memory) {
+		yd_direct_transfer(remote->conn, transfer->code, memory, transfer->buffer, length);
+		return 0;
+	}
+	return run_queued(*transfer);
 }
 
 int yd_write(struct yd_remote *remote, uint64_t offset, const void *buffer, size_t length)
@@ -120,31 +137,18 @@ int yd_flush(struct yd_remote *remote, uint64_t offset, uint64_t length, enum yd
 	return op ? yd_op_run(op, NULL) : rc;
 }
 
-static int run_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset,
-		    uint64_t operand, uint64_t expected, uint64_t *old)
-{
-	struct yd_op *op = NULL;
-	int rc = yd_prepare_word(remote, code, offset, YD_BLOCKING, 0, &op);
-
-	if (!op)
-		return rc;
-	op->operand = operand;
-	op->expected = expected;
-	return yd_op_run(op, old);
-}
-
 int yd_write64(struct yd_remote *remote, uint64_t offset, uint64_t value)
 {
-	return run_word(remote, YD_OP_WRITE64, offset, value, 0, NULL);
+	return yd_word(remote, YD_OP_WRITE64, offset, value, 0, YD_BLOCKING, 0, NULL);
 }
 
 int yd_fetch_add(struct yd_remote *remote, uint64_t offset, uint64_t addend, uint64_t *old)
 {
-	return run_word(remote, YD_OP_FETCH_ADD, offset, addend, 0, old);
+	return yd_word(remote, YD_OP_FETCH_ADD, offset, addend, 0, YD_BLOCKING, 0, old);
 }
 
 int yd_compare_swap(struct yd_remote *remote, uint64_t offset, uint64_t expected, uint64_t desired,
 		    uint64_t *old)
 {
-	return run_word(remote, YD_OP_COMPARE_SWAP, offset, desired, expected, old);
+	return yd_word(remote, YD_OP_COMPARE_SWAP, offset, desired, expected, YD_BLOCKING, 0, old);
 }

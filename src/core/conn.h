@@ -5,6 +5,7 @@
 #include "core/op.h"
 #include "core/owner.h"
 #include "core/queue.h"
+#include "soft/view.h"
 
 /* A work request's id: slot (20 bits), generation (11), this bit, and a sequence number (32). */
 #define YD_WR_RECEIVE (1ULL << 32)
@@ -27,6 +28,12 @@ enum yd_conn_state {
 
 struct yd_remote {
 	struct yd_conn *conn;
+	/* See direct.h. */
+	unsigned direct_codes; /* YD_OP_BIT()s of what may be done through memory */
+	unsigned review_in, review_interval;
+	char *memory;
+	struct soft_view view;
+
 	size_t uses;
 	struct yd_remote_setup setup;
 	struct yd_list link;
@@ -132,6 +139,21 @@ static inline void yd_conn_attend(struct yd_conn *conn)
 		return;
 	yd_list_append(&conn->queue->busy, &conn->busy);
 	yd_queue_remind(conn->queue);
+}
+
+static inline void yd_order_report(struct yd_conn *conn, uint64_t tag, int status, uint64_t length,
+				   uint64_t value)
+{
+	*yd_events_add(conn->queue) = (struct yd_queued_event){
+		.event = { .type = YD_EVENT_DONE,
+			   .status = status,
+			   .user = conn->facts.options.user,
+			   .tag = tag,
+			   .length = length,
+			   .value = value },
+		.source = conn,
+		.quota = &conn->order.quota,
+	};
 }
 
 static inline void yd_work_list_push(struct yd_work_list *list, struct yd_work *work)

@@ -92,6 +92,20 @@ static void announce_room(struct yd_queue *queue, const struct yd_conn *conn,
 	};
 }
 
+/* Field by field, as it was just written: a wider load would wait for the stores to drain. */
+static inline void copy_event(struct yd_event *to, const volatile struct yd_event *from)
+{
+	*to = (struct yd_event){ .type = from->type,
+				 .status = from->status,
+				 .user = from->user,
+				 .tag = from->tag,
+				 .peer = from->peer,
+				 .offset = from->offset,
+				 .length = from->length,
+				 .value = from->value,
+				 .flags = from->flags };
+}
+
 size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *events)
 {
 	struct yd_event_ring *ring = &queue->events;
@@ -101,7 +115,7 @@ size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *
 		const struct yd_queued_event *entry = entry_at(ring, 0);
 		struct yd_quota *quota = entry->quota;
 
-		events[taken++] = entry->event;
+		copy_event(&events[taken++], &entry->event);
 		ring->head++;
 		ring->count--;
 		if (!quota)

@@ -54,6 +54,22 @@ static inline void yd_timer_stop(struct yd_timer *timer)
 /* Restarts a running timer; a negative delay stops it. Reads the clock. */
 void yd_timer_start(struct yd_queue *queue, struct yd_timer *timer, int delay_ms);
 
+/*
+ * Memory that a queue keeps an eye on while it spins, for news that comes with no completion. It
+ * watches one thing at a time, and gives that up before it sleeps.
+ */
+struct yd_lookout {
+	struct yd_queue *queue; /* while it is watched, or next in line */
+	unsigned streak;
+	void (*look)(struct yd_lookout *lookout);
+	void (*watch)(struct yd_lookout *lookout, bool watching);
+};
+
+/* It would have been of use just now. After several such calls in a row, it is watched. */
+void yd_lookout_propose(struct yd_queue *queue, struct yd_lookout *lookout);
+/* Before it is freed; makes no call back. */
+void yd_lookout_forget(struct yd_lookout *lookout);
+
 /* How another thread gets a callback run on the queue's thread. Rings may merge. */
 struct yd_bell {
 	struct yd_list link;

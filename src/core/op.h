@@ -102,6 +102,13 @@ void yd_op_submit(struct yd_op *op);
  */
 int yd_op_run(struct yd_op *op, uint64_t *value);
 
+/*
+ * For an operation that its delegate can finish on the spot: whether it would be taken and be next.
+ * If so, the delegate may do it and call yd_op_skipped(), in place of preparing and submitting it.
+ */
+bool yd_op_can_skip(struct yd_conn *conn, const struct yd_delegate *delegate, unsigned flags);
+void yd_op_skipped(struct yd_conn *conn, unsigned flags, uint64_t tag, uint64_t length);
+
 static inline void yd_op_hold(struct yd_op *op)
 {
 	op->holds++;

@@ -93,7 +93,6 @@ static __attribute__((noinline)) void start_waiting(struct yd_conn *conn)
 static inline void complete(struct yd_conn *conn, const struct yd_op *op, int status)
 {
 	struct yd_order *order = &conn->order;
-	struct yd_queued_event *entry;
 
 	use(conn->queue, op, -1);
 	if (op->flags & YD_BLOCKING) {
@@ -102,17 +101,7 @@ static inline void complete(struct yd_conn *conn, const struct yd_op *op, int st
 		order->blocking.value = op->value;
 		return;
 	}
-	entry = yd_events_add(conn->queue);
-	entry->event = (struct yd_event){
-		.type = YD_EVENT_DONE,
-		.status = status,
-		.user = conn->facts.options.user,
-		.tag = op->tag,
-		.length = status ? 0 : op->total,
-		.value = status ? 0 : op->value,
-	};
-	entry->source = conn;
-	entry->quota = &order->quota;
+	yd_order_report(conn, op->tag, status, status ? 0 : op->total, status ? 0 : op->value);
 }
 
 static inline void account(struct yd_conn *conn, struct yd_op *op)

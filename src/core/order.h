@@ -2,6 +2,7 @@
 #ifndef YD_CORE_ORDER_H
 #define YD_CORE_ORDER_H
 
+#include "core/direct.h"
 #include "core/sq.h"
 
 #define YD_POST_FLAGS ((unsigned)(YD_MORE | YD_FENCE))
@@ -16,9 +17,8 @@ int yd_check_spans(const struct yd_conn *conn, const struct yd_span *spans, size
 		   uint64_t *total);
 int yd_check_bare(const struct yd_conn *conn);
 
-/* post.c: these check their arguments, and leave the operation to be submitted or run. */
-int yd_prepare_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset, unsigned flags,
-		    uint64_t tag, struct yd_op **op);
+/* post.c: this checks its arguments, and leaves the operation to be submitted or run. */
+
 int yd_prepare_flush(struct yd_remote *remote, uint64_t offset, uint64_t length,
 		     enum yd_flush_level level, unsigned flags, uint64_t tag, struct yd_op **op);
 
@@ -31,6 +31,36 @@ static inline int yd_check_remote(const struct yd_remote *remote, uint64_t offse
 		   (remote->setup.info.access & access) == access))
 		return 0;
 	return yd_refuse_remote(remote, offset, length, access);
+}
+
+/* post.c: an operation on a word, posted or blocking, that has to go to the device or a delegate.
+ */
+int yd_queue_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset, uint64_t operand,
+		  uint64_t expected, unsigned flags, uint64_t tag, uint64_t *old);
+int yd_refuse_word(uint64_t offset) __attribute__((cold));
+
+static inline __attribute__((always_inline)) int
+yd_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset, uint64_t operand,
+	uint64_t expected, unsigned flags, uint64_t tag, uint64_t *old)
+{
+	int rc = yd_check_remote(remote, offset, sizeof(uint64_t),
+				 code == YD_OP_WRITE64 ? YD_WRITE : YD_ATOMIC);
+	uint64_t value;
+	char *word;
+
+	if (unlikely(rc))
+		return rc;
+	if (unlikely((remote->setup.address + offset) % sizeof(uint64_t)))
+		return yd_refuse_word(offset);
+	word = yd_direct_reach(remote, code, offset, sizeof(uint64_t), flags);
+	if (!word)
+		return yd_queue_word(remote, code, offset, operand, expected, flags, tag, old);
+	value = yd_direct_word(remote->conn, code, word, operand, expected);
+	if (!(flags & YD_BLOCKING))
+		yd_direct_report(remote->conn, tag, sizeof(value), value);
+	else if (old)
+		*old = value;
+	return 0;
 }
 
 /* sink: the device will write to it. */

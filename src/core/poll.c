@@ -3,16 +3,29 @@
  * Descriptors and timers get a look once in each tick of the coarse clock, and whenever the thread
  * sleeps.
  */
+#include <sched.h>
 #include <sys/epoll.h>
 
 #include "base/clock.h"
 #include "core/conn.h"
 
-#define SPIN_NS (50 * YD_US)
+/* About two syncs of a fast disk. */
+#define SPIN_NS (250 * YD_US)
+/* From then on the peer may be waiting for this very CPU. */
+#define YIELD_AFTER_NS (2 * YD_US)
+/* A yield that took this long went to a program that computes; sleeping gets the CPU back sooner.
+ */
+#define LONG_YIELD_NS YD_MS
+#define NO_YIELD_NS (20 * YD_MS)
+#define CROWDED_SPIN_NS (20 * YD_US)
 /* After a longer sleep, traffic is too sparse for spinning to pay. */
 #define SHORT_SLEEP_NS YD_MS
 #define STEPS_PER_CLOCK 8
 #define BUSY_STEPS_PER_TICK_CHECK 64
+#define TICK_SKIPS_MAX 7
+/* Posts that complete at once keep the queue from running empty, but must not starve the rest. */
+#define EASY_POLLS_MAX 64
+#define LOOKOUT_STREAK 8
 #define SETTLE_ROUNDS 4
 
 struct goal {
@@ -57,15 +70,52 @@ static int check_descriptors(struct yd_queue *queue, int timeout_ms)
 	return count;
 }
 
+/* A program that spins need not read even the coarse clock every time. */
 static void check_tick(struct yd_queue *queue)
 {
 	uint64_t tick = yd_now_coarse();
 
+	queue->tick_skips = tick == queue->tick ? YD_MIN(queue->tick_skips + 1, TICK_SKIPS_MAX) : 0;
+	queue->tick_skips_left = queue->tick_skips;
 	if (tick == queue->tick)
 		return;
 	queue->tick = tick;
 	check_descriptors(queue, 0);
 	yd_timers_run(queue);
+}
+
+static void dismiss_lookout(struct yd_queue *queue)
+{
+	if (!queue->lookout)
+		return;
+	if (queue->watching)
+		queue->lookout->watch(queue->lookout, false);
+	yd_lookout_forget(queue->lookout);
+}
+
+void yd_lookout_forget(struct yd_lookout *lookout)
+{
+	if (!lookout->queue)
+		return;
+	lookout->queue->lookout = NULL;
+	lookout->queue->watching = false;
+	lookout->queue = NULL;
+}
+
+void yd_lookout_propose(struct yd_queue *queue, struct yd_lookout *lookout)
+{
+	if (queue->lookout != lookout) {
+		dismiss_lookout(queue);
+		queue->lookout = lookout;
+		lookout->queue = queue;
+		lookout->streak = 0;
+	}
+	if (queue->watching || ++lookout->streak < LOOKOUT_STREAK)
+		return;
+	queue->watching = true;
+	lookout->watch(lookout, true);
+	/* A user who waits on the descriptor has to poll first, which ends the watch. */
+	yd_queue_remind(queue);
 }
 
 /* Returns whether anything happened. Timers follow completions, so none fires for old news. */
@@ -76,7 +126,9 @@ static inline bool step(struct yd_queue *queue)
 	for (struct yd_cq *cq = queue->cqs; cq; cq = cq->next)
 		if (cq->reserved || cq->abandoned)
 			active |= yd_cq_poll(queue, cq) > 0;
-	if (!active || ++queue->steps % BUSY_STEPS_PER_TICK_CHECK == 0)
+	if (queue->watching)
+		queue->lookout->look(queue->lookout);
+	if (active ? ++queue->steps % BUSY_STEPS_PER_TICK_CHECK == 0 : !queue->tick_skips_left--)
 		check_tick(queue);
 	if (unlikely(atomic_load_explicit(&queue->rung, memory_order_relaxed))) {
 		yd_bells_answer(queue);
@@ -94,6 +146,8 @@ static int doze(struct yd_queue *queue, const struct goal *goal, uint64_t deadli
 {
 	int readable;
 
+	dismiss_lookout(queue);
+	queue->tick_skips_left = 0;
 	for (struct yd_cq *cq = queue->cqs; cq; cq = cq->next)
 		if (!cq->armed)
 			cq->armed = !ibv_req_notify_cq(cq->verbs, 0);
@@ -117,9 +171,22 @@ static int doze(struct yd_queue *queue, const struct goal *goal, uint64_t deadli
 	return 1;
 }
 
+/* Returns whether to go on spinning. */
+static bool give_way(struct yd_queue *queue, uint64_t now, uint64_t spun)
+{
+	if (now < queue->no_yield_until)
+		return spun < CROWDED_SPIN_NS;
+	if (spun >= YIELD_AFTER_NS && spun < SPIN_NS) {
+		sched_yield();
+		if (yd_now() - now > LONG_YIELD_NS)
+			queue->no_yield_until = now + NO_YIELD_NS;
+	}
+	return spun < SPIN_NS;
+}
+
 static bool spin_then_sleep(struct yd_queue *queue, const struct goal *goal, int timeout_ms)
 {
-	uint64_t now, deadline = 0, spin_until = 0;
+	uint64_t now, deadline = 0, spin_start = 0;
 	bool active = true, eager = true;
 
 	for (;;) {
@@ -134,9 +201,9 @@ static bool spin_then_sleep(struct yd_queue *queue, const struct goal *goal, int
 		if (now >= deadline)
 			return false;
 		if (active && eager)
-			spin_until = now + SPIN_NS;
+			spin_start = now;
 		active = false;
-		if (now < spin_until)
+		if (give_way(queue, now, now - spin_start))
 			continue;
 		if (doze(queue, goal, deadline) < 0 && goal->interruptible)
 			return false;
@@ -214,19 +281,15 @@ static void end_empty_poll(struct yd_queue *queue, const struct goal *goal)
 		settle(queue, goal);
 }
 
-int yd_queue_poll(struct yd_queue *queue, size_t capacity, int timeout_ms, struct yd_event *events,
-		  size_t *count)
+static __attribute__((noinline)) void gather(struct yd_queue *queue, int timeout_ms)
 {
 	const struct goal goal = { has_news, queue, true };
 
-	if (unlikely(!queue || !events || !count))
-		return yd_fail_null(__func__);
-	if (unlikely(!capacity))
-		return yd_fail(-EINVAL, "yd_queue_poll() needs room for at least one event");
 	queue->running = true;
-	if (queue->events.count) {
+	if (queue->events.count && queue->easy_polls < EASY_POLLS_MAX) {
 		do_chores(queue);
 	} else {
+		queue->easy_polls = 0;
 		/* Reports go first, or a stream of completions would starve them. */
 		if (!yd_list_empty(&queue->reporting))
 			collect_reports(queue);
@@ -235,6 +298,18 @@ int yd_queue_poll(struct yd_queue *queue, size_t capacity, int timeout_ms, struc
 	if (!queue->events.count)
 		end_empty_poll(queue, &goal);
 	queue->running = false;
+}
+
+int yd_queue_poll(struct yd_queue *queue, size_t capacity, int timeout_ms, struct yd_event *events,
+		  size_t *count)
+{
+	if (unlikely(!queue || !events || !count))
+		return yd_fail_null(__func__);
+	if (unlikely(!capacity))
+		return yd_fail(-EINVAL, "yd_queue_poll() needs room for at least one event");
+	if (!queue->events.count || ++queue->easy_polls >= EASY_POLLS_MAX || queue->chain.conn ||
+	    !yd_list_empty(&queue->busy))
+		gather(queue, timeout_ms);
 	*count = yd_events_take(queue, capacity, events);
 	if (*count)
 		yd_queue_remind(queue);

@@ -13,7 +13,8 @@ static inline int refuse(struct yd_conn *conn)
 	return yd_refuse_post(conn, &conn->order.quota);
 }
 
-static inline int check_piece(const struct yd_piece *piece, enum yd_op_code code)
+static inline __attribute__((always_inline)) int check_piece(const struct yd_piece *piece,
+							     enum yd_op_code code)
 {
 	bool read = code == YD_OP_READ;
 	int rc = yd_check_remote(piece->remote, piece->remote_offset, piece->length,
@@ -25,19 +26,13 @@ static inline int check_piece(const struct yd_piece *piece, enum yd_op_code code
 			     read);
 }
 
-static inline __attribute__((always_inline)) int post_piece(const struct yd_piece *piece,
-							    enum yd_op_code code,
-							    uint32_t immediate, unsigned flags,
-							    uint64_t tag)
+static inline __attribute__((always_inline)) int queue_piece(const struct yd_piece *piece,
+							     enum yd_op_code code,
+							     uint32_t immediate, unsigned flags,
+							     uint64_t tag)
 {
-	struct yd_op *op;
-	int rc = check_flags(flags);
+	struct yd_op *op = yd_order_next(piece->remote->conn, code, flags, tag);
 
-	if (!rc)
-		rc = check_piece(piece, code);
-	if (unlikely(rc))
-		return rc;
-	op = yd_order_next(piece->remote->conn, code, flags, tag);
 	if (unlikely(!op))
 		return refuse(piece->remote->conn);
 	yd_op_load_piece(op, piece);
@@ -49,6 +44,36 @@ static inline __attribute__((always_inline)) int post_piece(const struct yd_piec
 	} else {
 		yd_op_submit_transfer(op->conn, op);
 	}
+	return 0;
+}
+
+/* Out of line, so that the direct way needs few registers. */
+static __attribute__((noinline)) int queue_transfer(struct yd_piece piece, enum yd_op_code code,
+						    unsigned flags, uint64_t tag)
+{
+	return queue_piece(&piece, code, 0, flags, tag);
+}
+
+static inline __attribute__((always_inline)) int post_piece(const struct yd_piece *piece,
+							    enum yd_op_code code,
+							    uint32_t immediate, unsigned flags,
+							    uint64_t tag)
+{
+	int rc = check_flags(flags);
+	char *memory;
+
+	if (!rc)
+		rc = check_piece(piece, code);
+	if (unlikely(rc))
+		return rc;
+	if (code == YD_OP_WRITE_IMMEDIATE)
+		return queue_piece(piece, code, immediate, flags, tag);
+	memory = yd_direct_reach(piece->remote, code, piece->remote_offset, piece->length, flags);
+	if (!memory)
+		return queue_transfer(*piece, code, flags, tag);
+	yd_direct_transfer(piece->remote->conn, code, memory,
+			   yd_region_at(piece->local, piece->local_offset), piece->length);
+	yd_direct_report(piece->remote->conn, tag, piece->length, 0);
 	return 0;
 }
 
@@ -159,42 +184,42 @@ int yd_post_flush(struct yd_remote *remote, uint64_t offset, uint64_t length,
 	return rc;
 }
 
-int yd_prepare_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset, unsigned flags,
-		    uint64_t tag, struct yd_op **op)
+int yd_refuse_word(uint64_t offset)
 {
-	bool atomic = code != YD_OP_WRITE64;
-	int rc = yd_check_remote(remote, offset, sizeof(uint64_t), atomic ? YD_ATOMIC : YD_WRITE);
+	return yd_fail(-EINVAL, "the word at offset %" PRIu64 " is not aligned to 8 bytes", offset);
+}
 
-	if (rc)
-		return rc;
-	if ((remote->setup.address + offset) % sizeof(uint64_t))
-		return yd_fail(-EINVAL, "the word at offset %" PRIu64 " is not aligned to 8 bytes",
-			       offset);
-	if (atomic && !remote->conn->facts.atomics && !yd_remote_delegates(remote, code))
+__attribute__((noinline)) int yd_queue_word(struct yd_remote *remote, enum yd_op_code code,
+					    uint64_t offset, uint64_t operand, uint64_t expected,
+					    unsigned flags, uint64_t tag, uint64_t *old)
+{
+	struct yd_op *op;
+
+	if (code != YD_OP_WRITE64 && !remote->conn->facts.atomics &&
+	    !yd_remote_delegates(remote, code))
 		return yd_fail(-EOPNOTSUPP, "this link has no atomics; a store's regions have them "
 					    "on every link");
-	*op = yd_order_next(remote->conn, code, flags, tag);
-	if (!*op)
+	op = yd_order_next(remote->conn, code, flags, tag);
+	if (!op)
 		return refuse(remote->conn);
-	yd_op_aim(*op, remote, offset, sizeof(uint64_t));
-	(*op)->total = sizeof(uint64_t);
+	yd_op_aim(op, remote, offset, sizeof(uint64_t));
+	op->total = sizeof(uint64_t);
+	op->operand = operand;
+	op->expected = expected;
+	if (flags & YD_BLOCKING)
+		return yd_op_run(op, old);
+	yd_op_submit(op);
 	return 0;
 }
 
-static int post_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset,
-		     uint64_t operand, uint64_t expected, unsigned flags, uint64_t tag)
+static inline __attribute__((always_inline)) int post_word(struct yd_remote *remote,
+							   enum yd_op_code code, uint64_t offset,
+							   uint64_t operand, uint64_t expected,
+							   unsigned flags, uint64_t tag)
 {
-	struct yd_op *op = NULL;
-	int rc = check_flags(flags);
-
-	if (!rc)
-		rc = yd_prepare_word(remote, code, offset, flags, tag, &op);
-	if (!op)
-		return rc;
-	op->operand = operand;
-	op->expected = expected;
-	yd_op_submit(op);
-	return 0;
+	if (unlikely(flags & ~YD_POST_FLAGS))
+		return yd_flags_check(flags);
+	return yd_word(remote, code, offset, operand, expected, flags, tag, NULL);
 }
 
 int yd_post_write64(struct yd_remote *remote, uint64_t offset, uint64_t value, unsigned flags,

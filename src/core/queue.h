@@ -94,7 +94,11 @@ struct yd_queue {
 	bool signalled; /* event_fd is known to be readable */
 	bool is_private;
 	atomic_bool woken, rung;
-	unsigned steps;
+	struct yd_lookout *lookout; /* the last proposed */
+	bool watching;
+	unsigned steps, easy_polls;
+	unsigned tick_skips, tick_skips_left;
+	uint64_t no_yield_until;
 	uint64_t tick; /* the coarse time of the last look at descriptors and timers */
 
 	struct yd_context *context;

@@ -86,6 +86,12 @@ void yd_work_receive(struct yd_conn *conn, struct yd_work *work)
 		post(conn, work);
 }
 
+bool yd_conn_discard_buffers(struct yd_conn *conn, uint32_t receives, void *pages, size_t length)
+{
+	return conn->state == YD_CONN_UP && conn->facts.link != YD_LINK_HARDWARE &&
+	       !conn->sq.works.first && soft_discard_receives(conn->qp, receives, pages, length);
+}
+
 static void use_spans(struct yd_conn *conn, const struct yd_receive *receive, int change)
 {
 	for (size_t i = 0; i < receive->count; i++)

@@ -1,7 +1,7 @@
 /* A peer's memory, as reached over one connection. */
 #include <stdlib.h>
 
-#include "core/conn.h"
+#include "core/direct.h"
 #include "core/options.h"
 
 int yd_remote_create(struct yd_conn *conn, const struct yd_remote_setup *setup,
@@ -43,6 +43,7 @@ int yd_remote_close(struct yd_remote *remote)
 		return yd_fail(-EBUSY,
 			       "a posted operation uses the remote; wait for its completion");
 	yd_list_remove(&remote->link);
+	yd_direct_close(remote);
 	if (remote->setup.release)
 		remote->setup.release(remote->setup.owner);
 	free(remote);

@@ -2,6 +2,7 @@
 #ifndef YD_SOFT_COPY_H
 #define YD_SOFT_COPY_H
 
+#include <infiniband/verbs.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -49,6 +50,21 @@ static inline void soft_place(void *to, const void *from, size_t length)
 		soft_copy(to, from, sizeof(uint64_t));
 	else
 		soft_place_many(to, from, length);
+}
+
+/* Returns the old value. */
+static inline uint64_t soft_atomic_apply(void *memory, unsigned opcode, uint64_t compare_add,
+					 uint64_t swap)
+{
+	_Atomic uint64_t *word = memory;
+
+	soft_dma_begin();
+	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		compare_add = atomic_fetch_add(word, compare_add);
+	else
+		atomic_compare_exchange_strong(word, &compare_add, swap);
+	soft_dma_end();
+	return compare_add;
 }
 
 #endif

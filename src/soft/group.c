@@ -11,6 +11,8 @@
 #define FEW_LINKS 4
 /* Fewer polls than this are a program draining its queue, not one that spins. */
 #define POLLS_TO_HEAT 32
+/* Among many links, a stray message must not make every poll visit its link. */
+#define TURNS_TO_HEAT 8
 #define TICK_SHORTEST YD_MS
 #define TICK_LONGEST (4 * YD_MS)
 #define SHYNESS_LONGEST (256 * YD_MS)
@@ -97,11 +99,24 @@ static void tick(struct soft_timer *timer)
 	soft_unlock(&group->lock);
 }
 
+static bool is_warm(struct soft_link *link)
+{
+	uint64_t now = yd_now();
+
+	if (now - link->warm_since > TICK_LONGEST) {
+		link->warm_since = now;
+		link->warmth = 0;
+	}
+	return ++link->warmth >= TURNS_TO_HEAT;
+}
+
 void soft_group_consider(struct soft_group *group, struct soft_link *link)
 {
 	if (group->armed || group->polls - group->polls_at_rest < POLLS_TO_HEAT)
 		return;
 	if (group->shyness && yd_now() < group->shy_until)
+		return;
+	if (group->link_count > FEW_LINKS && !is_warm(link))
 		return;
 	if (yd_list_empty(&group->hot)) {
 		group->tick_period = TICK_SHORTEST;

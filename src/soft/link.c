@@ -5,6 +5,8 @@
 #include "soft/fabric/datagram.h"
 #include "soft/requester.h"
 
+#define TRIM_AFTER YD_SECOND
+
 static const _Atomic uint32_t never_granted = 1;
 const struct soft_window soft_no_window = { .granted = &never_granted };
 
@@ -30,6 +32,8 @@ static void settle(struct soft_link *link)
 {
 	if (link->hot || link->closed)
 		return;
+	if (link->swollen && link->trimming.deadline == YD_NEVER)
+		soft_timer_hasten(&link->trimming, yd_now() + TRIM_AFTER);
 	link->ops->flush(link);
 	if (!link->closed && !link->ops->sleep(link))
 		soft_timer_hasten(&link->timer, 0);
@@ -183,6 +187,18 @@ static void timer_expired(struct soft_timer *timer)
 	}
 }
 
+static void trim(struct soft_timer *timer)
+{
+	struct soft_link *link = container_of(timer, struct soft_link, trimming);
+	struct soft_group *group = lock_link(link);
+
+	if (is_open(link) && !link->hot)
+		link->ops->trim(link);
+	if (link->ready)
+		settle(link);
+	unlock_link(group);
+}
+
 void soft_link_init(struct soft_link *link, const struct soft_link_ops *ops, int fd)
 {
 	link->ops = ops;
@@ -194,6 +210,7 @@ void soft_link_init(struct soft_link *link, const struct soft_link_ops *ops, int
 	yd_list_append(&all_links, &link->process_node);
 	soft_watch_open(&link->watch, fd, descriptor_ready);
 	soft_timer_init(&link->timer, timer_expired);
+	soft_timer_init(&link->trimming, trim);
 }
 
 void soft_link_attach(struct soft_link *link, struct soft_qp *qp)
@@ -252,6 +269,7 @@ void soft_link_destroy(struct soft_link *link)
 	if (!link->closed)
 		link->ops->shut(link);
 	soft_timer_cancel(&link->timer);
+	soft_timer_cancel(&link->trimming);
 	soft_watch_close(&link->watch);
 	yd_list_remove(&link->owner_node);
 	yd_list_remove(&link->process_node);

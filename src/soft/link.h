@@ -86,6 +86,8 @@ struct soft_link_ops {
 	/* Arranges for the engine to be woken by more work. False if some is there already. */
 	bool (*sleep)(struct soft_link *link);
 	void (*wake)(struct soft_link *link);
+	/* Gives back the pages of buffers that are empty. */
+	void (*trim)(struct soft_link *link);
 	/* Stops all use of a region, by either side; NULL means of every region. */
 	void (*release)(struct soft_link *link, const struct soft_region *region);
 	/* These two may be NULL. The first sets the link's window, if it finds one. */
@@ -125,9 +127,14 @@ struct soft_link {
 	enum soft_fault fault;
 	/* Since when a request has waited for a receive, or 0. */
 	uint64_t starved_since;
+	/* Turns of work since warm_since, while cold. */
+	uint32_t warmth;
+	uint64_t warm_since;
+	/* Buffers have been used that are worth trimming while the link is cold. */
+	bool swollen;
 
 	struct soft_watch watch;
-	struct soft_timer timer;
+	struct soft_timer timer, trimming;
 	uint64_t setup_deadline;
 	int error; /* why it closed; 0 if in good order */
 	bool told_closed;

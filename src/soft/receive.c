@@ -1,5 +1,6 @@
 /* Receive queues, a queue pair's own or shared, as the program fills them. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "soft/responder.h"
 #include "soft/sys.h"
@@ -80,6 +81,18 @@ int soft_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv
 		feed(qp);
 	soft_group_unlock(group);
 	return rc;
+}
+
+bool soft_discard_receives(struct ibv_qp *verbs, uint32_t count, void *pages, size_t length)
+{
+	struct soft_qp *qp = soft_qp(verbs);
+	struct soft_group *group = soft_group_lock(&qp->member);
+	bool unused = qp->own_receives.head - qp->own_receives.tail == count;
+
+	if (unused)
+		madvise(pages, length, MADV_DONTNEED);
+	soft_group_unlock(group);
+	return unused;
 }
 
 int soft_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

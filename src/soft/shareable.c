@@ -42,6 +42,33 @@ void *soft_memfd_map(int fd, uint64_t length)
 	return memory == MAP_FAILED ? NULL : memory;
 }
 
+struct soft_mapping *soft_mapping_create(int fd, uint64_t length)
+{
+	struct soft_mapping *mapping = malloc(sizeof(*mapping));
+
+	if (!mapping)
+		return NULL;
+	*mapping = (struct soft_mapping){ soft_memfd_map(fd, length), length, 1 };
+	if (mapping->memory)
+		return mapping;
+	free(mapping);
+	return NULL;
+}
+
+struct soft_mapping *soft_mapping_hold(struct soft_mapping *mapping)
+{
+	mapping->holders++;
+	return mapping;
+}
+
+void soft_mapping_drop(struct soft_mapping *mapping)
+{
+	if (!mapping || --mapping->holders)
+		return;
+	munmap(mapping->memory, mapping->length);
+	free(mapping);
+}
+
 /* Allocations never overlap, so one that overlaps is the match. */
 static int compare(const void *left, const void *right)
 {
@@ -64,6 +91,9 @@ static void discard(struct soft_shareable *allocation)
 {
 	int saved = errno;
 
+	/* A peer may keep its mapping for a while, but not the pages. */
+	if (allocation->memory && allocation->maker == getpid())
+		madvise(allocation->memory, allocation->length, MADV_REMOVE);
 	if (allocation->memory)
 		munmap(allocation->memory, allocation->length);
 	if (allocation->fd >= 0)
@@ -94,6 +124,7 @@ void *soft_alloc_shareable(size_t length)
 	if (!allocation)
 		return NULL;
 	allocation->length = length;
+	allocation->maker = getpid();
 	allocation->fd = soft_memfd_create("yonder-region", length);
 	if (allocation->fd < 0)
 		errno = -allocation->fd;

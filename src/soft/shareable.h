@@ -2,6 +2,8 @@
 #ifndef YD_SOFT_SHAREABLE_H
 #define YD_SOFT_SHAREABLE_H
 
+#include <sys/types.h>
+
 #include "base/util.h"
 
 struct soft_shareable {
@@ -9,12 +11,26 @@ struct soft_shareable {
 	size_t length;
 	int fd;
 	uint32_t serial;
+	pid_t maker;
 };
 
 /* A sealed memfd of zeros, or a negative errno. */
 int soft_memfd_create(const char *name, size_t length);
 /* Maps a memfd, after checking that it is long enough and cannot shrink; or NULL. */
 void *soft_memfd_map(int fd, uint64_t length);
+
+/* A peer's memfd as mapped here, for as long as anyone holds it. */
+struct soft_mapping {
+	char *memory;
+	size_t length;
+	_Atomic unsigned holders;
+};
+
+/* As soft_memfd_map(). */
+struct soft_mapping *soft_mapping_create(int fd, uint64_t length);
+struct soft_mapping *soft_mapping_hold(struct soft_mapping *mapping);
+/* Accepts NULL. */
+void soft_mapping_drop(struct soft_mapping *mapping);
 
 /* The allocation that holds the range, or NULL. Under the control lock. */
 const struct soft_shareable *soft_shareable_find(uint64_t address, uint64_t length);

@@ -109,6 +109,12 @@ void *soft_alloc_shareable(size_t length);
 void soft_free_shareable(void *address);
 
 /*
+ * Frees the pages of receive buffers, if count receives are posted and so none holds a message.
+ * Nothing is pinned, so they come back as they are needed.
+ */
+bool soft_discard_receives(struct ibv_qp *verbs, uint32_t count, void *pages, size_t length);
+
+/*
  * A region over the first length bytes of a file, for peers alone: addresses are file offsets, so
  * mr->addr is NULL. The device uses pread(2) and pwrite(2); if one fails, or the file has shrunk,
  * that request ends in IBV_WC_REM_OP_ERR. It has no atomics. Keep fd open until deregistration.

@@ -46,19 +46,4 @@ static inline char *soft_window_memory(const struct soft_window *window, uint64_
 	return soft_is_atomic(opcode) && (uintptr_t)memory % sizeof(uint64_t) ? NULL : memory;
 }
 
-/* Returns the old value. */
-static inline uint64_t soft_atomic_apply(void *memory, unsigned opcode, uint64_t compare_add,
-					 uint64_t swap)
-{
-	_Atomic uint64_t *word = memory;
-
-	soft_dma_begin();
-	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-		compare_add = atomic_fetch_add(word, compare_add);
-	else
-		atomic_compare_exchange_strong(word, &compare_add, swap);
-	soft_dma_end();
-	return compare_add;
-}
-
 #endif

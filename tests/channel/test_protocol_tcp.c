@@ -9,7 +9,7 @@
 #include "pair.h"
 
 enum { WELCOME = 1, CHALLENGE, WRONG_KEY, WRONG_SERVICE, WRONG_VERSION };
-enum { MESSAGE = 1, BEGIN, PART, OFFER, CREDIT, OPEN, CLOSE };
+enum { MESSAGE = 1, BEGIN, PART, NUDGE, OFFER, CREDIT, OPEN, CLOSE };
 
 #define KEY "sesame"
 #define MAX_MESSAGE 1000
@@ -204,7 +204,7 @@ static void test_malformed_frames_end_only_their_channel(void **state)
 		{ "empty frame", 0 },
 		{ "no padding", 9, { RECORD(MESSAGE, 1) } },
 		{ "type 0", 8, { RECORD(0, 0) } },
-		{ "type 8", 8, { RECORD(8, 0) } },
+		{ "unknown type", 8, { RECORD(CLOSE + 1, 0) } },
 		{ "body past the frame", 16, { RECORD(MESSAGE, 9) } },
 		{ "length that wraps", 16, { RECORD(MESSAGE, UINT32_MAX) } },
 		{ "the store's stream", 8, { RECORD(MESSAGE, 0) | ON_STREAM(1) } },

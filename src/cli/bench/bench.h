@@ -45,6 +45,7 @@ int bench_measure(struct bench_end *end, struct meter_result *result);
 /* steps.c: the timed loops. The first three are meter_step functions on a struct bench_end. */
 
 int bench_stream(void *subject, uint64_t wanted, uint64_t *done);
+int bench_call(void *subject, uint64_t wanted, uint64_t *done);
 int bench_ping_writes(void *subject, uint64_t wanted, uint64_t *done);
 int bench_ping_sends(void *subject, uint64_t wanted, uint64_t *done);
 /* Waits for every posted operation. */

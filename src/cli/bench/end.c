@@ -102,6 +102,9 @@ static int verify(struct bench_end *end, bool ping_pong)
 
 static meter_step *step_of(const struct bench_end *end)
 {
+	if (!meter_settings.bandwidth &&
+	    (end->op == BENCH_FADD || (end->op == BENCH_READ && end->size <= PAGE)))
+		return bench_call;
 	if (meter_settings.bandwidth || !end->channel)
 		return bench_stream;
 	if (end->op == BENCH_WRITE)
@@ -119,7 +122,7 @@ int bench_measure(struct bench_end *end, struct meter_result *result)
 		return rc;
 	*result = (struct meter_result){ .op = bench_op_names[end->op],
 					 .link = cli_link_name(info.link),
-					 .ping_pong = step != bench_stream };
+					 .ping_pong = step != bench_stream && step != bench_call };
 	if (end->op == BENCH_READ)
 		spoil_inbox(end);
 	rc = meter_run(step, end, result);

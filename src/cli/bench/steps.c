@@ -104,6 +104,20 @@ int bench_stream(void *subject, uint64_t wanted, uint64_t *done)
 	return 0;
 }
 
+/* A blocking call is how a program makes one short round trip. A long one would register memory. */
+int bench_call(void *subject, uint64_t wanted, uint64_t *done)
+{
+	struct bench_end *end = subject;
+	uint64_t old;
+	int rc = 0;
+
+	for (*done = 0; rc == 0 && *done < wanted; ++*done)
+		rc = end->op == BENCH_FADD ? yd_fetch_add(end->remote, 0, 1, &old)
+					   : yd_read(end->remote, 0, end->size, end->inbox);
+	end->posted = end->completed += *done;
+	return rc;
+}
+
 /*
  * In a ping-pong of writes, each side watches the last byte of its inbox, as perftest does. Ping n
  * and pong n carry the same stamp there, which differs from the one before and from 0.

@@ -179,6 +179,7 @@ bool soft_iwarp_write_batch(struct iwarp_link *iwarp)
 
 	if (!batch->pending)
 		return true;
+	iwarp->link.swollen |= batch->used > IWARP_BUFFER_KEPT;
 	sent = message.msg_iovlen == 1 ? soft_sys_send(fd, first->iov_base, first->iov_len)
 				       : soft_sys_sendmsg(fd, &message);
 	if (sent == -EAGAIN || sent == -EINTR)

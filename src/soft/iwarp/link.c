@@ -1,6 +1,7 @@
 /* A ready iwarp link: one turn of work, and what it asks the engine to watch for. */
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 
 #include "soft/iwarp/state.h"
 #include "soft/sys.h"
@@ -100,6 +101,26 @@ static void wake(struct soft_link *link)
 	watch_for(link, 0);
 }
 
+static void discard_pages(uint8_t *buffer)
+{
+	uintptr_t page = (uintptr_t)getpagesize();
+	uintptr_t first = ((uintptr_t)buffer + page - 1) & -page;
+
+	madvise((void *)first, (((uintptr_t)buffer + IWARP_BUFFER_SIZE) & -page) - first,
+		MADV_DONTNEED);
+}
+
+static void trim(struct soft_link *link)
+{
+	struct iwarp_link *iwarp = iwarp_link(link);
+
+	if (iwarp->batch.pending || iwarp->stream.start != iwarp->stream.end)
+		return;
+	discard_pages(iwarp->batch.bytes);
+	discard_pages(iwarp->stream.bytes);
+	link->swollen = false;
+}
+
 static void release(struct soft_link *link, const struct soft_region *region)
 {
 	soft_iwarp_recall(iwarp_link(link), region);
@@ -138,6 +159,7 @@ const struct soft_link_ops soft_iwarp_ops = {
 	.flush = soft_iwarp_flush,
 	.sleep = go_to_sleep,
 	.wake = wake,
+	.trim = trim,
 	.release = release,
 	.shut = shut,
 	.free = free_link,

@@ -63,6 +63,16 @@ static void tune(int fd)
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
 }
 
+/* Within one host nothing is congested, and pacing would only add timers. */
+static void tune_for_peer(const struct soft_link *link)
+{
+	static const char unpaced[] = "reno";
+
+	if (yd_address_is_loopback(&link->peer) || yd_address_same_host(&link->local, &link->peer))
+		(void)setsockopt(link->watch.fd, IPPROTO_TCP, TCP_CONGESTION, unpaced,
+				 sizeof(unpaced) - 1);
+}
+
 static int new_link(int fd, enum iwarp_stage stage, struct soft_link **link)
 {
 	struct iwarp_link *iwarp = calloc(1, sizeof(*iwarp));
@@ -100,7 +110,11 @@ static int new_link(int fd, enum iwarp_stage stage, struct soft_link **link)
 
 int soft_iwarp_adopt(int fd, struct soft_link **link)
 {
-	return new_link(fd, IWARP_AWAITS_REQUEST, link);
+	int rc = new_link(fd, IWARP_AWAITS_REQUEST, link);
+
+	if (!rc)
+		tune_for_peer(*link);
+	return rc;
 }
 
 int soft_iwarp_dial(int fd, const union yd_address *peer, const struct soft_offer *offer,
@@ -116,6 +130,7 @@ int soft_iwarp_dial(int fd, const union yd_address *peer, const struct soft_offe
 	if (rc)
 		return rc;
 	(*link)->peer = *peer;
+	tune_for_peer(*link);
 	iwarp_link(*link)->offer = *offer;
 	return 0;
 }

@@ -9,6 +9,8 @@
 #include "soft/link.h"
 
 #define IWARP_BUFFER_SIZE (128U << 10)
+/* Of each buffer, what an idle link may keep. */
+#define IWARP_BUFFER_KEPT 4096U
 #define IWARP_PAYLOAD_MAX 65472U
 #define IWARP_VECTORS 72
 

@@ -190,6 +190,7 @@ long soft_iwarp_fill(struct iwarp_link *iwarp, uint32_t most)
 	if (count <= 0)
 		return count ? count : -ECONNRESET;
 	stream->end += (uint32_t)count;
+	iwarp->link.swollen |= stream->end > IWARP_BUFFER_KEPT;
 	return count;
 }
 

@@ -3,8 +3,10 @@
 #define YD_SOFT_SHM_LAYOUT_H
 
 #include "soft/link.h"
+#include "soft/view.h"
 
 #define SHM_VERSION 1
+#define SHM_PAGE 4096
 #define SHM_SLOTS 128
 #define SHM_DATA_SIZE (256U << 10)
 #define SHM_FRAGMENT_MAX (32U << 10)
@@ -84,6 +86,9 @@ struct shm_side {
 
 	SHM_APART struct shm_copy copy;
 
+	/* Written by both, and not by the device. */
+	SHM_APART char mailbox[SOFT_MAILBOX_SIZE];
+
 	/* The regions that the other end may use directly, and an index to them. */
 	SHM_APART _Atomic uint32_t keys_used;
 	_Atomic uint32_t keys[SHM_GRANTS];
@@ -93,7 +98,7 @@ struct shm_side {
 /* Arrays of two are indexed by the writer: 0 for the end that dialled. */
 struct shm_segment {
 	struct shm_side sides[2];
-	_Alignas(4096) struct shm_slot slots[2][SHM_RINGS][SHM_SLOTS];
+	_Alignas(SHM_PAGE) struct shm_slot slots[2][SHM_RINGS][SHM_SLOTS];
 	char data[2][SHM_RINGS][SHM_DATA_SIZE];
 };
 

@@ -135,10 +135,35 @@ static void wake(struct soft_link *link)
 	atomic_store_explicit(&shm_link(link)->mine->sleep, 0, memory_order_relaxed);
 }
 
+/* Slots then read as zeros, which is no sequence number unless those are about to wrap. */
+static bool trim_ring(const struct shm_ring *ring)
+{
+	if (ring->consumed->slots != ring->slot || ring->slot > UINT32_MAX - 2 * SHM_SLOTS)
+		return false;
+	madvise(ring->slots, SHM_SLOTS * sizeof(*ring->slots), MADV_REMOVE);
+	madvise(ring->data, SHM_DATA_SIZE, MADV_REMOVE);
+	return true;
+}
+
+static void trim(struct soft_link *link)
+{
+	struct shm_link *shm = shm_link(link);
+
+	/* With larger pages, one would hold parts of several rings. */
+	if (getpagesize() == SHM_PAGE &&
+	    !(trim_ring(&shm->out[SHM_REQUESTS]) && trim_ring(&shm->out[SHM_RESPONSES])))
+		return;
+	shm->untrimmed = 0;
+	link->swollen = false;
+}
+
 /* What the peer did before it went still counts. */
 static void hang_up(struct shm_link *shm, int error)
 {
 	shm->hung_up = true;
+	/* A peer that was killed could not withdraw them, and views look at nothing else. */
+	for (uint32_t i = 0; i < shm->theirs->keys_used && i < SHM_GRANTS; i++)
+		shm->theirs->grants[i].ticket = 0;
 	for (int i = 0; i < LAST_TURNS && !shm->link.closed && progress(&shm->link); i++)
 		continue;
 	soft_requester_acknowledge(&shm->link, shm->theirs->taken);
@@ -178,8 +203,7 @@ static void free_link(struct soft_link *link)
 	struct shm_link *shm = shm_link(link);
 
 	soft_shm_unmap_all(shm);
-	if (shm->segment)
-		munmap(shm->segment, sizeof(*shm->segment));
+	soft_mapping_drop(shm->segment_mapping);
 	free(shm->mappings);
 	free(shm->gifts);
 	free(shm);
@@ -196,6 +220,7 @@ const struct soft_link_ops soft_shm_ops = {
 	.flush = flush,
 	.sleep = go_to_sleep,
 	.wake = wake,
+	.trim = trim,
 	.release = soft_shm_revoke,
 	.find_window = soft_shm_find_window,
 	.unshare = soft_shm_unshare,

@@ -1,6 +1,5 @@
 /* The user's side of direct access: the peer's allocations as mapped here, and its grants. */
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "soft/shareable.h"
 #include "soft/shm/state.h"
@@ -8,10 +7,10 @@
 void soft_shm_unmap(struct shm_link *shm, uint32_t index)
 {
 	shm->link.window = soft_no_window;
-	if (!shm->mappings || index >= SHM_MAPPINGS || !shm->mappings[index].memory)
+	if (!shm->mappings || index >= SHM_MAPPINGS)
 		return;
-	munmap(shm->mappings[index].memory, shm->mappings[index].note.length);
-	shm->mappings[index].memory = NULL;
+	soft_mapping_drop(shm->mappings[index].mapped);
+	shm->mappings[index].mapped = NULL;
 }
 
 void soft_shm_unmap_all(struct shm_link *shm)
@@ -27,11 +26,11 @@ void soft_shm_map(struct shm_link *shm, const struct shm_mapping_note *note, int
 		shm->mappings = calloc(SHM_MAPPINGS, sizeof(*shm->mappings));
 	if (shm->mappings && note->index < SHM_MAPPINGS)
 		shm->mappings[note->index] =
-			(struct shm_mapping){ *note, soft_memfd_map(fd, note->length) };
+			(struct shm_mapping){ *note, soft_mapping_create(fd, note->length) };
 }
 
 /* NULL also while the descriptor is still on its way. */
-static char *mapped(const struct shm_link *shm, const struct shm_terms *terms)
+static char *mapped(struct shm_link *shm, const struct shm_terms *terms)
 {
 	const struct shm_mapping *mapping;
 	uint64_t offset;
@@ -40,10 +39,11 @@ static char *mapped(const struct shm_link *shm, const struct shm_terms *terms)
 		return NULL;
 	mapping = &shm->mappings[terms->mapping];
 	offset = terms->address - mapping->note.address;
-	if (!mapping->memory || mapping->note.serial != terms->serial ||
+	if (!mapping->mapped || mapping->note.serial != terms->serial ||
 	    !yd_range_fits(mapping->note.length, offset, terms->length))
 		return NULL;
-	return mapping->memory + offset;
+	shm->window_mapping = mapping->mapped;
+	return mapping->mapped->memory + offset;
 }
 
 /* The terms may be rewritten while they are read; the ticket then differs, for good. */

@@ -10,11 +10,12 @@
 
 static int map_segment(struct shm_link *shm, int fd, int me)
 {
-	struct shm_segment *segment = soft_memfd_map(fd, sizeof(*segment));
+	struct shm_segment *segment;
 
-	if (!segment)
+	shm->segment_mapping = soft_mapping_create(fd, sizeof(*segment));
+	if (!shm->segment_mapping)
 		return yd_errno();
-	shm->segment = segment;
+	segment = (struct shm_segment *)(void *)shm->segment_mapping->memory;
 	shm->mine = &segment->sides[me];
 	shm->theirs = &segment->sides[!me];
 	for (int ring = 0; ring < SHM_RINGS; ring++) {

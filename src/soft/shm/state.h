@@ -3,13 +3,16 @@
 #define YD_SOFT_SHM_STATE_H
 
 #include "soft/qp.h"
+#include "soft/shareable.h"
 #include "soft/shm/ring.h"
+
+#define SHM_UNTRIMMED_MAX 4096
 
 enum shm_stage { SHM_AWAITS_REQUEST, SHM_AWAITS_ANSWER, SHM_AWAITS_OWNER, SHM_AWAITS_CONFIRM };
 
 struct shm_mapping {
 	struct shm_mapping_note note;
-	char *memory;
+	struct soft_mapping *mapped;
 };
 
 /* What the peer has been given. */
@@ -34,14 +37,16 @@ struct shm_link {
 	/* A measure of what has been consumed without telling the peer. */
 	uint32_t owed;
 	uint32_t turns_owing;
-	bool published; /* something is new since the peer's sleep was last looked at */
-	bool blocked;	/* a ring had no room */
-	bool settled;	/* nothing has happened since the last look for work */
+	uint32_t untrimmed; /* bytes of the rings that have been written */
+	bool published;	    /* something is new since the peer's sleep was last looked at */
+	bool blocked;	    /* a ring had no room */
+	bool settled;	    /* nothing has happened since the last look for work */
 	bool refusal_sent;
 	bool hung_up;
 
 	enum shm_stage stage;
-	struct shm_segment *segment;
+	struct soft_mapping *segment_mapping;
+	struct soft_mapping *window_mapping; /* that of the link's window, if it has memory */
 	/* Both are made on first use. */
 	struct shm_mapping *mappings;
 	struct shm_gifts *gifts;
@@ -112,6 +117,8 @@ static inline void shm_publish(struct shm_link *shm, enum shm_ring_index ring,
 	shm->link.acknowledged = shm->link.taken;
 	shm_ring_publish(&shm->out[ring], header);
 	shm->published = true;
+	shm->untrimmed += (uint32_t)sizeof(struct shm_slot) + header->length;
+	shm->link.swollen |= shm->untrimmed > SHM_UNTRIMMED_MAX;
 }
 
 static inline bool shm_has_room(struct shm_link *shm, enum shm_ring_index ring, uint32_t length)

@@ -1,0 +1,92 @@
+#include "channel/channel.h"
+
+static struct yd_channel *channel_of(struct yd_lookout *lookout)
+{
+	return container_of(lookout, struct yd_channel, mail.lookout);
+}
+
+static void look(struct yd_lookout *lookout)
+{
+	struct yd_channel *channel = channel_of(lookout);
+
+	if (!channel->announced && yd_mail_peek(&channel->mail))
+		yd_conn_want_report(channel->conn);
+}
+
+/*
+ * The sender posts a letter and then looks at the flag; we clear the flag and then look for a
+ * letter. With a full fence between the two steps on each side, one of us sees what the other did.
+ */
+static void watch(struct yd_lookout *lookout, bool watching)
+{
+	atomic_store_explicit(&channel_of(lookout)->mail.in->watching, watching,
+			      memory_order_relaxed);
+	soft_fence(memory_order_seq_cst);
+	look(lookout);
+}
+
+void yd_mail_open(struct yd_channel *channel)
+{
+	struct yd_mail *mail = &channel->mail;
+
+	if (!yd_conn_open_mailboxes(channel->conn, &mail->mailboxes))
+		return;
+	mail->in = mail->mailboxes.in;
+	mail->out = mail->mailboxes.out;
+	mail->lookout = (struct yd_lookout){ .look = look, .watch = watch };
+}
+
+void yd_mail_close(struct yd_channel *channel)
+{
+	yd_lookout_forget(&channel->mail.lookout);
+	soft_mailboxes_close(&channel->mail.mailboxes);
+	channel->mail.in = channel->mail.out = NULL;
+}
+
+static bool is_watched(const struct yd_mailbox *box)
+{
+	return atomic_load_explicit(&box->watching, memory_order_relaxed);
+}
+
+static bool has_room(struct yd_mail *mail)
+{
+	if (unlikely(mail->sent - mail->seen_taken >= YD_LETTERS))
+		mail->seen_taken = atomic_load_explicit(&mail->out->taken, memory_order_acquire);
+	return mail->sent - mail->seen_taken < YD_LETTERS;
+}
+
+bool yd_mail_send(struct yd_channel *channel, const void *message, size_t length)
+{
+	struct yd_mail *mail = &channel->mail;
+	struct yd_letter *letter;
+
+	if (!mail->out || length > YD_LETTER_MAX || !is_watched(mail->out) ||
+	    atomic_load_explicit(&mail->out->credits_used, memory_order_acquire) !=
+		    channel->streams[YD_STREAM_USER].used ||
+	    !yd_frame_can_begin(channel, YD_STREAM_USER, 1) || !has_room(mail))
+		return false;
+	letter = &mail->out->letters[mail->sent % YD_LETTERS];
+	if (length)
+		soft_copy(letter->bytes, message, length);
+	atomic_store_explicit(&letter->length, (uint32_t)length, memory_order_relaxed);
+	atomic_store_explicit(&letter->number, ++mail->sent, memory_order_release);
+	soft_fence(memory_order_seq_cst);
+	if (unlikely(!is_watched(mail->out)) && yd_frame_begin(channel, YD_STREAM_USER, 1))
+		yd_frame_add(channel, YD_RECORD_NUDGE, 0);
+	return true;
+}
+
+bool yd_mail_set_aside(struct yd_channel *channel)
+{
+	const struct yd_letter *letter;
+
+	for (int i = 0; i < YD_LETTERS && (letter = yd_mail_peek(&channel->mail)); i++) {
+		struct yd_parcel *parcel = yd_inbox_new_parcel(channel, yd_letter_length(letter));
+
+		if (!parcel)
+			return false;
+		yd_mail_take(&channel->mail, letter, parcel->bytes, parcel->length);
+		yd_inbox_keep(channel, parcel);
+	}
+	return true;
+}

@@ -1,0 +1,81 @@
+/*
+ * Operations on a peer's memory that is mapped here. With nothing ahead of it, such an operation
+ * is a copy, and is complete at once; the queues would cost several times as much.
+ */
+#ifndef YD_CORE_DIRECT_H
+#define YD_CORE_DIRECT_H
+
+#include "core/conn.h"
+
+/* The most that a post copies. */
+#define YD_DIRECT_MAX (1U << 20)
+
+/* Opens the remote's view if it can, or replaces one that has been withdrawn. */
+void yd_direct_review(struct yd_remote *remote) __attribute__((cold));
+void yd_direct_close(struct yd_remote *remote);
+
+/* Whether an operation would be taken, and have no other to wait for. */
+static inline bool yd_order_is_clear(const struct yd_conn *conn, unsigned flags)
+{
+	const struct yd_order *order = &conn->order;
+
+	return conn->state == YD_CONN_UP && order->oldest == order->end &&
+	       (order->quota.used < order->quota.limit || flags & YD_BLOCKING);
+}
+
+/* Where a checked range of the remote is; NULL if the operation has to go to the device. */
+static inline char *yd_direct_reach(struct yd_remote *remote, enum yd_op_code code, uint64_t offset,
+				    uint64_t length, unsigned flags)
+{
+	const struct yd_conn *conn = remote->conn;
+
+	if (unlikely(!(remote->direct_codes & YD_OP_BIT(code)) ||
+		     !soft_view_is_granted(&remote->view))) {
+		if (!remote->review_in--)
+			yd_direct_review(remote);
+		return NULL;
+	}
+	if (unlikely(length - 1 >= YD_DIRECT_MAX || !yd_order_is_clear(conn, flags) ||
+		     conn->wants_flush || conn->sq.posted != conn->sq.done))
+		return NULL;
+	return remote->memory + offset;
+}
+
+static inline void yd_direct_transfer(struct yd_conn *conn, enum yd_op_code code, char *remote,
+				      void *local, uint64_t length)
+{
+	conn->operations++;
+	if (code == YD_OP_WRITE) {
+		conn->bytes_out += length;
+		soft_place(remote, local, length);
+	} else {
+		conn->bytes_in += length;
+		soft_copy(local, remote, length);
+		soft_fence(memory_order_acquire);
+	}
+}
+
+/* Returns an atomic's old value. */
+static inline uint64_t yd_direct_word(struct yd_conn *conn, enum yd_op_code code, char *remote,
+				      uint64_t operand, uint64_t expected)
+{
+	conn->operations++;
+	conn->bytes_out += sizeof(operand);
+	if (code == YD_OP_FETCH_ADD)
+		return soft_atomic_apply(remote, IBV_WR_ATOMIC_FETCH_AND_ADD, operand, 0);
+	if (code == YD_OP_COMPARE_SWAP)
+		return soft_atomic_apply(remote, IBV_WR_ATOMIC_CMP_AND_SWP, expected, operand);
+	soft_place(remote, &operand, sizeof(operand));
+	return 0;
+}
+
+/* The event of a post that never entered the order. */
+static inline void yd_direct_report(struct yd_conn *conn, uint64_t tag, uint64_t length,
+				    uint64_t value)
+{
+	conn->order.quota.used++;
+	yd_order_report(conn, tag, 0, length, value);
+	yd_queue_remind(conn->queue);
+}
+
+#endif

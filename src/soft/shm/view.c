@@ -1,0 +1,67 @@
+#include "soft/view.h"
+
+#include "soft/shm/state.h"
+#include "soft/window.h"
+
+/* Under the group's lock. */
+static struct shm_link *shm_of(struct soft_qp *qp)
+{
+	struct soft_link *link = qp->link;
+
+	return link && link->ready && link->ops == &soft_shm_ops ? shm_link(link) : NULL;
+}
+
+static bool fill_view(struct shm_link *shm, uint32_t key, struct soft_view *view)
+{
+	const struct soft_window *window = &shm->link.window;
+
+	if (shm->link.halted || shm->link.ignored)
+		return false;
+	soft_shm_find_window(&shm->link, key);
+	if (!soft_window_is_open(window, key) || !window->memory)
+		return false;
+	*view = (struct soft_view){ .memory = window->memory,
+				    .granted = window->granted,
+				    .ticket = window->ticket,
+				    .access = window->access,
+				    .start = window->start,
+				    .length = window->length,
+				    .region = soft_mapping_hold(shm->window_mapping),
+				    .grants = soft_mapping_hold(shm->segment_mapping) };
+	return true;
+}
+
+bool soft_view_open(struct ibv_qp *qp, uint32_t key, struct soft_view *view)
+{
+	struct soft_group *group = soft_group_lock(&soft_qp(qp)->member);
+	struct shm_link *shm = shm_of(soft_qp(qp));
+	bool opened = shm && fill_view(shm, key, view);
+
+	soft_group_unlock(group);
+	return opened;
+}
+
+void soft_view_close(struct soft_view *view)
+{
+	soft_mapping_drop(view->region);
+	soft_mapping_drop(view->grants);
+	*view = (struct soft_view){ 0 };
+}
+
+bool soft_mailboxes_open(struct ibv_qp *qp, struct soft_mailboxes *mailboxes)
+{
+	struct soft_group *group = soft_group_lock(&soft_qp(qp)->member);
+	struct shm_link *shm = shm_of(soft_qp(qp));
+
+	if (shm)
+		*mailboxes = (struct soft_mailboxes){ shm->mine->mailbox, shm->theirs->mailbox,
+						      soft_mapping_hold(shm->segment_mapping) };
+	soft_group_unlock(group);
+	return shm;
+}
+
+void soft_mailboxes_close(struct soft_mailboxes *mailboxes)
+{
+	soft_mapping_drop(mailboxes->mapping);
+	*mailboxes = (struct soft_mailboxes){ 0 };
+}
