@@ -11,6 +11,7 @@
 
 static struct {
 	atomic_uint syncs;
+	atomic_size_t synced; /* bytes before the file's first zero, when the last sync began */
 	atomic_int next_error;
 	atomic_bool stall_next;
 	sem_t stalled, released;
@@ -19,8 +20,11 @@ static struct {
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int fdatasync(int fd)
 {
+	char start[PIPELINED * KIB];
+	ssize_t length = pread(fd, start, sizeof(start), 0);
 	int error;
 
+	disk.synced = length > 0 ? strnlen(start, (size_t)length) : 0;
 	disk.syncs++;
 	if (atomic_exchange(&disk.stall_next, false)) {
 		sem_post(&disk.stalled);
@@ -33,7 +37,7 @@ int fdatasync(int fd)
 	return -1;
 }
 
-enum disk_command { COUNT_SYNCS, STALL_NEXT, AWAIT_STALL, RELEASE, FAIL_NEXT };
+enum disk_command { COUNT_SYNCS, COUNT_SYNCED, STALL_NEXT, AWAIT_STALL, RELEASE, FAIL_NEXT };
 
 static uint64_t control_disk(struct host *host, uint64_t command)
 {
@@ -46,7 +50,7 @@ static uint64_t control_disk(struct host *host, uint64_t command)
 		sem_post(&disk.released);
 	else if (command == FAIL_NEXT)
 		disk.next_error = EIO;
-	return disk.syncs;
+	return command == COUNT_SYNCED ? disk.synced : disk.syncs;
 }
 
 static void stall_a_flush(const struct site *site, struct yd_remote *remote, uint64_t tag)
@@ -128,6 +132,78 @@ static void test_waiting_flushes_share_a_sync(void **state)
 		poster_expect(&poster, i, 0);
 	assert_int_equal(site_call(&site, control_disk, COUNT_SYNCS), 2);
 	assert_ok(yd_client_close(observer));
+	poster_close(&poster);
+	site_stop(&site);
+}
+
+/* Picks where a write starts: mostly where the last one ended, as in a log. */
+static size_t next_offset(size_t end, size_t length, unsigned *seed)
+{
+	if (rand_r(seed) % 8 && end + length <= MIB)
+		return end;
+	return (size_t)rand_r(seed) % (MIB - length);
+}
+
+/* Writes that continue each other are joined; those that only nearly do must not be. */
+static void test_batched_writes_and_flushes_keep_their_effects(void **state)
+{
+	static const size_t lengths[] = { 0, 1, 8, 200, 4 * KIB, 4 * KIB, 31 * KIB, 70 * KIB };
+	static uint8_t models[2][MIB], found[MIB];
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, MIB);
+	struct yd_remote *remotes[] = { create_region(poster.client, "a", MIB),
+					create_region(poster.client, "b", MIB) };
+	size_t from = 0, to = 0, which = 0;
+	unsigned seed = 1;
+
+	memset(models, 0, sizeof(models));
+	for (unsigned round = 0; round < 10; round++) {
+		uint64_t tag = 0;
+
+		fill_pattern(poster.bytes, MIB, round);
+		while (tag < PIPELINED) {
+			size_t length = lengths[(size_t)rand_r(&seed) % ARRAY_LEN(lengths)];
+
+			from = next_offset(from, length, &seed);
+			to = next_offset(to, length, &seed);
+			which ^= rand_r(&seed) % 8 == 0;
+			assert_ok(yd_post_write(remotes[which], to, poster.region, from, length,
+						YD_MORE, tag++));
+			memcpy(models[which] + to, poster.bytes + from, length);
+			if (rand_r(&seed) % 2)
+				assert_ok(yd_post_flush(remotes[which], to, length, YD_DURABLE,
+							YD_MORE, tag++));
+			from += length;
+			to += length;
+		}
+		for (uint64_t i = 0; i < tag; i++)
+			poster_expect(&poster, i, 0);
+		for (size_t i = 0; i < ARRAY_LEN(remotes); i++) {
+			assert_ok(yd_read(remotes[i], 0, MIB, found));
+			assert_memory_equal(found, models[i], MIB);
+		}
+	}
+	poster_close(&poster);
+	site_stop(&site);
+}
+
+/* A flush may be held while later writes go ahead, but it never goes ahead of an earlier one. */
+static void test_a_batched_flush_follows_its_writes(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, PIPELINED * KIB);
+	struct yd_remote *remote = create_region(poster.client, "log", PIPELINED * KIB);
+
+	memset(poster.bytes, 1, PIPELINED * KIB);
+	for (uint64_t i = 0; i < PIPELINED; i++) {
+		assert_ok(yd_post_write(remote, i * KIB, poster.region, i * KIB, KIB, YD_MORE, i));
+		assert_ok(yd_post_flush(remote, i * KIB, KIB, YD_DURABLE, YD_MORE, i));
+	}
+	for (uint64_t i = 0; i < PIPELINED; i++) {
+		poster_expect(&poster, i, 0);
+		poster_expect(&poster, i, 0);
+		assert_true(site_call(&site, control_disk, COUNT_SYNCED) >= (i + 1) * KIB);
+	}
 	poster_close(&poster);
 	site_stop(&site);
 }
@@ -240,6 +316,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_flushed_data_survives_a_kill),
 		cmocka_unit_test(test_waiting_flushes_share_a_sync),
+		cmocka_unit_test(test_batched_writes_and_flushes_keep_their_effects),
+		cmocka_unit_test(test_a_batched_flush_follows_its_writes),
 		cmocka_unit_test(test_a_stalled_sync_holds_up_nobody_else),
 		cmocka_unit_test(test_a_fence_waits_for_the_flush),
 		cmocka_unit_test(test_a_failed_sync_stays_failed),
