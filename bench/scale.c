@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 #include "cli/bench/meter.h"
 #include "cli/bench/process.h"
@@ -25,6 +26,8 @@
 /* What each idle channel has carried, by the second reading of memory: 256 KiB each way. */
 #define USED_MESSAGES 16
 #define USED_LENGTH (16 << 10)
+/* Then they rest, while the busy one carries on; buffers are given back after a few seconds. */
+#define QUIET_NS (4 * YD_SECOND)
 #define TARGET_SLOWDOWN 1.2
 #define TARGET_KIB 64
 
@@ -294,8 +297,9 @@ static void measure_idle(void)
 	print_memory("fresh", peer.pid, resident);
 	for (size_t i = 0; i < (size_t)IDLE * USED_MESSAGES; i++)
 		exchange(&idle[i / USED_MESSAGES], USED_LENGTH);
-	median_rate(work_echoes, &busy); /* leaves the others idle for a while */
-	print_memory("after 256 KiB each way", peer.pid, resident);
+	for (uint64_t end = yd_now() + QUIET_NS; yd_now() < end;)
+		work_echoes(&busy, BATCH);
+	print_memory("4 s after carrying 256 KiB each way", peer.pid, resident);
 	stop_peer(&peer);
 }
 
