@@ -352,7 +352,8 @@ static void measure_threads(void)
 	printf("| 8-byte writes from %d threads | %s | %.1f M/s: %.2f times one thread | %s |\n",
 	       THREADS, cli_link_name(chosen_link), rounds_median(&all) / 1e6,
 	       rounds_median(&all) / rounds_median(&one),
-	       chosen_link == YD_LINK_SHM ? "no shared lock" : "none: one peer thread serves both");
+	       chosen_link == YD_LINK_SHM ? "to share no lock"
+					  : "none: one peer thread serves both");
 	stop_peer(&peer);
 }
 
@@ -434,7 +435,7 @@ static void measure_processes(void)
 
 		first = pairs == 1 ? rate : first;
 		printf("| Blocking echoes, %u processes on %d CPUs | %s | %.0f k/s: %.2f times one "
-		       "pair | degrades gracefully |\n",
+		       "pair | to degrade gracefully |\n",
 		       2 * pairs, CPU_COUNT(&all_cpus), cli_link_name(chosen_link), rate / 1e3,
 		       rate / first);
 	}

@@ -105,5 +105,16 @@ limits() {
 	done
 }
 
+# Times are not judged, but the count of allocations is exact.
+overhead() {
+	"$YONDER_BUILD/yonder-overhead" --seconds 0.01 --rounds 1 >table
+	equal "$(awk -F ' *[|] *' 'NR > 2 { print $2, $6 }' table | xargs)" 'write 0 read 0 fetch-add 0'
+}
+
+scale() {
+	"$YONDER_BUILD/yonder-scale" --only threads --seconds 0.01 --rounds 1 >table
+	equal "$(awk -F ' *[|] *' 'NR > 2 { print $3 }' table | xargs)" 'shm tcp'
+}
+
 on_both_links with_its_own_peer with_a_server on_one_cpu
-once wrong_data_is_noticed an_interrupted_run_tidies_up wrong_usage limits
+once wrong_data_is_noticed an_interrupted_run_tidies_up wrong_usage limits overhead scale
