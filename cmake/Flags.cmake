@@ -31,6 +31,9 @@ endif()
 add_library(optimised INTERFACE)
 target_compile_options(optimised INTERFACE -fno-semantic-interposition -fno-plt)
 
+# Paired counters would be updated as one vector, and then wait for each other's stores.
+target_compile_options(optimised INTERFACE -fno-tree-slp-vectorize)
+
 # Fat objects hold ordinary code too. So libyonder.a suits any linker, and the many test programs
 # link quickly.
 if(YONDER_LTO AND NOT YONDER_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)

@@ -141,19 +141,19 @@ static inline void yd_conn_attend(struct yd_conn *conn)
 	yd_queue_remind(conn->queue);
 }
 
+/* Leaves the other fields to yd_events_take(), which knows them. */
 static inline void yd_order_report(struct yd_conn *conn, uint64_t tag, int status, uint64_t length,
 				   uint64_t value)
 {
-	*yd_events_add(conn->queue) = (struct yd_queued_event){
-		.event = { .type = YD_EVENT_DONE,
-			   .status = status,
-			   .user = conn->facts.options.user,
-			   .tag = tag,
-			   .length = length,
-			   .value = value },
-		.source = conn,
-		.quota = &conn->order.quota,
-	};
+	struct yd_queued_event *entry = yd_events_add(conn->queue);
+
+	entry->event.type = YD_EVENT_DONE;
+	entry->event.status = status;
+	entry->event.tag = tag;
+	entry->event.length = length;
+	entry->event.value = value;
+	entry->source = conn;
+	entry->quota = &conn->order.quota;
 }
 
 static inline void yd_work_list_push(struct yd_work_list *list, struct yd_work *work)

@@ -92,21 +92,26 @@ static void announce_room(struct yd_queue *queue, const struct yd_conn *conn,
 	};
 }
 
-/* Field by field, as it was just written: a wider load would wait for the stores to drain. */
-static inline void copy_event(struct yd_event *to, const volatile struct yd_event *from)
+static inline void copy_event(struct yd_event *to, const struct yd_queued_event *from)
 {
-	*to = (struct yd_event){ .type = from->type,
-				 .status = from->status,
-				 .user = from->user,
-				 .tag = from->tag,
-				 .peer = from->peer,
-				 .offset = from->offset,
-				 .length = from->length,
-				 .value = from->value,
-				 .flags = from->flags };
+	const struct yd_conn *conn = from->source;
+
+	if (unlikely(!from->quota || from->quota != &conn->order.quota)) {
+		*to = from->event;
+		return;
+	}
+	to->type = from->event.type;
+	to->status = from->event.status;
+	to->user = conn->facts.options.user;
+	to->tag = from->event.tag;
+	to->peer = 0;
+	to->offset = 0;
+	to->length = from->event.length;
+	to->value = from->event.value;
+	to->flags = 0;
 }
 
-size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *events)
+size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *restrict events)
 {
 	struct yd_event_ring *ring = &queue->events;
 	size_t taken = 0;
@@ -115,7 +120,7 @@ size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *
 		const struct yd_queued_event *entry = entry_at(ring, 0);
 		struct yd_quota *quota = entry->quota;
 
-		copy_event(&events[taken++], &entry->event);
+		copy_event(&events[taken++], entry);
 		ring->head++;
 		ring->count--;
 		if (!quota)
