@@ -48,6 +48,8 @@ struct yd_delegate {
 	 * complete normally, though its holds may all be released. Forget it; do not release it.
 	 */
 	void (*cancel)(struct yd_op *op);
+	/* Later operations on the device may pass its messages, which can then travel together. */
+	bool passable;
 };
 
 /* At a fixed address until it completes. Ranges, rights and alignment have been checked. */

@@ -52,7 +52,7 @@ static inline bool start_part(struct yd_conn *conn, struct yd_op *op)
 		delegate = NULL;
 	if (unlikely(order->barriers) && delegate != order->barring)
 		return false;
-	if (delegate != order->last_started) {
+	if (delegate != order->last_started && (delegate || !order->last_started->passable)) {
 		yd_order_flush_owner(conn);
 		order->last_started = delegate;
 	}

@@ -89,6 +89,11 @@ static inline bool yd_remote_delegates(const struct yd_remote *remote, enum yd_o
 	return remote->setup.taken & YD_OP_BIT(code);
 }
 
+static inline bool yd_remote_is_file(const struct yd_remote *remote)
+{
+	return remote->setup.info.durability == YD_DURABLE_SYNC;
+}
+
 /* The next operation, or NULL if yd_refuse_post() has something to say. */
 static inline struct yd_op *yd_order_next(struct yd_conn *conn, enum yd_op_code code,
 					  unsigned flags, uint64_t tag)
@@ -157,7 +162,8 @@ static inline __attribute__((always_inline)) void yd_op_submit_transfer(struct y
 
 	if (unlikely(op->delegate || (flags & YD_FENCE) || op->length - 1 >= conn->sq.chunk ||
 		     conn->state != YD_CONN_UP || conn->sq.iwarp || conn->wants_flush ||
-		     order->unstarted != order->end || order->barriers || conn->sq.waiting ||
+		     yd_remote_is_file(op->remote) || order->unstarted != order->end ||
+		     order->barriers || conn->sq.waiting ||
 		     !yd_sq_has_room(conn, conn->sq.user_limit))) {
 		yd_op_submit(op);
 		return;

@@ -3,6 +3,9 @@
 
 #include "core/order.h"
 
+/* Fits one frame of either link, so that the file gets it in one piece. */
+#define JOINED_MAX (32U << 10)
+
 static uint64_t *word_of(const struct yd_conn *conn, const struct yd_op *op)
 {
 	return &conn->order.words[op - conn->order.ops];
@@ -28,8 +31,37 @@ static uint64_t start_probe(struct yd_conn *conn, const struct yd_op *op)
 	return yd_wr_end(conn, wr, 0, false);
 }
 
+/*
+ * Lengthens the held request by a write that continues it, here and in a served file. The server
+ * then makes one system call for both, and its disk gets fewer and larger pieces to sync.
+ */
+static bool join_write(struct yd_conn *conn, const struct yd_op *op)
+{
+	struct yd_chain *chain = &conn->queue->chain;
+	struct ibv_send_wr *wr;
+	struct ibv_sge *sge;
+
+	if (op->code != YD_OP_WRITE || !yd_remote_is_file(op->remote) || chain->conn != conn)
+		return false;
+	wr = &chain->wrs[chain->count - 1];
+	sge = wr->sg_list;
+	if (wr->opcode != IBV_WR_RDMA_WRITE || wr->num_sge != 1 || sge->lkey != op->lkey ||
+	    wr->wr.rdma.rkey != op->remote->setup.rkey ||
+	    wr->wr.rdma.remote_addr + sge->length != remote_address(op) ||
+	    sge->addr + sge->length != (uintptr_t)op->local ||
+	    !yd_range_fits(YD_MIN(JOINED_MAX, conn->sq.chunk), sge->length, op->length))
+		return false;
+	sge->length += (uint32_t)op->length;
+	wr->send_flags &= ~(unsigned)IBV_SEND_INLINE;
+	return true;
+}
+
 static bool start_transfer(struct yd_conn *conn, struct yd_op *op)
 {
+	if (join_write(conn, op)) {
+		op->sequence = conn->sq.posted;
+		return true;
+	}
 	if (unlikely(!op->length) && op->code == YD_OP_READ) {
 		op->sequence = start_probe(conn, op);
 		return true;

@@ -129,8 +129,11 @@ static int start(struct yd_op *op)
 	return ask(exchange->client, op, &exchange->request, 0);
 }
 
-/* There is no cancel(): operations are cancelled only once no reply can be delivered. */
-const struct yd_delegate yd_caller_delegate = { .start = start };
+/*
+ * There is no cancel(): operations are cancelled only once no reply can be delivered. A request
+ * that must not be passed sets a barrier.
+ */
+const struct yd_delegate yd_caller_delegate = { .start = start, .passable = true };
 
 int yd_caller_exchange(struct yd_exchange *exchange)
 {

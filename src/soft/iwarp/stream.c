@@ -127,6 +127,13 @@ static enum step parse_header(struct iwarp_link *iwarp)
 	return ADVANCED;
 }
 
+static bool is_file(const struct soft_buffer *buffer, uint32_t offset)
+{
+	struct soft_piece piece;
+
+	return !soft_buffer_piece(buffer, offset, &piece) && piece.is_file;
+}
+
 static enum step parse_payload(struct iwarp_link *iwarp)
 {
 	struct iwarp_stream *stream = &iwarp->stream;
@@ -134,6 +141,9 @@ static enum step parse_payload(struct iwarp_link *iwarp)
 	struct soft_buffer buffer;
 	uint32_t *offset = length ? soft_iwarp_sink(iwarp, &buffer) : NULL;
 
+	/* A file gets a frame in one system call, wherever the socket's reads happen to end. */
+	if (offset && length < stream->payload_left && is_file(&buffer, *offset))
+		return NEEDS_BYTES;
 	if (offset) {
 		enum soft_fault fault =
 			soft_buffer_store(&buffer, *offset, stream->bytes + stream->start, length);
