@@ -12,7 +12,9 @@
 /* About two syncs of a fast disk. */
 #define SPIN_NS (250 * YD_US)
 /* From then on the peer may be waiting for this very CPU. */
-#define YIELD_AFTER_NS (2 * YD_US)
+#define YIELD_AFTER_NS (30 * YD_US)
+#define CROWDED_YIELD_AFTER_NS YD_US
+#define EMPTY_YIELD_NS (2 * YD_US)
 /* A yield that took this long went to a program that computes; sleeping gets the CPU back sooner.
  */
 #define LONG_YIELD_NS YD_MS
@@ -176,9 +178,13 @@ static bool give_way(struct yd_queue *queue, uint64_t now, uint64_t spun)
 {
 	if (now < queue->no_yield_until)
 		return spun < CROWDED_SPIN_NS;
-	if (spun >= YIELD_AFTER_NS && spun < SPIN_NS) {
+	if (spun >= (queue->crowded ? CROWDED_YIELD_AFTER_NS : YIELD_AFTER_NS) && spun < SPIN_NS) {
+		uint64_t away;
+
 		sched_yield();
-		if (yd_now() - now > LONG_YIELD_NS)
+		away = yd_now() - now;
+		queue->crowded = away > EMPTY_YIELD_NS;
+		if (away > LONG_YIELD_NS)
 			queue->no_yield_until = now + NO_YIELD_NS;
 	}
 	return spun < SPIN_NS;

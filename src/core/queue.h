@@ -99,6 +99,7 @@ struct yd_queue {
 	unsigned steps, easy_polls;
 	unsigned tick_skips, tick_skips_left;
 	uint64_t no_yield_until;
+	bool crowded;  /* the last yield let another thread run */
 	uint64_t tick; /* the coarse time of the last look at descriptors and timers */
 
 	struct yd_context *context;

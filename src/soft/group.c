@@ -7,11 +7,11 @@
 #include "base/clock.h"
 #include "soft/link.h"
 
-/* With no more links than this, a poll looks at the cold ones too. */
+/* With no more links than this, and none hot, a poll looks at the cold ones. */
 #define FEW_LINKS 4
 /* Fewer polls than this are a program draining its queue, not one that spins. */
 #define POLLS_TO_HEAT 32
-/* Among many links, a stray message must not make every poll visit its link. */
+/* Among other links, a stray message must not make every poll visit its link. */
 #define TURNS_TO_HEAT 8
 #define TICK_SHORTEST YD_MS
 #define TICK_LONGEST (4 * YD_MS)
@@ -68,7 +68,7 @@ static void cool_idle_links(struct soft_group *group)
 	yd_list_for_each(node, &group->hot) {
 		struct soft_link *link = link_of(node);
 
-		if (!link->busy && group->link_count > FEW_LINKS)
+		if (!link->busy && group->link_count > 1)
 			cool_link(group, link);
 		else
 			link->busy = false;
@@ -116,7 +116,7 @@ void soft_group_consider(struct soft_group *group, struct soft_link *link)
 		return;
 	if (group->shyness && yd_now() < group->shy_until)
 		return;
-	if (group->link_count > FEW_LINKS && !is_warm(link))
+	if (group->link_count > 1 && !is_warm(link))
 		return;
 	if (yd_list_empty(&group->hot)) {
 		group->tick_period = TICK_SHORTEST;
@@ -132,7 +132,7 @@ void soft_group_poll(struct soft_group *group)
 	group->polls++;
 	yd_list_for_each(node, &group->hot)
 		soft_link_serve(link_of(node));
-	if (group->link_count > FEW_LINKS)
+	if (group->link_count > FEW_LINKS || !yd_list_empty(&group->hot))
 		return;
 	yd_list_for_each(node, &group->cold)
 		soft_link_serve(link_of(node));
