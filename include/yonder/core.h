@@ -183,7 +183,8 @@ struct yd_region_options {
 /**
  * yd_region_alloc() - make a region of zeroed memory that a peer on this host can map
  *
- * This is the fastest kind. yd_region_close() frees the memory.
+ * This is the fastest kind. yd_region_close() frees the memory; its pages last until peers on this
+ * host have closed their remotes of it.
  * Return: as yd_region_register().
  */
 YD_API int yd_region_alloc(struct yd_context *context, size_t length,

@@ -36,7 +36,8 @@ static inline char *yd_direct_reach(struct yd_remote *remote, enum yd_op_code co
 		return NULL;
 	}
 	if (unlikely(length - 1 >= YD_DIRECT_MAX || !yd_order_is_clear(conn, flags) ||
-		     conn->wants_flush || conn->sq.posted != conn->sq.done))
+		     conn->wants_flush || conn->sq.posted != conn->sq.done ||
+		     (conn->queue->chain.conn && !(flags & YD_MORE))))
 		return NULL;
 	return remote->memory + offset;
 }

@@ -18,7 +18,6 @@ int yd_check_spans(const struct yd_conn *conn, const struct yd_span *spans, size
 int yd_check_bare(const struct yd_conn *conn);
 
 /* post.c: this checks its arguments, and leaves the operation to be submitted or run. */
-
 int yd_prepare_flush(struct yd_remote *remote, uint64_t offset, uint64_t length,
 		     enum yd_flush_level level, unsigned flags, uint64_t tag, struct yd_op **op);
 
@@ -33,8 +32,7 @@ static inline int yd_check_remote(const struct yd_remote *remote, uint64_t offse
 	return yd_refuse_remote(remote, offset, length, access);
 }
 
-/* post.c: an operation on a word, posted or blocking, that has to go to the device or a delegate.
- */
+/* post.c: an operation on a word, posted or blocking, for the device or a delegate. */
 int yd_queue_word(struct yd_remote *remote, enum yd_op_code code, uint64_t offset, uint64_t operand,
 		  uint64_t expected, unsigned flags, uint64_t tag, uint64_t *old);
 int yd_refuse_word(uint64_t offset) __attribute__((cold));

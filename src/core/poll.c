@@ -15,8 +15,7 @@
 #define YIELD_AFTER_NS (30 * YD_US)
 #define CROWDED_YIELD_AFTER_NS YD_US
 #define EMPTY_YIELD_NS (2 * YD_US)
-/* A yield that took this long went to a program that computes; sleeping gets the CPU back sooner.
- */
+/* So long a yield went to a program that computes; sleeping gets the CPU back sooner. */
 #define LONG_YIELD_NS YD_MS
 #define NO_YIELD_NS (20 * YD_MS)
 #define CROWDED_SPIN_NS (20 * YD_US)
@@ -25,8 +24,7 @@
 #define STEPS_PER_CLOCK 8
 #define BUSY_STEPS_PER_TICK_CHECK 64
 #define TICK_SKIPS_MAX 7
-/* Posts that complete at once keep the queue from running empty, but must not starve the rest. */
-#define EASY_POLLS_MAX 64
+#define EASY_POLLS_PER_SKIP 9
 #define LOOKOUT_STREAK 8
 #define SETTLE_ROUNDS 4
 
@@ -287,14 +285,25 @@ static void end_empty_poll(struct yd_queue *queue, const struct goal *goal)
 		settle(queue, goal);
 }
 
+/*
+ * Posts that complete at once keep the queue from running empty, but must not starve the rest.
+ * Only a program that polls many times in each tick may go without a step for a while.
+ */
+static inline bool step_is_due(const struct yd_queue *queue)
+{
+	return queue->easy_polls > EASY_POLLS_PER_SKIP * queue->tick_skips;
+}
+
 static __attribute__((noinline)) void gather(struct yd_queue *queue, int timeout_ms)
 {
 	const struct goal goal = { has_news, queue, true };
 
 	queue->running = true;
-	if (queue->events.count && queue->easy_polls < EASY_POLLS_MAX) {
+	if (queue->events.count && !step_is_due(queue)) {
 		do_chores(queue);
 	} else {
+		if (queue->events.count)
+			queue->tick_skips_left = 0;
 		queue->easy_polls = 0;
 		/* Reports go first, or a stream of completions would starve them. */
 		if (!yd_list_empty(&queue->reporting))
@@ -313,7 +322,8 @@ int yd_queue_poll(struct yd_queue *queue, size_t capacity, int timeout_ms, struc
 		return yd_fail_null(__func__);
 	if (unlikely(!capacity))
 		return yd_fail(-EINVAL, "yd_queue_poll() needs room for at least one event");
-	if (!queue->events.count || ++queue->easy_polls >= EASY_POLLS_MAX || queue->chain.conn ||
+	queue->easy_polls++;
+	if (!queue->events.count || step_is_due(queue) || queue->chain.conn ||
 	    !yd_list_empty(&queue->busy))
 		gather(queue, timeout_ms);
 	*count = yd_events_take(queue, capacity, events);

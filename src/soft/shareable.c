@@ -91,9 +91,7 @@ static void discard(struct soft_shareable *allocation)
 {
 	int saved = errno;
 
-	/* A peer may keep its mapping for a while, but not the pages. */
-	if (allocation->memory && allocation->maker == getpid())
-		madvise(allocation->memory, allocation->length, MADV_REMOVE);
+	/* The pages stay for a peer in the middle of a read, which must not get zeros. */
 	if (allocation->memory)
 		munmap(allocation->memory, allocation->length);
 	if (allocation->fd >= 0)
@@ -124,7 +122,6 @@ void *soft_alloc_shareable(size_t length)
 	if (!allocation)
 		return NULL;
 	allocation->length = length;
-	allocation->maker = getpid();
 	allocation->fd = soft_memfd_create("yonder-region", length);
 	if (allocation->fd < 0)
 		errno = -allocation->fd;

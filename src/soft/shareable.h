@@ -2,8 +2,6 @@
 #ifndef YD_SOFT_SHAREABLE_H
 #define YD_SOFT_SHAREABLE_H
 
-#include <sys/types.h>
-
 #include "base/util.h"
 
 struct soft_shareable {
@@ -11,7 +9,6 @@ struct soft_shareable {
 	size_t length;
 	int fd;
 	uint32_t serial;
-	pid_t maker;
 };
 
 /* A sealed memfd of zeros, or a negative errno. */

@@ -34,8 +34,7 @@ static inline bool soft_view_is_granted(const struct soft_view *view)
 	return atomic_load_explicit(view->granted, memory_order_acquire) == view->ticket;
 }
 
-/* Two areas that start as zeros and that the device never touches. One end's in is the other's out.
- */
+/* Two areas, zeros at first, that the device never touches. One end's in is the other's out. */
 struct soft_mailboxes {
 	void *in, *out;
 	struct soft_mapping *mapping;

@@ -120,6 +120,24 @@ void pair_open(struct end *end, const struct shape *shape)
 	end_start(end);
 }
 
+void pair_open_beside(struct end *end, const struct end *first, const struct shape *shape)
+{
+	struct yd_conn_options options;
+
+	*end = *first;
+	options = options_of(end);
+	end->peer = peer_start(passive_target, shape, sizeof(*shape));
+	assert_ok(yd_conn_create(peer_recv_text(end->peer), &options, &end->conn));
+	end_start(end);
+}
+
+void pair_close_beside(struct end *end)
+{
+	peer_send_u64(end->peer, ORDER_LEAVE);
+	peer_join(end->peer);
+	assert_ok(yd_conn_close(end->conn));
+}
+
 void pair_close(struct end *end)
 {
 	peer_send_u64(end->peer, ORDER_LEAVE);
@@ -135,9 +153,14 @@ void pair_peek(struct end *end, size_t offset, size_t length, void *buffer)
 	peer_recv(end->peer, buffer, length);
 }
 
-void pair_revoke(struct end *end)
+void pair_begin_revoke(struct end *end)
 {
 	peer_send_u64(end->peer, ORDER_REVOKE);
+}
+
+void pair_revoke(struct end *end)
+{
+	pair_begin_revoke(end);
 	peer_await(end->peer);
 }
 

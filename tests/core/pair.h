@@ -49,10 +49,15 @@ void end_start(struct end *end);
 
 /* Connects to a peer that makes no call into the library, unless it is given an order. */
 void pair_open(struct end *end, const struct shape *shape);
+/* One more connection on the first end's queue, to a peer of this shape. */
+void pair_open_beside(struct end *end, const struct end *first, const struct shape *shape);
+void pair_close_beside(struct end *end);
 void pair_close(struct end *end);
 /* The peer's memory, by way of a pipe. */
 void pair_peek(struct end *end, size_t offset, size_t length, void *buffer);
 void pair_revoke(struct end *end);
+/* Does not wait; the peer signals when it is done. */
+void pair_begin_revoke(struct end *end);
 
 struct yd_event next_event(struct end *end);
 struct yd_event expect_done(struct end *end, uint64_t tag, int status);
