@@ -80,7 +80,7 @@ file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
 foreach(source ${examples})
 	cmake_path(GET source STEM name)
 	add_executable(example_${name} ${source})
-	target_link_libraries(example_${name} PRIVATE yonder_shared)
+	target_link_libraries(example_${name} PRIVATE yonder_shared Threads::Threads)
 	set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
 		RUNTIME_OUTPUT_DIRECTORY examples)
 endforeach()

@@ -14,6 +14,8 @@ set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_
 set(linkless_folders base support)
 # Those of these folders do not run on the kernel's devices.
 set(software_folders run soft system verbs)
+# The scripts of these folders run the programs of examples/.
+set(example_folders examples foreign)
 
 function(register_test name label)
 	add_test(NAME ${name} COMMAND ${ARGN})
@@ -79,19 +81,35 @@ function(register_run_script name script)
 	endforeach()
 endfunction()
 
-# Each C file of tests/run is a program for its scripts, and knows nothing of yonder.
-file(GLOB run_sources CONFIGURE_DEPENDS tests/run/*.c)
-foreach(source ${run_sources})
-	cmake_path(GET source STEM name)
-	add_executable(run_${name} EXCLUDE_FROM_ALL ${source})
-	target_compile_definitions(run_${name} PRIVATE _GNU_SOURCE)
-	target_link_libraries(run_${name} PRIVATE PkgConfig::dependencies Threads::Threads)
-	if(name MATCHES rpma)
-		target_link_libraries(run_${name} PRIVATE rpma)
+# Both ends of these scripts run on one host. tools/test-vm leaves them out on siw.
+function(register_example_script folder name script)
+	set(test ${folder}/${name})
+	if(folder STREQUAL examples OR NOT YONDER_SANITIZE)
+		foreach(link shm tcp)
+			register_test(${test}:${link} ${link}
+				env YONDER_LINK=${link} YONDER_TEST_HOST=127.0.0.1 bash ${script})
+		endforeach()
+		register_test(${test}:hardware hardware env YONDER_LINK=hardware bash ${script}
+			CONFIGURATIONS hardware)
 	endif()
-	set_target_properties(run_${name} PROPERTIES OUTPUT_NAME ${name}
-		RUNTIME_OUTPUT_DIRECTORY tests/run)
-	add_dependencies(tests run_${name})
+endfunction()
+
+# Each C file of these folders is a program for their scripts, and knows nothing of yonder.
+foreach(folder run foreign)
+	file(GLOB sources CONFIGURE_DEPENDS tests/${folder}/*.c)
+	foreach(source ${sources})
+		cmake_path(GET source STEM name)
+		set(target ${folder}_${name})
+		add_executable(${target} EXCLUDE_FROM_ALL ${source})
+		target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+		target_link_libraries(${target} PRIVATE PkgConfig::dependencies Threads::Threads)
+		if(name MATCHES rpma)
+			target_link_libraries(${target} PRIVATE rpma)
+		endif()
+		set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
+			RUNTIME_OUTPUT_DIRECTORY tests/${folder})
+		add_dependencies(tests ${target})
+	endforeach()
 endforeach()
 
 add_test_helpers(support yonder_static internals cmocka)
@@ -108,6 +126,10 @@ foreach(source ${test_sources})
 	set(folder ${CMAKE_MATCH_1})
 	if(folder STREQUAL run)
 		register_run_script(${CMAKE_MATCH_2} ${source})
+		continue()
+	endif()
+	if(folder IN_LIST example_folders)
+		register_example_script(${folder} ${CMAKE_MATCH_2} ${source})
 		continue()
 	endif()
 	if(CMAKE_MATCH_3 STREQUAL sh)
