@@ -11,7 +11,7 @@
 #ifndef YONDER_STORE_H
 #define YONDER_STORE_H
 
-#include <yonder/core.h>
+#include <yonder/channel.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -30,8 +30,11 @@ struct yd_server_options {
 	const char *key_file;  /* default: $XDG_CONFIG_HOME/yonder/key */
 	int read_only;	       /* clients change nothing, and nor does the server */
 	enum yd_link link;
-	int timeout_ms;	      /* for a silent client; default 10 s */
-	unsigned max_clients; /* default 4,096 */
+	int timeout_ms;		/* for a silent client; default 10 s */
+	unsigned max_clients;	/* default 4,096 */
+	size_t max_message;	/* the largest that a client may send; default 16 MiB */
+	struct yd_queue *queue; /* gets the server's events; default: there are none */
+	void *user;
 };
 
 /**
@@ -39,6 +42,14 @@ struct yd_server_options {
  *
  * The server locks its directory, which only read-only servers can share, and keeps its own state
  * in .yonder there. Port 0 picks a free port; a NULL @address means port 7477 on loopback.
+ *
+ * With options->queue, this call and yd_server_stop() belong to that queue's thread. Each event
+ * has the client's number in peer. A client's events come in this order:
+ * YD_EVENT_CONNECTED first
+ * YD_EVENT_MESSAGE   for each message, with its length
+ * YD_EVENT_FLUSHED   for each durable flush that succeeds, with its name, offset and length
+ * YD_EVENT_CLOSED    last, once it can touch no memory; status is 0 if it left in order
+ * Keep polling: while 65,536 events wait, clients that connect or flush are dropped.
  * Return: 0 once clients can connect, or
  * -EADDRINUSE      the port is taken
  * -EBUSY           another server has the directory
@@ -82,6 +93,38 @@ YD_API int yd_server_share_region(struct yd_server *server, const char *name,
 YD_API int yd_server_unshare(struct yd_server *server, const char *name);
 
 /**
+ * yd_server_recv() - receive the oldest message from any client, and that client's number
+ *
+ * The writes that the client posted before the message are visible. Messages outlast their client.
+ * Once 1 MiB of a client's messages wait here, its sends wait too. @peer may be NULL.
+ * Return: 0, or
+ * -EAGAIN   none came in time
+ * -EMSGSIZE it is longer than @capacity, and stays queued; max_message bytes are always enough
+ */
+YD_API int yd_server_recv(struct yd_server *server, size_t capacity, int timeout_ms, void *message,
+			  size_t *length, uint64_t *peer);
+
+/**
+ * yd_server_send() - queue a copy of a message for the client @peer; never waits for that client
+ *
+ * Messages that are still queued when the client is evicted or the server stops are dropped.
+ * Return: 0, or
+ * -EAGAIN   1 MiB is queued for it already; YD_EVENT_WRITABLE with @peer follows, unless it leaves
+ * -EMSGSIZE the client's max_message is smaller
+ * -ENOTCONN there is no such client, or it has left
+ */
+YD_API int yd_server_send(struct yd_server *server, uint64_t peer, const void *message,
+			  size_t length);
+
+/**
+ * yd_server_evict() - drop the client @peer; its YD_EVENT_CLOSED has the status -ECONNABORTED
+ *
+ * Return: 0 once it can touch no region, or
+ * -ENOTCONN there is no such client, or it has left
+ */
+YD_API int yd_server_evict(struct yd_server *server, uint64_t peer);
+
+/**
  * yd_server_stop() - drop every client, unshare everything and free the server
  *
  * Waits for disk work that has begun. Accepts NULL.
@@ -101,6 +144,7 @@ struct yd_open_options {
 	unsigned flags;
 	unsigned access; /* default: all that the server allows */
 	uint64_t length; /* of a region that YD_CREATE makes; one that exists keeps its own */
+	int wait_ms;	 /* for the name to appear; -1: no limit; default: -ENOENT at once */
 };
 
 struct yd_entry {
@@ -121,6 +165,14 @@ YD_API int yd_client_connect(const char *address, const struct yd_conn_options *
 YD_API int yd_client_conn(struct yd_client *client, struct yd_conn **conn);
 
 /**
+ * yd_client_channel() - borrow the channel for messages to and from the server's program
+ *
+ * A message arrives after the effects of the client's earlier writes, staged ones too. The channel
+ * lasts until yd_client_close(), and is not the caller's to close.
+ */
+YD_API int yd_client_channel(struct yd_client *client, struct yd_channel **channel);
+
+/**
  * yd_client_open() - open the region @name, or create it with any directories above it
  *
  * Close @remote with yd_remote_close(), or with the client. A refusal changes nothing on the
@@ -139,6 +191,16 @@ YD_API int yd_client_conn(struct yd_client *client, struct yd_conn **conn);
  */
 YD_API int yd_client_open(struct yd_client *client, const char *name,
 			  const struct yd_open_options *options, struct yd_remote **remote);
+
+/**
+ * yd_client_post_open() - start a yd_client_open(); its YD_EVENT_DONE has the remote
+ *
+ * Unlike other posts, it allocates, to copy its arguments. A refusal by the server is the event's
+ * status, and leaves the connection usable. Later operations complete after it, even if it waits.
+ * Return: 0, -EAGAIN if the connection's depth is used up, or -EINVAL as yd_client_open().
+ */
+YD_API int yd_client_post_open(struct yd_client *client, const char *name,
+			       const struct yd_open_options *options, uint64_t tag);
 
 /**
  * yd_client_list() - list regions in strcmp() order, beginning after @after, or at the start if
