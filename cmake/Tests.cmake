@@ -81,17 +81,15 @@ function(register_run_script name script)
 	endforeach()
 endfunction()
 
-# Both ends of these scripts run on one host. tools/test-vm leaves them out on siw.
+# These scripts are given one host. tools/test-vm leaves them out on siw.
 function(register_example_script folder name script)
 	set(test ${folder}/${name})
-	if(folder STREQUAL examples OR NOT YONDER_SANITIZE)
-		foreach(link shm tcp)
-			register_test(${test}:${link} ${link}
-				env YONDER_LINK=${link} YONDER_TEST_HOST=127.0.0.1 bash ${script})
-		endforeach()
-		register_test(${test}:hardware hardware env YONDER_LINK=hardware bash ${script}
-			CONFIGURATIONS hardware)
-	endif()
+	foreach(link shm tcp)
+		register_test(${test}:${link} ${link}
+			env YONDER_LINK=${link} YONDER_TEST_HOST=127.0.0.1 bash ${script})
+	endforeach()
+	register_test(${test}:hardware hardware env YONDER_LINK=hardware bash ${script}
+		CONFIGURATIONS hardware)
 endfunction()
 
 # Each C file of these folders is a program for their scripts, and knows nothing of yonder.
