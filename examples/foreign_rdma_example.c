@@ -46,7 +46,7 @@ static struct yd_event next_event(void)
 		check(yd_queue_poll(queue, 1, -1, &event, &count));
 	if (event.status) {
 		check(yd_conn_query(conn, &info));
-		errx(1, "%s", info.reason);
+		errx(1, "%s", info.status ? info.reason : "the peer hung up early");
 	}
 	return event;
 }

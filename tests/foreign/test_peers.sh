@@ -82,3 +82,14 @@ server_says $'note: a note from yonder\nsignature: yonder\nimmediate: 1234'
 start_server "$examples/foreign_rpma" serve "$host:0"
 client_says "greeting: hello from yonder" "${rpma_peer[@]}" connect "$host" "$port"
 server_says $'note: a note from librpma\nsignature: librpma\nimmediate: '$((0x01020304))
+
+[[ $YONDER_LINK != hardware ]] || exit 0
+
+# Ends that speak different protocols both say what they miss.
+start_server "$examples/foreign_rdma_example" serve "$host:0" 2>"$work/errors"
+! "${client_host[@]}" "$examples/foreign_rpma" connect "$host:$port" 2>"$work/client" ||
+	fail "the client found a board"
+! wait "$server" || fail "the server found a client"
+server=
+grep -q 'offers no memory$' "$work/client" || fail "the client said '$(<"$work/client")'"
+grep -q '^foreign_rdma_example: .' "$work/errors" || fail "the server said '$(<"$work/errors")'"
