@@ -107,7 +107,7 @@ YD_API int yd_server_recv(struct yd_server *server, size_t capacity, int timeout
 /**
  * yd_server_send() - queue a copy of a message for the client @peer; never waits for that client
  *
- * Messages that are still queued when the client is evicted or the server stops are dropped.
+ * Evicting the client or stopping the server may drop messages that it has yet to receive.
  * Return: 0, or
  * -EAGAIN   1 MiB is queued for it already; YD_EVENT_WRITABLE with @peer follows, unless it leaves
  * -EMSGSIZE the client's max_message is smaller
@@ -197,7 +197,8 @@ YD_API int yd_client_open(struct yd_client *client, const char *name,
  *
  * Unlike other posts, it allocates, to copy its arguments. A refusal by the server is the event's
  * status, and leaves the connection usable. Later operations complete after it, even if it waits.
- * Return: 0, -EAGAIN if the connection's depth is used up, or -EINVAL as yd_client_open().
+ * Return: 0, -EAGAIN if the connection's depth is used up, -ENOTCONN before a nonblocking client's
+ * YD_EVENT_CONNECTED, or -EINVAL as yd_client_open().
  */
 YD_API int yd_client_post_open(struct yd_client *client, const char *name,
 			       const struct yd_open_options *options, uint64_t tag);

@@ -36,7 +36,8 @@ int yd_channel_create(const struct yd_conn_options *options, struct yd_channel *
 		return yd_fail(-ENOMEM, "no memory for a channel");
 	channel->max_message = options->max_message ? options->max_message : YD_DEFAULT_MAX_MESSAGE;
 	yd_list_init(&channel->parcels);
-	yd_list_init(&channel->backlog);
+	for (size_t id = 0; id < YD_STREAMS; id++)
+		yd_list_init(&channel->streams[id].backlog);
 	yd_keepalive_init(channel);
 	*out = channel;
 	return 0;
@@ -52,10 +53,11 @@ static void free_channel(struct yd_channel *channel)
 	yd_mr_close(&channel->beacon_mr);
 	yd_mail_close(channel);
 	yd_frames_stop(channel);
-	for (size_t id = 0; id < YD_STREAMS; id++)
+	for (size_t id = 0; id < YD_STREAMS; id++) {
 		free(channel->streams[id].growing);
+		free_parcels(&channel->streams[id].backlog);
+	}
 	free_parcels(&channel->parcels);
-	free_parcels(&channel->backlog);
 	free(channel);
 }
 

@@ -19,14 +19,6 @@ struct yd_slot {
 	struct yd_slot *next;
 };
 
-/* A message on the heap. */
-struct yd_parcel {
-	struct yd_list link;
-	size_t length;
-	uint64_t done; /* bytes that have arrived, or have been sent */
-	uint8_t bytes[];
-};
-
 /* A message that the peer is to pull. */
 struct yd_offer {
 	struct yd_op *op;
@@ -56,6 +48,9 @@ struct yd_stream {
 	uint32_t cursor;
 	uint64_t parts_due; /* bytes missing from the last message that began to arrive */
 	struct yd_parcel *growing;
+	/* A service's parcels that wait for credit, and their memory. */
+	struct yd_list backlog;
+	size_t backlog_bytes;
 };
 
 enum yd_channel_state {
@@ -81,13 +76,12 @@ struct yd_channel {
 	bool in_send;	    /* inside yd_channel_send() */
 	uint32_t offers_made, offers_taken;
 	struct yd_offer offers[YD_BATCHES];
-	struct yd_list backlog; /* parcels of the service */
-	size_t backlog_bytes;
 
 	/* Receiving: the user's next message is the first parcel, or else the first record. */
 	struct yd_list parcels;
 	size_t parcel_bytes;
 	bool announced; /* the next message has had its event */
+	bool paused;	/* by a service that collects the messages */
 	struct yd_pull pull;
 	struct yd_mail mail;
 

@@ -58,8 +58,17 @@ struct yd_parcel *yd_inbox_new_parcel(struct yd_channel *channel, uint64_t lengt
 	return NULL;
 }
 
+static bool is_collected(const struct yd_channel *channel)
+{
+	return channel->service && channel->service->collect;
+}
+
 void yd_inbox_keep(struct yd_channel *channel, struct yd_parcel *parcel)
 {
+	if (is_collected(channel)) {
+		channel->paused = !channel->service->collect(channel->service_owner, parcel);
+		return;
+	}
 	yd_list_append(&channel->parcels, &parcel->link);
 	channel->parcel_bytes += sizeof(*parcel) + parcel->length;
 }
@@ -165,9 +174,13 @@ static bool user_stream_may_advance(const struct yd_channel *channel, uint8_t ty
 		return false;
 	if (channel->state == YD_CHANNEL_ENDED)
 		return type != YD_RECORD_OFFER;
+	if (type == YD_RECORD_PART || type == YD_RECORD_NUDGE)
+		return true;
+	if (is_collected(channel))
+		return !channel->paused;
 	if (type == YD_RECORD_BEGIN && yd_list_empty(&channel->parcels))
 		return true;
-	return type == YD_RECORD_PART || type == YD_RECORD_NUDGE || must_make_way(channel);
+	return must_make_way(channel);
 }
 
 /* Returns whether the record is used up. */
@@ -208,6 +221,13 @@ void yd_inbox_advance(struct yd_channel *channel, enum yd_stream_id id)
 	if (id == YD_STREAM_USER && !channel->announced &&
 	    (stream->first || !yd_list_empty(&channel->parcels) || yd_mail_peek(&channel->mail)))
 		yd_conn_want_report(channel->conn);
+}
+
+void yd_service_resume(struct yd_channel *channel)
+{
+	channel->paused = false;
+	if (!yd_conn_has_ended(channel->conn))
+		yd_inbox_advance(channel, YD_STREAM_USER);
 }
 
 void yd_inbox_report(struct yd_channel *channel)

@@ -132,18 +132,30 @@ static void finish_offers(struct yd_channel *channel)
 	}
 }
 
-static void drain_backlog(struct yd_channel *channel)
+/* Returns whether it sent the last parcel. */
+static bool drain_backlog(struct yd_channel *channel, enum yd_stream_id id)
 {
-	yd_list_for_each(node, &channel->backlog) {
+	struct yd_stream *stream = &channel->streams[id];
+
+	if (likely(!stream->backlog_bytes))
+		return false;
+	yd_list_for_each(node, &stream->backlog) {
 		struct yd_parcel *parcel = container_of(node, struct yd_parcel, link);
 
-		if (!add_copy(channel, YD_STREAM_SERVICE, parcel->bytes, parcel->length,
-			      &parcel->done))
-			return;
-		channel->backlog_bytes -= sizeof(*parcel) + parcel->length;
+		if (!add_copy(channel, id, parcel->bytes, parcel->length, &parcel->done))
+			return false;
+		stream->backlog_bytes -= sizeof(*parcel) + parcel->length;
 		yd_list_remove(node);
 		free(parcel);
 	}
+	return true;
+}
+
+static void drain_backlogs(struct yd_channel *channel)
+{
+	drain_backlog(channel, YD_STREAM_SERVICE);
+	if (drain_backlog(channel, YD_STREAM_USER) && channel->service->drained)
+		channel->service->drained(channel->service_owner);
 }
 
 static void close_arrived(struct yd_work *work)
@@ -171,7 +183,7 @@ void yd_send_resume(struct yd_channel *channel)
 		send_close(channel);
 		return;
 	}
-	drain_backlog(channel);
+	drain_backlogs(channel);
 	if (channel->starved) {
 		channel->starved = false;
 		yd_conn_resume(channel->conn);
@@ -184,6 +196,13 @@ static int explain(const struct yd_channel *channel, int rc)
 	return rc && yd_conn_has_ended(channel->conn) ? yd_channel_failure(channel) : rc;
 }
 
+static int refuse_length(const struct yd_channel *channel, size_t length)
+{
+	return yd_fail(-EMSGSIZE,
+		       "a message of %zu bytes exceeds the peer's max_message of %" PRIu64, length,
+		       channel->peer_max_message);
+}
+
 static int prepare_send(struct yd_channel *channel, const void *message, size_t length,
 			unsigned flags, uint64_t tag, struct yd_op **op)
 {
@@ -194,9 +213,7 @@ static int prepare_send(struct yd_channel *channel, const void *message, size_t 
 	if (unlikely(!message && length))
 		return yd_fail(-EINVAL, "the message is NULL, but its length is %zu", length);
 	if (unlikely(length > channel->peer_max_message) && !yd_conn_has_ended(channel->conn))
-		return yd_fail(-EMSGSIZE,
-			       "a message of %zu bytes exceeds the peer's max_message of %" PRIu64,
-			       length, channel->peer_max_message);
+		return refuse_length(channel, length);
 	rc = yd_op_prepare(channel->conn, &sender, flags, tag, op);
 	if (unlikely(rc))
 		return explain(channel, rc);
@@ -270,9 +287,10 @@ static void join(uint8_t *to, const void *header, size_t header_length, const vo
 		memcpy(to + header_length, payload, payload_length);
 }
 
-int yd_service_send(struct yd_channel *channel, const void *header, size_t header_length,
-		    const void *payload, size_t payload_length)
+static int send_or_queue(struct yd_channel *channel, enum yd_stream_id id, const void *header,
+			 size_t header_length, const void *payload, size_t payload_length)
 {
+	struct yd_stream *stream = &channel->streams[id];
 	bool open = channel->state == YD_CHANNEL_OPEN && !channel->closing;
 	size_t length = header_length + payload_length;
 	struct yd_parcel *parcel;
@@ -280,10 +298,8 @@ int yd_service_send(struct yd_channel *channel, const void *header, size_t heade
 
 	if (yd_conn_has_ended(channel->conn))
 		return yd_channel_failure(channel);
-	if (!yd_range_fits(YD_SERVICE_MESSAGE_MAX, header_length, payload_length))
-		return yd_fail(-EMSGSIZE, "a request exceeds %u bytes", YD_SERVICE_MESSAGE_MAX);
-	if (open && yd_list_empty(&channel->backlog) && fits_one_frame(channel, length))
-		body = add_message(channel, YD_STREAM_SERVICE, length);
+	if (open && !stream->backlog_bytes && fits_one_frame(channel, length))
+		body = add_message(channel, id, length);
 	if (body) {
 		join(body, header, header_length, payload, payload_length);
 		return 0;
@@ -292,11 +308,32 @@ int yd_service_send(struct yd_channel *channel, const void *header, size_t heade
 	if (!parcel)
 		return yd_fail(-ENOMEM, "no memory to queue a message of %zu bytes", length);
 	join(parcel->bytes, header, header_length, payload, payload_length);
-	yd_list_append(&channel->backlog, &parcel->link);
-	channel->backlog_bytes += sizeof(*parcel) + length;
+	yd_list_append(&stream->backlog, &parcel->link);
+	stream->backlog_bytes += sizeof(*parcel) + length;
 	if (open)
-		drain_backlog(channel);
+		drain_backlogs(channel);
 	return 0;
+}
+
+int yd_service_send(struct yd_channel *channel, const void *header, size_t header_length,
+		    const void *payload, size_t payload_length)
+{
+	if (!yd_range_fits(YD_SERVICE_MESSAGE_MAX, header_length, payload_length))
+		return yd_fail(-EMSGSIZE, "a request exceeds %u bytes", YD_SERVICE_MESSAGE_MAX);
+	return send_or_queue(channel, YD_STREAM_SERVICE, header, header_length, payload,
+			     payload_length);
+}
+
+int yd_service_send_user(struct yd_channel *channel, const void *message, size_t length)
+{
+	int rc;
+
+	if (length > channel->peer_max_message)
+		return refuse_length(channel, length);
+	rc = send_or_queue(channel, YD_STREAM_USER, message, length, NULL, 0);
+	if (!rc)
+		yd_service_flush(channel);
+	return rc;
 }
 
 void yd_service_flush(struct yd_channel *channel)
@@ -306,5 +343,10 @@ void yd_service_flush(struct yd_channel *channel)
 
 size_t yd_service_backlog(const struct yd_channel *channel)
 {
-	return channel->backlog_bytes;
+	return channel->streams[YD_STREAM_SERVICE].backlog_bytes;
+}
+
+size_t yd_service_user_backlog(const struct yd_channel *channel)
+{
+	return channel->streams[YD_STREAM_USER].backlog_bytes;
 }

@@ -11,8 +11,21 @@
 #include <stddef.h>
 #include <yonder/channel.h>
 
+#include "base/list.h"
+
 /* The longest message on the service stream, whatever options->max_message is. */
 #define YD_SERVICE_MESSAGE_MAX (1U << 20)
+
+/* A message on the heap, to be freed with free(). */
+struct yd_parcel {
+	struct yd_list link;
+	size_t length;
+	union {
+		uint64_t done; /* bytes that have arrived, or have been sent */
+		void *sender;  /* for the service that has collected it */
+	};
+	uint8_t bytes[];
+};
 
 /*
  * Callbacks run inside the queue's poll or one of its blocking calls, never from within
@@ -27,6 +40,13 @@ struct yd_service_ops {
 	void (*ready)(void *owner, struct yd_channel *channel);
 	/* A whole message, 8-byte aligned, which is borrowed until the callback returns. */
 	void (*message)(void *owner, const void *message, size_t length);
+	/*
+	 * May be NULL. Takes over each message of the user's stream, and returns whether it wants
+	 * more. If not, only those under way come until yd_service_resume(), or the channel's end.
+	 */
+	bool (*collect)(void *owner, struct yd_parcel *parcel);
+	/* May be NULL. All that yd_service_send_user() had to queue is on its way. */
+	void (*drained)(void *owner);
 	/*
 	 * The last callback; status is 0 if the peer closed in order, and yd_error_text() is the
 	 * reason. A dead or silent peer ends here. A listener never reports a peer that was not
@@ -63,6 +83,13 @@ void yd_service_flush(struct yd_channel *channel);
 
 /* Bytes of memory held by messages that yd_service_send() has queued. */
 size_t yd_service_backlog(const struct yd_channel *channel);
+
+/* Likewise on the user's stream, if the service alone sends there. It needs no flush. */
+int yd_service_send_user(struct yd_channel *channel, const void *message, size_t length);
+size_t yd_service_user_backlog(const struct yd_channel *channel);
+
+/* Has collect() called again, maybe from within this call. */
+void yd_service_resume(struct yd_channel *channel);
 
 /* Fails the channel with yd_error_text() as its reason; closed() follows from the poll. */
 void yd_service_fail(struct yd_channel *channel, int status);

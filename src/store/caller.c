@@ -37,7 +37,7 @@ static int ask(struct yd_client *client, struct yd_op *op, struct yd_request *re
 		return -EAGAIN;
 	request->id = client->next_id++;
 	*place_of(client, request->id) =
-		(struct yd_pending){ op, op->local, length, request->type };
+		(struct yd_pending){ op, NULL, op->local, length, request->type };
 	client->bytes_pending += length;
 	yd_op_hold(op);
 	if (yd_request_waits_for_disk(request->type)) {
@@ -119,14 +119,20 @@ static int start_on_remote(struct yd_op *op, const struct yd_opened *opened)
 	}
 }
 
+int yd_caller_ask(struct yd_exchange *exchange, struct yd_op *op)
+{
+	int rc = ask(exchange->client, op, &exchange->request, 0);
+
+	if (!rc)
+		place_of(exchange->client, exchange->request.id)->exchange = exchange;
+	return rc;
+}
+
 static int start(struct yd_op *op)
 {
-	struct yd_exchange *exchange;
-
 	if (op->code != YD_OP_OWN)
 		return start_on_remote(op, yd_remote_setup(op->remote)->owner);
-	exchange = op->argument;
-	return ask(exchange->client, op, &exchange->request, 0);
+	return yd_caller_ask(op->argument, op);
 }
 
 /*
@@ -159,10 +165,9 @@ static int quote_refusal(const struct yd_reply *reply)
 		       (const char *)reply->payload);
 }
 
-static void complete_exchange(struct yd_op *op, const struct yd_reply *reply)
+static void record_reply(struct yd_exchange *exchange, struct yd_op *op,
+			 const struct yd_reply *reply)
 {
-	struct yd_exchange *exchange = op->argument;
-
 	if (reply->status) {
 		op->status = quote_refusal(reply);
 		snprintf(exchange->sentence, sizeof(exchange->sentence), "%s", yd_error_text());
@@ -173,6 +178,13 @@ static void complete_exchange(struct yd_op *op, const struct yd_reply *reply)
 	if (exchange->capacity)
 		memcpy(exchange->payload, reply->payload,
 		       YD_MIN(exchange->capacity, reply->payload_length));
+}
+
+static void complete_exchange(const struct yd_pending *pending, const struct yd_reply *reply)
+{
+	record_reply(pending->exchange, pending->op, reply);
+	if (pending->exchange->conclude)
+		pending->exchange->conclude(pending->exchange, pending->op);
 }
 
 static int complete_operation(const struct yd_pending *pending, const struct yd_reply *reply)
@@ -210,8 +222,8 @@ static int take_reply(struct yd_client *client, const struct yd_reply *reply)
 	if (reply->id - client->oldest_id >= client->next_id - client->oldest_id || !pending->op ||
 	    pending->type != reply->type)
 		return yd_fail(-EPROTO, "the server answered a request that was never made");
-	if (pending->op->code == YD_OP_OWN)
-		complete_exchange(pending->op, reply);
+	if (pending->exchange)
+		complete_exchange(pending, reply);
 	else
 		rc = complete_operation(pending, reply);
 	if (!rc)

@@ -9,9 +9,10 @@
 
 /* A request that awaits its reply. Its id gives its place in the table. */
 struct yd_pending {
-	struct yd_op *op; /* NULL if the place is free */
-	void *sink;	  /* for the bytes of a read */
-	uint32_t length;  /* that it reads or writes */
+	struct yd_op *op;	      /* NULL if the place is free */
+	struct yd_exchange *exchange; /* NULL for an operation on a remote */
+	void *sink;		      /* for the bytes of a read */
+	uint32_t length;	      /* that it reads or writes */
 	uint8_t type;
 };
 
@@ -36,7 +37,7 @@ struct yd_opened {
 	uint32_t handle;
 };
 
-/* A blocking request. A refusal leaves the connection usable. */
+/* A request on no remote. A refusal leaves the connection usable. */
 struct yd_exchange {
 	struct yd_client *client;
 	struct yd_request request;
@@ -45,11 +46,16 @@ struct yd_exchange {
 	size_t length; /* of the reply's payload, whole */
 	uint64_t value;
 	char sentence[YD_ERROR_MAX];
+	/* May be NULL. Sees the reply, a refusal in op->status; may free the exchange. */
+	void (*conclude)(struct yd_exchange *exchange, struct yd_op *op);
 };
 
 /* Carries out the operations that a remote takes from the device. Its owner is a yd_opened. */
 extern const struct yd_delegate yd_caller_delegate;
 
+/* Sends the request, and holds op until the reply comes. -EAGAIN if the window is full. */
+int yd_caller_ask(struct yd_exchange *exchange, struct yd_op *op);
+/* Asks, and waits. */
 int yd_caller_exchange(struct yd_exchange *exchange);
 /* For a request that has no reply. */
 void yd_caller_tell(struct yd_client *client, const struct yd_request *request);

@@ -10,10 +10,6 @@
 #include "store/caller.h"
 #include "store/name.h"
 
-#define TRANSFER_OPS \
-	(YD_OP_BIT(YD_OP_WRITE) | YD_OP_BIT(YD_OP_READ) | YD_OP_BIT(YD_OP_FLUSH_VISIBLE))
-#define ATOMIC_OPS (YD_OP_BIT(YD_OP_FETCH_ADD) | YD_OP_BIT(YD_OP_COMPARE_SWAP))
-
 /* Where yd_client_list() has got to. */
 struct cursor {
 	const char *after;
@@ -96,6 +92,14 @@ int yd_client_conn(struct yd_client *client, struct yd_conn **conn)
 	return yd_channel_conn(client->channel, conn);
 }
 
+int yd_client_channel(struct yd_client *client, struct yd_channel **channel)
+{
+	if (!client || !channel)
+		return yd_fail(-EINVAL, "yd_client_channel() was given NULL");
+	*channel = client->channel;
+	return 0;
+}
+
 int yd_client_close(struct yd_client *client)
 {
 	/* Every request that mattered has had its reply, so the channel's result says nothing. */
@@ -110,127 +114,16 @@ static int broken_server(struct yd_client *client, int rc)
 	return rc;
 }
 
-static int exchange_by_name(struct yd_exchange *exchange, const char *name)
-{
-	int rc = exchange->client ? yd_name_check(name) : yd_fail(-EINVAL, "the client is NULL");
-
-	if (rc)
-		return rc;
-	exchange->request.payload = name;
-	exchange->request.payload_length = strlen(name);
-	return yd_caller_exchange(exchange);
-}
-
-static void close_handle(struct yd_client *client, uint32_t handle)
-{
-	struct yd_conn *conn;
-
-	if (yd_channel_conn(client->channel, &conn) || yd_conn_has_ended(conn))
-		return;
-	yd_caller_tell(client, &(struct yd_request){ .type = YD_REQUEST_CLOSE, .handle = handle });
-	yd_service_flush(client->channel);
-}
-
-static void release_opened(void *owner)
-{
-	struct yd_opened *opened = owner;
-
-	close_handle(opened->client, opened->handle);
-	free(opened);
-}
-
-static unsigned taken_operations(struct yd_conn *conn, uint32_t ways)
-{
-	unsigned taken = yd_conn_facts(conn)->atomics ? 0 : ATOMIC_OPS;
-
-	if (ways & YD_GRANT_STAGED)
-		taken |= TRANSFER_OPS;
-	if (ways & YD_GRANT_SERVED_ATOMICS)
-		taken |= ATOMIC_OPS | YD_OP_BIT(YD_OP_WRITE64);
-	if (ways & YD_GRANT_SYNC)
-		taken |= YD_OP_BIT(YD_OP_FLUSH_DURABLE);
-	return taken;
-}
-
-static struct yd_remote_info describe(const struct yd_grant *grant)
-{
-	struct yd_remote_info info = {
-		.length = grant->length,
-		.access = grant->access,
-		.staged = !!(grant->flags & YD_GRANT_STAGED),
-		.id = grant->id,
-		.epoch = grant->epoch,
-	};
-
-	if (grant->flags & YD_GRANT_SYNC)
-		info.durability = YD_DURABLE_SYNC;
-	else if (grant->flags & YD_GRANT_PERSISTENT)
-		info.durability = YD_DURABLE_PMEM;
-	return info;
-}
-
-static int make_remote(struct yd_client *client, const struct yd_grant *grant,
-		       struct yd_remote **remote)
-{
-	struct yd_opened *opened = malloc(sizeof(*opened));
-	struct yd_conn *conn;
-	int rc = opened ? yd_channel_conn(client->channel, &conn)
-			: yd_fail(-ENOMEM, "out of memory");
-
-	if (!rc) {
-		*opened = (struct yd_opened){ client, grant->handle };
-		rc = yd_remote_create(conn,
-				      &(struct yd_remote_setup){
-					      .info = describe(grant),
-					      .address = grant->address,
-					      .rkey = grant->rkey,
-					      .taken = taken_operations(conn, grant->flags),
-					      .delegate = &yd_caller_delegate,
-					      .owner = opened,
-					      .release = release_opened,
-				      },
-				      remote);
-	}
-	if (rc) {
-		close_handle(client, grant->handle);
-		free(opened);
-	}
-	return rc;
-}
-
-int yd_client_open(struct yd_client *client, const char *name, const struct yd_open_options *given,
-		   struct yd_remote **remote)
-{
-	uint8_t payload[YD_GRANT_SIZE];
-	struct yd_exchange exchange = { .client = client,
-					.payload = payload,
-					.capacity = sizeof(payload) };
-	struct yd_open_options options;
-	struct yd_grant grant;
-	int rc = yd_options_read(given, "yd_open_options", sizeof(options), &options);
-
-	if (!rc)
-		rc = yd_open_options_check(&options);
-	if (rc)
-		return rc;
-	if (!remote)
-		return yd_fail(-EINVAL, "yd_client_open() has nowhere to put the remote");
-	exchange.request = (struct yd_request){ .type = YD_REQUEST_OPEN,
-						.flags = (uint16_t)options.flags,
-						.access = options.access,
-						.length = options.length };
-	rc = exchange_by_name(&exchange, name);
-	if (rc)
-		return rc;
-	rc = yd_grant_decode(payload, exchange.length, &grant);
-	return rc ? broken_server(client, rc) : make_remote(client, &grant, remote);
-}
-
 int yd_client_remove(struct yd_client *client, const char *name)
 {
 	struct yd_exchange exchange = { .client = client, .request.type = YD_REQUEST_REMOVE };
+	int rc = client ? yd_name_check(name) : yd_fail(-EINVAL, "the client is NULL");
 
-	return exchange_by_name(&exchange, name);
+	if (rc)
+		return rc;
+	exchange.request.payload = name;
+	exchange.request.payload_length = strlen(name);
+	return yd_caller_exchange(&exchange);
 }
 
 /* Callers build paths from these names, so each must be one that could be opened. */

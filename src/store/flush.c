@@ -12,6 +12,7 @@ struct flush {
 	struct yd_list link;
 	struct yd_ticket ticket;
 	uint64_t opened_length;
+	struct yd_event event;
 };
 
 static struct yd_served *file_of(struct yd_job *job)
@@ -42,10 +43,12 @@ static void answer_all(struct yd_served *file, struct yd_list *flushes)
 		if (!rc && file->sync.removed)
 			rc = yd_fail(-EREMOTEIO, "the region's file was removed or replaced on the "
 						 "server, so what was written to it will not last");
-		if (rc)
+		if (rc) {
 			yd_ticket_refuse(&flush->ticket, rc);
-		else
+		} else {
+			yd_session_report(flush->ticket.session, flush->event);
 			yd_ticket_answer(&flush->ticket, 0, NULL, 0);
+		}
 		free(flush);
 	}
 }
@@ -120,6 +123,10 @@ int yd_serve_flush(struct yd_session *session, const struct yd_request *request)
 		return yd_fail(-ENOMEM, "the server is out of memory");
 	flush->ticket = yd_ticket_take(session, request);
 	flush->opened_length = handle->length;
+	flush->event = (struct yd_event){ .type = YD_EVENT_FLUSHED,
+					  .offset = request->offset,
+					  .length = request->length,
+					  .name = handle->name };
 	yd_list_append(&handle->served->sync.waiting, &flush->link);
 	want_sync(handle->served);
 	return 0;

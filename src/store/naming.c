@@ -131,7 +131,10 @@ static int grant_file(struct task *task, struct yd_grant *granted)
 		return rc;
 	if (opened->writable && yd_served_failure(file))
 		rc = -EIO;
-	else
+	else if (file->durable)
+		rc = yd_office_keep_name(task->server->office, task->name,
+					 &task->open.handle->name);
+	if (!rc)
 		rc = grant(task, file, opened->writable ? YD_ACCESS_ALL : YD_READ,
 			   opened->info.length, granted);
 	yd_served_release(file);

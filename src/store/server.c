@@ -13,6 +13,7 @@
 
 #define DEFAULT_ADDRESS "127.0.0.1"
 #define DEFAULT_MAX_CLIENTS 4096U
+#define DEFAULT_MAX_MESSAGE ((size_t)16 << 20)
 
 struct sharing {
 	struct yd_server *server;
@@ -23,16 +24,17 @@ struct sharing {
 static int listen_for_clients(struct yd_server *server, const char *address,
 			      const struct yd_server_options *options)
 {
+	size_t max_message = options->max_message ? options->max_message : DEFAULT_MAX_MESSAGE;
 	int rc = yd_context_create(NULL, &server->context);
 
 	if (!rc)
 		rc = yd_queue_create(server->context, &server->queue);
 	if (!rc)
-		rc = yd_sessions_listen(server, address && *address ? address : DEFAULT_ADDRESS,
-					YD_OPTIONS(yd_conn_options, .queue = server->queue,
-						   .link = options->link,
-						   .timeout_ms = options->timeout_ms,
-						   .key_file = options->key_file));
+		rc = yd_sessions_listen(
+			server, address && *address ? address : DEFAULT_ADDRESS,
+			YD_OPTIONS(yd_conn_options, .queue = server->queue, .link = options->link,
+				   .timeout_ms = options->timeout_ms, .max_message = max_message,
+				   .key_file = options->key_file));
 	return rc ? rc : yd_listener_address(server->listener, server->address);
 }
 
@@ -42,6 +44,8 @@ static int start(struct yd_server *server, const char *address,
 {
 	int rc = listen_for_clients(server, address, options);
 
+	if (!rc)
+		rc = yd_office_open(options->queue, options->user, &server->office);
 	if (!rc && options->directory)
 		rc = yd_directory_open(options->directory, server->read_only, &server->directory);
 	if (rc)
@@ -56,6 +60,7 @@ static void free_server(struct yd_server *server)
 	yd_queue_destroy(server->queue);
 	yd_context_destroy(server->context);
 	yd_directory_close(server->directory);
+	yd_office_close(server->office);
 	free(server->staging);
 	free(server);
 }

@@ -4,11 +4,13 @@
 
 #include "store/crew.h"
 #include "store/directory.h"
+#include "store/office.h"
 
 struct yd_server {
 	struct yd_context *context;
 	struct yd_queue *queue;
 	struct yd_crew *crew;
+	struct yd_office *office;
 	struct yd_directory *directory; /* NULL: only shared memory */
 	bool read_only;
 	unsigned max_clients;
@@ -18,7 +20,9 @@ struct yd_server {
 	struct yd_listener *listener;
 	bool stopping;
 	struct yd_list sessions;
-	unsigned clients;      /* sessions that were admitted */
+	unsigned clients; /* sessions that were admitted */
+	void *peers;	  /* those sessions by number: a tsearch() tree */
+	uint64_t peers_made;
 	struct yd_list shares; /* in order of name */
 	struct yd_list files;  /* that are open, or whose sync has failed */
 	uint64_t shares_made;

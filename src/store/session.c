@@ -1,6 +1,7 @@
 #include "store/session.h"
 
 #include <errno.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -122,7 +123,7 @@ static int dispatch(struct yd_session *session, const struct yd_request *request
 
 	server->streak = server->last_session == session ? server->streak + 1 : 1;
 	server->last_session = session;
-	if (!session->admitted)
+	if (!session->sender)
 		return yd_fail(-EUSERS, "the server has reached its limit of %u clients; try later",
 			       server->max_clients);
 	if (request->type >= ARRAY_LEN(handlers) || !handlers[request->type])
@@ -152,8 +153,76 @@ static void on_message(void *owner, const void *message, size_t length)
 		send_refusal(session, request.type, request.id, rc);
 }
 
+static bool on_collect(void *owner, struct yd_parcel *parcel)
+{
+	struct yd_session *session = owner;
+	bool full;
+	int rc;
+
+	if (!session || !session->sender) {
+		free(parcel);
+		return false;
+	}
+	rc = yd_office_deliver(session->server->office, session->sender, parcel, &full);
+	if (rc)
+		yd_service_fail(session->channel, rc);
+	return !rc && !full;
+}
+
+void yd_session_report(struct yd_session *session, struct yd_event event)
+{
+	int rc;
+
+	if (!session->channel)
+		return;
+	event.peer = session->peer;
+	rc = yd_office_report(session->server->office, &event);
+	if (rc)
+		yd_service_fail(session->channel, rc);
+}
+
+static void on_drained(void *owner)
+{
+	struct yd_session *session = owner;
+
+	if (session->refused)
+		yd_session_report(session, (struct yd_event){ .type = YD_EVENT_WRITABLE });
+	session->refused = false;
+}
+
+static int compare_peers(const void *left, const void *right)
+{
+	const struct yd_session *a = left, *b = right;
+
+	return (a->peer > b->peer) - (a->peer < b->peer);
+}
+
+struct yd_session *yd_session_find(struct yd_server *server, uint64_t peer)
+{
+	struct yd_session **found =
+		tfind(&(struct yd_session){ .peer = peer }, &server->peers, compare_peers);
+
+	return found ? *found : NULL;
+}
+
+static void admit(struct yd_session *session)
+{
+	struct yd_server *server = session->server;
+	int rc;
+
+	session->peer = ++server->peers_made;
+	if (tsearch(session, &server->peers, compare_peers))
+		rc = yd_office_admit(server->office, session->peer, &session->sender);
+	else
+		rc = yd_fail(-ENOMEM, "the server is out of memory");
+	if (rc)
+		yd_service_fail(session->channel, rc);
+	else
+		server->clients++;
+}
+
 /* The channel has failed or closed, so this does not wait. */
-static void end_session(struct yd_session *session)
+static void end_session(struct yd_session *session, int status)
 {
 	struct yd_server *server = session->server;
 
@@ -162,12 +231,22 @@ static void end_session(struct yd_session *session)
 			yd_handle_revoke(session->handles[i]);
 	yd_timer_stop(&session->dismissal);
 	yd_list_remove(&session->link);
-	server->clients -= session->admitted;
+	tdelete(session, &server->peers, compare_peers);
 	if (server->last_session == session)
 		server->last_session = NULL;
 	yd_channel_close(session->channel);
 	session->channel = NULL;
+	if (session->sender) {
+		server->clients--;
+		yd_office_dismiss(server->office, session->sender, status);
+	}
 	free_if_unused(session);
+}
+
+void yd_session_drop(struct yd_session *session, int status)
+{
+	yd_service_fail(session->channel, status);
+	end_session(session, status);
 }
 
 static void on_closed(void *owner, int status)
@@ -178,7 +257,7 @@ static void on_closed(void *owner, int status)
 		return;
 	log_session(session, status ? YD_LOG_INFO : YD_LOG_DEBUG,
 		    status ? yd_error_text() : "left");
-	end_session(session);
+	end_session(session, status);
 }
 
 static void dismiss(struct yd_timer *timer)
@@ -204,9 +283,8 @@ static void on_ready(void *owner, struct yd_channel *channel)
 	yd_channel_conn(channel, &session->conn);
 	yd_timer_init(&session->dismissal, dismiss);
 	yd_list_append(&server->sessions, &session->link);
-	session->admitted = server->clients < server->max_clients;
-	if (session->admitted)
-		server->clients++;
+	if (server->clients < server->max_clients)
+		admit(session);
 	else
 		yd_timer_start(server->queue, &session->dismissal, DISMISSAL_MS);
 }
@@ -217,6 +295,8 @@ int yd_sessions_listen(struct yd_server *server, const char *address,
 	static const struct yd_service_ops ops = {
 		.ready = on_ready,
 		.message = on_message,
+		.collect = on_collect,
+		.drained = on_drained,
 		.closed = on_closed,
 	};
 
@@ -230,7 +310,6 @@ void yd_sessions_end(struct yd_server *server)
 	yd_list_for_each(node, &server->sessions) {
 		struct yd_session *session = container_of(node, struct yd_session, link);
 
-		yd_service_fail(session->channel, yd_fail(-ESHUTDOWN, "the server is stopping"));
-		end_session(session);
+		yd_session_drop(session, yd_fail(-ESHUTDOWN, "the server is stopping"));
 	}
 }

@@ -14,7 +14,8 @@ struct yd_handle {
 	bool opening;
 	uint32_t number;
 	unsigned access;
-	uint64_t length; /* when it was opened */
+	uint64_t length;  /* when it was opened */
+	const char *name; /* for events, if it can cause any */
 	struct yd_mr mr;
 };
 
@@ -23,8 +24,10 @@ struct yd_session {
 	struct yd_server *server;
 	struct yd_channel *channel; /* NULL once it has ended */
 	struct yd_conn *conn;
-	bool admitted;
-	struct yd_timer dismissal; /* of a client that was not */
+	uint64_t peer;
+	struct yd_sender *sender;  /* NULL unless it was admitted */
+	bool refused;		   /* a YD_EVENT_WRITABLE is owed */
+	struct yd_timer dismissal; /* of a client that was not admitted */
 	unsigned owed;		   /* tickets, which keep the session from being freed */
 	struct yd_handle **handles;
 	uint32_t handle_slots;
@@ -51,6 +54,13 @@ int yd_sessions_listen(struct yd_server *server, const char *address,
 		       const struct yd_conn_options *options);
 /* Stops listening, and drops every client. */
 void yd_sessions_end(struct yd_server *server);
+
+/* NULL unless that client was admitted, and is still here. */
+struct yd_session *yd_session_find(struct yd_server *server, uint64_t peer);
+/* Ends it now, with this thread's sentence. Not from a callback of its channel. */
+void yd_session_drop(struct yd_session *session, int status);
+/* Tells the program, unless the session has ended; if that fails, so does the session. */
+void yd_session_report(struct yd_session *session, struct yd_event event);
 
 void yd_session_answer(struct yd_session *session, const struct yd_request *request, uint64_t value,
 		       const void *payload, size_t length);
