@@ -7,11 +7,9 @@
  * that buffer, with the length as the immediate: the file's name, then a chunk for each "ready",
  * then nothing, which the server answers with "done".
  */
-#include <err.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-#include <yonder.h>
+
+#include "foreign.h"
 
 #define CHUNK_MAX (10 << 20) /* the server's buffer; the protocol does not tell its length */
 
@@ -23,32 +21,7 @@ static struct {
 	uint32_t key;
 } message;
 
-static struct yd_context *context;
-static struct yd_queue *queue;
-static struct yd_conn *conn;
 static struct yd_region *message_region;
-
-static void check(int rc)
-{
-	if (rc)
-		errx(1, "%s", yd_last_error());
-}
-
-/* The next event. If it tells of a failure, the connection knows the cause. */
-static struct yd_event next_event(void)
-{
-	struct yd_conn_info info = { .size = sizeof(info) };
-	struct yd_event event;
-	size_t count = 0;
-
-	while (!count)
-		check(yd_queue_poll(queue, 1, -1, &event, &count));
-	if (event.status) {
-		check(yd_conn_query(conn, &info));
-		errx(1, "%s", info.status ? info.reason : "the peer hung up early");
-	}
-	return event;
-}
 
 /* Comes before whatever makes the server speak, so that its message always finds a receive. */
 static void post_receive(void)

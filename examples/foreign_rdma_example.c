@@ -7,20 +7,12 @@
  * The client describes its buffer in a message. The server makes one as long, and describes that.
  * The client writes its text there, reads it back and disconnects.
  */
-#include <ctype.h>
-#include <err.h>
-#include <stdio.h>
-#include <string.h>
-#include <yonder.h>
+#include "foreign.h"
 
 #define ATTR_SIZE 16 /* struct rdma_buffer_attr */
 #define TEXT_MAX (64 << 20)
 
 enum tag { SENT, RECEIVED };
-
-static struct yd_context *context;
-static struct yd_queue *queue;
-static struct yd_conn *conn;
 
 /* Messages travel from and to regions, so the descriptors need one too. Peers get no right to it.
  */
@@ -28,61 +20,6 @@ static struct {
 	uint8_t theirs[ATTR_SIZE], mine[YD_DESCRIPTOR_MAX];
 } mail;
 static struct yd_region *mail_region;
-
-static void check(int rc)
-{
-	if (rc)
-		errx(1, "%s", yd_last_error());
-}
-
-/* The next event. If it tells of a failure, the connection knows the cause. */
-static struct yd_event next_event(void)
-{
-	struct yd_conn_info info = { .size = sizeof(info) };
-	struct yd_event event;
-	size_t count = 0;
-
-	while (!count)
-		check(yd_queue_poll(queue, 1, -1, &event, &count));
-	if (event.status) {
-		check(yd_conn_query(conn, &info));
-		errx(1, "%s", info.status ? info.reason : "the peer hung up early");
-	}
-	return event;
-}
-
-/* A peer's bytes need not end in a NUL, nor be fit for a terminal. */
-static void show(const char *label, const char *text, size_t length)
-{
-	printf("%s: ", label);
-	for (size_t i = 0; i < length && text[i]; i++)
-		putchar(isprint((unsigned char)text[i]) ? text[i] : '?');
-	putchar('\n');
-}
-
-static void take_one_client(const char *address)
-{
-	struct yd_listener *listener;
-	char bound[YD_ADDRESS_MAX];
-
-	check(yd_listener_open(address, YD_OPTIONS(yd_conn_options, .queue = queue), &listener));
-	check(yd_listener_address(listener, bound));
-	printf("listening on %s\n", bound);
-	fflush(stdout);
-	check(yd_listener_accept(listener, NULL, -1, &conn));
-	check(yd_listener_close(listener));
-}
-
-/* A verbs peer says goodbye by disconnecting. */
-static void await_close(void)
-{
-	struct yd_event event;
-	size_t count;
-
-	do
-		check(yd_queue_poll(queue, 1, -1, &event, &count));
-	while (!count || event.type != YD_EVENT_CLOSED);
-}
 
 /* The peer may send as soon as it is connected, so the receive comes first. */
 static void start(void)

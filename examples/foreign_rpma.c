@@ -8,12 +8,9 @@
  * The client reads the greeting on it, writes and flushes a note, and signs with a write whose
  * immediate wakes the server.
  */
-#include <ctype.h>
-#include <err.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-#include <yonder.h>
+
+#include "foreign.h"
 
 #define LINE 64
 #define IMMEDIATE 1234
@@ -27,65 +24,6 @@ struct offer {
 	uint8_t region_size, peer_size; /* of the two descriptors; the second may be absent */
 	uint8_t descriptors[24];
 };
-
-static struct yd_context *context;
-static struct yd_queue *queue;
-static struct yd_conn *conn;
-
-static void check(int rc)
-{
-	if (rc)
-		errx(1, "%s", yd_last_error());
-}
-
-/* The next event. If it tells of a failure, the connection knows the cause. */
-static struct yd_event next_event(void)
-{
-	struct yd_conn_info info = { .size = sizeof(info) };
-	struct yd_event event;
-	size_t count = 0;
-
-	while (!count)
-		check(yd_queue_poll(queue, 1, -1, &event, &count));
-	if (event.status) {
-		check(yd_conn_query(conn, &info));
-		errx(1, "%s", info.status ? info.reason : "the peer hung up early");
-	}
-	return event;
-}
-
-/* A peer's bytes need not end in a NUL, nor be fit for a terminal. */
-static void show(const char *label, const char *text, size_t length)
-{
-	printf("%s: ", label);
-	for (size_t i = 0; i < length && text[i]; i++)
-		putchar(isprint((unsigned char)text[i]) ? text[i] : '?');
-	putchar('\n');
-}
-
-static void take_one_client(const char *address)
-{
-	struct yd_listener *listener;
-	char bound[YD_ADDRESS_MAX];
-
-	check(yd_listener_open(address, YD_OPTIONS(yd_conn_options, .queue = queue), &listener));
-	check(yd_listener_address(listener, bound));
-	printf("listening on %s\n", bound);
-	fflush(stdout);
-	check(yd_listener_accept(listener, NULL, -1, &conn));
-	check(yd_listener_close(listener));
-}
-
-/* A verbs peer says goodbye by disconnecting. */
-static void await_close(void)
-{
-	struct yd_event event;
-	size_t count;
-
-	do
-		check(yd_queue_poll(queue, 1, -1, &event, &count));
-	while (!count || event.type != YD_EVENT_CLOSED);
-}
 
 static void accept_with_offer(struct yd_region *region)
 {
