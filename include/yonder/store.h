@@ -50,6 +50,7 @@ struct yd_server_options {
  * YD_EVENT_FLUSHED   for each durable flush that succeeds, with its name, offset and length
  * YD_EVENT_CLOSED    last, once it can touch no memory; status is 0 if it left in order
  * Keep polling: while 65,536 events wait, clients that connect or flush are dropped.
+ * For these events the server keeps the name of each file that was opened, until it stops.
  * Return: 0 once clients can connect, or
  * -EADDRINUSE      the port is taken
  * -EBUSY           another server has the directory
@@ -96,7 +97,8 @@ YD_API int yd_server_unshare(struct yd_server *server, const char *name);
  * yd_server_recv() - receive the oldest message from any client, and that client's number
  *
  * The writes that the client posted before the message are visible. Messages outlast their client.
- * Once 1 MiB of a client's messages wait here, its sends wait too. @peer may be NULL.
+ * Once 1 MiB of a client's messages wait here, its sends wait too. While clients that have left
+ * have 256 MiB waiting, any client that sends is dropped. @peer may be NULL.
  * Return: 0, or
  * -EAGAIN   none came in time
  * -EMSGSIZE it is longer than @capacity, and stays queued; max_message bytes are always enough
@@ -196,7 +198,8 @@ YD_API int yd_client_open(struct yd_client *client, const char *name,
  * yd_client_post_open() - start a yd_client_open(); its YD_EVENT_DONE has the remote
  *
  * Unlike other posts, it allocates, to copy its arguments. A refusal by the server is the event's
- * status, and leaves the connection usable. Later operations complete after it, even if it waits.
+ * status, with no sentence; it leaves the connection usable, and stops no post with YD_FENCE.
+ * Later operations complete after the open, even if it waits.
  * Return: 0, -EAGAIN if the connection's depth is used up, -ENOTCONN before a nonblocking client's
  * YD_EVENT_CONNECTED, or -EINVAL as yd_client_open().
  */

@@ -41,13 +41,6 @@ struct yd_service_ops {
 	/* A whole message, 8-byte aligned, which is borrowed until the callback returns. */
 	void (*message)(void *owner, const void *message, size_t length);
 	/*
-	 * May be NULL. Takes over each message of the user's stream, and returns whether it wants
-	 * more. If not, only those under way come until yd_service_resume(), or the channel's end.
-	 */
-	bool (*collect)(void *owner, struct yd_parcel *parcel);
-	/* May be NULL. All that yd_service_send_user() had to queue is on its way. */
-	void (*drained)(void *owner);
-	/*
 	 * The last callback; status is 0 if the peer closed in order, and yd_error_text() is the
 	 * reason. A dead or silent peer ends here. A listener never reports a peer that was not
 	 * ready; a client reports every failure unless yd_service_connect() itself returns it.
@@ -55,6 +48,13 @@ struct yd_service_ops {
 	void (*closed)(void *owner, int status);
 	/* May be NULL. The channel is being freed, by yd_channel_close() or with its queue. */
 	void (*release)(void *owner);
+	/*
+	 * May be NULL. Takes over each message of the user's stream, and returns whether it wants
+	 * more. If not, only those under way come until yd_service_resume(), or the channel's end.
+	 */
+	bool (*collect)(void *owner, struct yd_parcel *parcel);
+	/* May be NULL. All that yd_service_send_user() had to queue is on its way. */
+	void (*drained)(void *owner);
 };
 
 /*
