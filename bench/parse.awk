@@ -6,8 +6,12 @@ function per_operation(per_second)
 	return per_second > 0 ? 1e6 / per_second : 0
 }
 
-(program == "yonder" || program == "limit") && sub(/.*"ops_per_s": /, "") {
+program ~ /^(yonder|limit|vector)$/ && sub(/.*"ops_per_s": /, "") {
 	us = per_operation($0 + 0)
+}
+
+program == "stream" && $1 == "microseconds" {
+	us = $2
 }
 
 # The overall message rate has the most digits, and counts each leg of a ping-pong.

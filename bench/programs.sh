@@ -20,11 +20,12 @@ prepare_programs() {
 	trap '[[ ! $server ]] || kill "$server" 2>/dev/null' EXIT
 }
 
-# start_server COMMAND...: returns once it listens on $port.
+# start_server COMMAND...: returns once it listens on $port, or on shm says that it does.
 start_server() {
 	taskset -c "${cpus[1]}" "${bounded[@]}" "$@" >"$out/server.log" 2>&1 &
 	server=$!
-	until [[ $(ss -Hltn "sport = :$port") ]]; do
+	until [[ $(ss -Hltn "sport = :$port") ]] ||
+		grep -q "^listening on .*:$port$" "$out/server.log"; do
 		kill -0 "$server" || return
 		sleep 0.01
 	done
@@ -45,6 +46,36 @@ yonder() {
 limit() {
 	"${bounded[@]}" "$build/yonder-limits" --op "$1" --mode "$2" --size "$size" \
 		--seconds "$seconds" --json
+}
+
+# vector [--scattered]
+vector() {
+	"${bounded[@]}" "$build/yonder-vector" --link "$link" --size "$size" --seconds "$seconds" \
+		--json "$@"
+}
+
+# stream yonder|netcat files|pipes: one transfer, timed from the sender's start to its end.
+# Through pipes, cat feeds the sender and wc counts what the listener writes.
+stream() {
+	local data=$out/stream.data start listener sender
+	((++port))
+	listener=(nc -l 127.0.0.1 "$port") sender=(nc -N 127.0.0.1 "$port")
+	if [[ $1 == yonder ]]; then
+		sender=("$build/yonder" nc --link "$link" "127.0.0.1:$port")
+		listener=("${sender[@]}" -l)
+	fi
+	[[ -f $data && $(stat -c %s "$data") == "$size" ]] || head -c "$size" /dev/urandom >"$data"
+	# shellcheck disable=SC2016 # for the inner shells
+	if [[ $2 == files ]]; then
+		listener=(sh -c 'exec "$@" >/dev/null' sh "${listener[@]}")
+		sender=(sh -c 'exec "$@" <"$0"' "$data" "${sender[@]}")
+	else
+		listener=(sh -c 'test "$("$@" | wc -c)" = "$0"' "$size" "${listener[@]}")
+		sender=(sh -c 'cat "$0" | "$@"' "$data" "${sender[@]}")
+	fi
+	start_server "${listener[@]}" || return
+	start=${EPOCHREALTIME/./}
+	visit "${sender[@]}" && echo "microseconds $((${EPOCHREALTIME/./} - start))"
 }
 
 # ucx_name BUILD

@@ -18,6 +18,7 @@
 #define SECONDS_MAX 1000000
 
 struct parser {
+	const char *letters;
 	size_t count;
 	const struct cli_option *options[OPTIONS_MAX];
 	struct option table[OPTIONS_MAX + 2]; /* then --help, then the end */
@@ -139,9 +140,11 @@ static void print_help(const struct cli_command *command, const struct parser *p
 	       command->summary, command->details);
 	for (size_t i = 0; i < parser->count; i++) {
 		const struct cli_option *option = parser->options[i];
-		char form[32];
+		char form[32], letter[8] = "";
 
-		snprintf(form, sizeof(form), "--%s %s", option->name,
+		if (i < strlen(parser->letters))
+			snprintf(letter, sizeof(letter), "-%c, ", parser->letters[i]);
+		snprintf(form, sizeof(form), "%s--%s %s", letter, option->name,
 			 option->placeholder ? option->placeholder : "");
 		printf("  %-20s%s\n", form, option->help);
 	}
@@ -162,6 +165,8 @@ static int take_option(const struct parser *parser, int code, const char *word)
 		return yd_fail(-EINVAL, "unknown option '-%c'", optopt);
 	if (code == '?')
 		return yd_fail(-EINVAL, "unknown option '%s'", word);
+	if (code < FIRST_OPTION)
+		code = FIRST_OPTION + (int)(strchr(parser->letters, code) - parser->letters);
 	option = parser->options[code - FIRST_OPTION];
 	if (option->parse(optarg, option->value))
 		return yd_fail(-EINVAL, "--%s: %s", option->name, yd_error_text());
@@ -170,10 +175,12 @@ static int take_option(const struct parser *parser, int code, const char *word)
 
 int cli_run(const struct cli_command *command, int argc, char **argv)
 {
-	const char *letters = command->takes_command ? "+:h" : ":h";
-	struct parser parser = { 0 };
+	struct parser parser = { .letters = command->letters ? command->letters : "" };
+	char letters[OPTIONS_MAX + sizeof("+:h")];
 	int code;
 
+	snprintf(letters, sizeof(letters), "%s:h%s", command->takes_command ? "+" : "",
+		 parser.letters);
 	command_name = command->name;
 	for (size_t i = 0; i < ARRAY_LEN(command->options); i++)
 		add_options(&parser, command->options[i]);

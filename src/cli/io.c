@@ -16,19 +16,26 @@ static bool can_retry(int fd, short events)
 	return errno == EINTR;
 }
 
+int cli_read_some(int fd, const char *what, size_t capacity, void *buffer, size_t *length)
+{
+	ssize_t got;
+
+	while ((got = read(fd, buffer, capacity)) < 0)
+		if (!can_retry(fd, POLLIN))
+			return yd_fail(yd_errno(), "cannot read %s: %m", what);
+	*length = (size_t)got;
+	return 0;
+}
+
 int cli_read_fully(int fd, const char *what, size_t capacity, void *buffer, size_t *length)
 {
 	size_t done = 0;
 
-	while (done < capacity) {
-		ssize_t got = read(fd, (char *)buffer + done, capacity - done);
+	for (size_t got = 1; got && done < capacity; done += got) {
+		int rc = cli_read_some(fd, what, capacity - done, (char *)buffer + done, &got);
 
-		if (got == 0)
-			break;
-		if (got > 0)
-			done += (size_t)got;
-		else if (!can_retry(fd, POLLIN))
-			return yd_fail(yd_errno(), "cannot read %s: %m", what);
+		if (rc)
+			return rc;
 	}
 	*length = done;
 	return 0;

@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 
+/* *length is 0 only at the end of the input. */
+int cli_read_some(int fd, const char *what, size_t capacity, void *buffer, size_t *length);
 /* *length is below capacity only at the end of the input. */
 int cli_read_fully(int fd, const char *what, size_t capacity, void *buffer, size_t *length);
 int cli_write_fully(int fd, const char *what, const void *buffer, size_t length);

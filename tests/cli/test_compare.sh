@@ -23,6 +23,8 @@ each_program_is_read() {
 	equal "$(parse perftest 1048576 "$bw" ' 1048576 100 9000.00 8000.00 0.008' ---)" 125
 	equal "$(parse plain_tcp 8 tcp_lat: '    latency  =  14090 ns' quit:)" 14.09
 	equal "$(parse plain_tcp 1000000 tcp_bw: '    bw  =  4000000000 bytes/sec')" 250
+	equal "$(parse vector 8 '{"ops_per_s": 200.0}')" 5000
+	equal "$(parse stream 8 'microseconds 81234')" 81234
 	exits 1 '^$' parse ucx 8 $ucx 'UCX ERROR no route'
 	exits 1 '^$' parse yonder 8 '{"ops_per_s": 0.0}'
 	exits 1 '^$' parse plain_tcp 8 '    latency  =  14 us'
@@ -97,9 +99,20 @@ a_short_run() {
 	YONDER_BUILD=$PWD exits 1 "no figure from 'yonder write lat'" quietly_compare
 }
 
+vectors_are_written_and_verified() {
+	yonder_vector --size 1M --scattered | json '.op == "writev" and .operations > 0'
+	yonder_vector --size 1M | json '.op == "write" and .size == 1048576'
+	exits 2 'multiple of 16K' yonder_vector --size 1K
+}
+
+yonder_vector() {
+	"$YONDER-vector" --seconds 0.01 --json "$@"
+}
+
 quietly_compare() {
 	compare limits >/dev/null
 }
 
 once each_program_is_read ratios_are_of_medians_and_the_fastest_peer other_units_and_targets \
 	the_plot_has_each_line a_short_run
+on_both_links vectors_are_written_and_verified

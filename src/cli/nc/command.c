@@ -1,0 +1,117 @@
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "cli/nc/pump.h"
+#include "cli/nc/relay.h"
+#include "cli/network.h"
+
+static bool listens, keeps_listening;
+
+/* A failure of this end's own streams, which unlike a peer's would meet the next peer too. */
+static int check_streams(void)
+{
+	struct nc_progress input;
+	int rc = nc_pump_drain(&nc_output);
+
+	return rc ? rc : nc_pump_query(&nc_input, &input);
+}
+
+static int relay_one(struct yd_queue *queue, struct yd_channel *channel)
+{
+	int status = cli_report(nc_pumps_start(queue));
+
+	if (status == CLI_DONE)
+		status = nc_relay(queue, channel, true);
+	nc_pump_drain(&nc_output); /* what arrived before a failure is still written */
+	nc_pumps_stop();
+	return status;
+}
+
+/* Ends only with a failure. */
+static int relay_each(struct yd_queue *queue, struct yd_listener *listener)
+{
+	struct yd_channel *channel;
+	int status = CLI_DONE, rc = nc_pumps_start(queue);
+
+	while (!rc) {
+		rc = yd_channel_accept(listener, NULL, -1, &channel);
+		if (rc)
+			break;
+		status = nc_relay(queue, channel, false);
+		if (status != CLI_DONE && check_streams())
+			break;
+	}
+	nc_pumps_stop();
+	return rc ? cli_report(rc) : status;
+}
+
+static int answer(const char *address, const struct yd_conn_options *settings)
+{
+	char bound[YD_ADDRESS_MAX];
+	struct yd_listener *listener;
+	struct yd_channel *channel;
+	int rc = yd_channel_listen(address, settings, &listener);
+
+	if (!rc)
+		rc = yd_listener_address(listener, bound);
+	if (rc)
+		return cli_report(rc);
+	fprintf(stderr, "listening on %s\n", bound);
+	if (keeps_listening)
+		return relay_each(settings->queue, listener);
+	rc = yd_channel_accept(listener, NULL, -1, &channel);
+	if (rc)
+		return cli_report(rc);
+	yd_listener_close(listener);
+	return relay_one(settings->queue, channel);
+}
+
+static int call(const char *address, const struct yd_conn_options *settings)
+{
+	struct yd_channel *channel;
+	int rc = yd_channel_connect(address, settings, &channel);
+
+	return rc ? cli_report(rc) : relay_one(settings->queue, channel);
+}
+
+static int run(char **operands)
+{
+	struct yd_conn_options settings = cli_conn_options(NULL);
+	struct yd_context *context = NULL;
+	int status, rc;
+
+	if (keeps_listening && !listens)
+		return cli_usage("-k is for a listener; add -l");
+	if (!*operands[0])
+		return cli_usage("HOST:PORT is empty");
+	settings.max_message = 1 + NC_DATA_MAX;
+	rc = yd_context_create(NULL, &context);
+	if (!rc)
+		rc = yd_queue_create(context, &settings.queue);
+	status = rc ? cli_report(rc) : (listens ? answer : call)(operands[0], &settings);
+	yd_context_destroy(context);
+	return status;
+}
+
+static const struct cli_option options[] = {
+	{ "listen", NULL, "wait for a peer; port 0 picks a free one", cli_parse_flag, &listens },
+	{ "keep-open", NULL, "with -l: take one peer after another", cli_parse_flag,
+	  &keeps_listening },
+	{ 0 },
+};
+
+const struct cli_command cli_nc = {
+	.name = "yonder nc",
+	.operands = "HOST:PORT",
+	.summary = "Join standard input and output to another yonder nc",
+	.details = "Carries any bytes both ways at once. The end of the input closes the peer's\n"
+		   "output, and the other direction carries on. Exit status 0 means that each end\n"
+		   "has written all that the other read. Data is not encrypted.\n\n"
+		   "  yonder nc -l localhost:9000 | tar x\n"
+		   "  tar c src | yonder nc localhost:9000\n",
+	.min_operands = 1,
+	.max_operands = 1,
+	.options = { options, cli_network_options },
+	.letters = "lk",
+	.run = run,
+};
