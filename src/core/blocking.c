@@ -85,17 +85,16 @@ static int run_in_parts(struct transfer *transfer)
 }
 
 /* Out of line, so that the direct way needs few registers. */
-static __attribute__((noinline)) int run_queued(struct transfer copy)
+static __attribute__((noinline)) int run_queued(struct transfer transfer)
 {
-	struct transfer *transfer = &copy;
-	const struct yd_remote *remote = transfer->remote;
-	bool write = transfer->code == YD_OP_WRITE;
-	size_t length = transfer->length;
+	const struct yd_remote *remote = transfer.remote;
+	bool write = transfer.code == YD_OP_WRITE;
+	size_t length = transfer.length;
 
-	if (!length || yd_remote_delegates(remote, transfer->code) ||
+	if (!length || yd_remote_delegates(remote, transfer.code) ||
 	    (write && length <= remote->conn->facts.max_inline))
-		return run(transfer, transfer->buffer, 0, length);
-	return length <= BOUNCE_SIZE ? run_bounced(transfer, length) : run_in_parts(transfer);
+		return run(&transfer, transfer.buffer, 0, length);
+	return length <= BOUNCE_SIZE ? run_bounced(&transfer, length) : run_in_parts(&transfer);
 }
 
 static inline __attribute__((always_inline)) int run_transfer(struct transfer *transfer)
