@@ -243,8 +243,9 @@ struct yd_conn_options {
 	int timeout_ms;	      /* longest time without progress; default 10 s; -1: no limit */
 	int flush_timeout_ms; /* for a live peer's disk; default 60 s; -1: no limit */
 	unsigned depth; /* posts whose event is not yet taken, and as many receives; default 256 */
-	size_t max_message;   /* channel and store: the largest message accepted */
-	const char *key_file; /* channel and store */
+	unsigned shared_receives; /* listener: how many yd_listener_post_recv() may hold */
+	size_t max_message;	  /* channel and store: the largest message accepted */
+	const char *key_file;	  /* channel and store */
 };
 
 struct yd_conn_info {
@@ -285,7 +286,11 @@ YD_API int yd_listener_address(struct yd_listener *listener, char address[YD_ADD
 YD_API int yd_listener_accept(struct yd_listener *listener, const struct yd_conn_options *options,
 			      int timeout_ms, struct yd_conn **conn);
 
-/** yd_listener_close() - stop listening and reject waiting peers; accepted ones carry on */
+/**
+ * yd_listener_close() - stop listening and reject waiting peers
+ *
+ * Accepted ones carry on, unless they share its receives: those fail with -ECANCELED.
+ */
 YD_API int yd_listener_close(struct yd_listener *listener);
 
 /**
@@ -478,6 +483,21 @@ YD_API int yd_post_send(struct yd_conn *conn, const struct yd_span *spans, size_
  */
 YD_API int yd_post_recv(struct yd_conn *conn, const struct yd_span *spans, size_t count,
 			uint64_t tag);
+
+/**
+ * yd_listener_post_recv() - offer the spans for the next message on any accepted connection
+ *
+ * A listener with shared_receives has one receive queue for all its connections, which stay on its
+ * yd_queue and post no receives of their own. It uses one device: for a wildcard address, the
+ * software device. The event has the user of the connection that got the message; if that is closed
+ * before the event is taken, it has -ECANCELED and the listener's user. A connection's end leaves
+ * the other receives posted. One that an adapter was filling may be out of use until the listener
+ * has no connection left.
+ * Return: 0, or
+ * -EAGAIN shared_receives is reached; YD_EVENT_WRITABLE follows, with the listener's user
+ */
+YD_API int yd_listener_post_recv(struct yd_listener *listener, const struct yd_span *spans,
+				 size_t count, uint64_t tag);
 
 /** yd_post_write_imm() - start a write that then completes one of the peer's receives */
 YD_API int yd_post_write_imm(const struct yd_piece *piece, uint32_t immediate, unsigned flags,

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/options.h"
+#include "core/receive.h"
 
 #define SLOTS_MAX (1U << (64 - YD_WR_SLOT_SHIFT))
 #define SQ_USER_MIN 64U
@@ -174,6 +175,8 @@ static int size_queues(struct yd_conn *conn, const struct yd_device *device, uns
 	conn->sq.chunk = YD_MIN(CHUNK_MAX, device->max_message);
 	conn->order.quota.limit = conn->queue->is_private ? 0 : depth;
 	conn->receives.quota.limit = conn->owner_kind ? receives : conn->order.quota.limit;
+	if (conn->shared)
+		conn->receives.quota.limit = 0;
 	if (conn->receives.quota.limit > device->max_wr)
 		return yd_fail(-EINVAL, "%s takes at most %u receives, not %u; lower the depth",
 			       device->name, device->max_wr, conn->receives.quota.limit);
@@ -230,6 +233,8 @@ static void free_conn(struct yd_conn *conn)
 {
 	struct yd_queue *queue = conn->queue;
 
+	if (conn->shared)
+		yd_shared_disown(conn);
 	yd_queue_forget(queue, conn);
 	queue->events.reserved -= conn->reserved_events;
 	if (conn->cq)

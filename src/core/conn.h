@@ -121,6 +121,8 @@ struct yd_conn {
 	struct yd_mr bounce_mr;
 	struct ibv_sge empty, one_byte; /* at a spare word */
 	char *reason;
+	struct yd_shared *shared; /* where its receives come from, if not from itself */
+	struct yd_conn *next_sharer;
 	struct yd_list link, remotes;
 	struct yd_conn_facts facts;
 };

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/conn.h"
+#include "core/receive.h"
 
 /* For rnr_retry_count, and for retry_count on rxe: without limit. The watchdog sets the limit. */
 #define RETRIES 7
@@ -12,11 +12,16 @@ static int create_qp(struct yd_conn *conn)
 {
 	static const uint32_t inline_sizes[] = { YD_INLINE_MAX, 64, 0 };
 	const struct yd_device *device = &conn->domain->device;
+	struct yd_shared *shared = conn->shared;
+	int rc = shared ? yd_shared_prepare(shared) : 0;
 
+	if (rc)
+		return rc;
 	for (size_t i = 0; i < ARRAY_LEN(inline_sizes); i++) {
 		struct ibv_qp_init_attr init = {
 			.send_cq = conn->cq->verbs,
-			.recv_cq = conn->cq->verbs,
+			.recv_cq = (shared ? shared->holder : conn)->cq->verbs,
+			.srq = shared ? shared->srq : NULL,
 			.qp_type = IBV_QPT_RC,
 			.cap.max_send_wr = conn->cq_entries - conn->receives.quota.limit,
 			.cap.max_recv_wr = YD_MAX(conn->receives.quota.limit, 1),
@@ -28,6 +33,8 @@ static int create_qp(struct yd_conn *conn)
 		if (!device->calls->create_qp(conn->id, conn->domain->pd, &init)) {
 			conn->qp = conn->id->qp;
 			conn->facts.max_inline = inline_sizes[i];
+			if (shared)
+				yd_shared_join(conn);
 			return 0;
 		}
 	}
@@ -209,7 +216,9 @@ void yd_conn_hang_up(struct yd_conn *conn)
 		calls->reject(conn->id, NULL, 0);
 	if (conn->was_up)
 		calls->disconnect(conn->id);
-	if (conn->qp)
+	if (conn->qp && conn->shared)
+		yd_shared_leave(conn);
+	else if (conn->qp)
 		calls->destroy_qp(conn->id);
 	calls->destroy_id(conn->id);
 	conn->id = NULL;

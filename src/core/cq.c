@@ -1,7 +1,7 @@
 /* Completion queues. An overrun would lose completions, so connections reserve their room. */
 #include <stdlib.h>
 
-#include "core/conn.h"
+#include "core/receive.h"
 
 #define FIRST_CAPACITY 1023U
 #define LARGEST_CAPACITY 262143U
@@ -107,12 +107,34 @@ static struct yd_conn *catch_up(struct yd_queue *queue, struct yd_conn *conn,
 	return conn && !conn->deaf ? conn : NULL;
 }
 
+static void complete_shared(struct yd_queue *queue, struct yd_shared *shared,
+			    const struct ibv_wc *wc)
+{
+	struct yd_conn *conn = yd_shared_find(shared, wc->qp_num);
+
+	if (conn && conn->state != YD_CONN_UP) {
+		struct ibv_wc own = { .wr_id = conn->wr_base, .status = wc->status };
+
+		conn = catch_up(queue, conn, &own);
+	}
+	if (conn && wc->status != IBV_WC_SUCCESS) {
+		yd_conn_completion_failed(conn, wc);
+		conn = NULL;
+	}
+	yd_shared_complete(shared, conn, wc);
+}
+
 static void complete(struct yd_queue *queue, const struct ibv_wc *wc)
 {
 	struct yd_conn *conn = yd_conn_find(queue, wc->wr_id);
 
-	if (unlikely(conn && conn->state != YD_CONN_UP))
+	if (unlikely(conn && conn->state != YD_CONN_UP)) {
+		if (conn->shared && conn->shared->holder == conn) {
+			complete_shared(queue, conn->shared, wc);
+			return;
+		}
 		conn = catch_up(queue, conn, wc);
+	}
 	if (unlikely(!conn))
 		return;
 	if (unlikely(wc->status != IBV_WC_SUCCESS)) {

@@ -1,7 +1,7 @@
 /* The events that wait for the user. */
 #include <stdlib.h>
 
-#include "core/conn.h"
+#include "core/receive.h"
 
 static struct yd_queued_event *entry_at(const struct yd_event_ring *ring, size_t position)
 {
@@ -62,6 +62,25 @@ void yd_queue_forget(struct yd_queue *queue, const void *source)
 	ring->count = kept;
 }
 
+void yd_events_bequeath(struct yd_conn *conn, struct yd_conn *heir)
+{
+	struct yd_event_ring *ring = &conn->queue->events;
+
+	for (size_t i = 0; i < ring->count; i++) {
+		struct yd_queued_event *entry = entry_at(ring, i);
+
+		if (entry->source != conn || entry->quota != &heir->receives.quota)
+			continue;
+		entry->source = heir;
+		entry->event = (struct yd_event){
+			.type = YD_EVENT_DONE,
+			.status = -ECANCELED,
+			.user = heir->facts.options.user,
+			.tag = entry->event.tag,
+		};
+	}
+}
+
 void yd_events_trim_requests(struct yd_queue *queue, const void *source, size_t keep)
 {
 	struct yd_event_ring *ring = &queue->events;
@@ -81,6 +100,8 @@ void yd_events_trim_requests(struct yd_queue *queue, const void *source, size_t 
 static void announce_room(struct yd_queue *queue, const struct yd_conn *conn,
 			  struct yd_quota *quota)
 {
+	if (conn->shared && quota != &conn->order.quota)
+		conn = conn->shared->holder;
 	quota->refused = false;
 	if (quota->announced || conn->state >= YD_CONN_ENDING)
 		return;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/conn.h"
 #include "core/options.h"
+#include "core/receive.h"
 
 #define BACKLOG 1024
 
@@ -152,7 +152,7 @@ static int listen_at(struct yd_listener *listener, enum yd_device_choice choice,
 			       yd_address_format(address, text));
 	rc = listen_with(listener, &yd_software_provider, address, &listener->software);
 	/* RoCE and InfiniBand have ports of their own; an iWARP adapter finds this one taken. */
-	if (!rc && either && any)
+	if (!rc && either && any && !listener->facts.options.shared_receives)
 		listen_with(listener, &yd_adapter_provider, address, &listener->adapter);
 	return rc;
 }
@@ -194,6 +194,20 @@ static int create(const struct yd_conn_options *options, struct yd_listener **ou
 	return 0;
 }
 
+static int share_receives(struct yd_listener *listener, enum yd_device_choice choice)
+{
+	struct yd_device device;
+
+	if (choice != YD_DEVICE_BY_LINK)
+		return yd_fail(-EINVAL, "shared_receives is for bare connections, not channels");
+	if (!listener->facts.options.queue)
+		return yd_fail(-EINVAL, "shared_receives needs a queue in the listener's options");
+	if (listener->adapter ? yd_device_of(&yd_adapter_provider, listener->adapter, &device)
+			      : yd_device_software(&device))
+		return yd_fail(-ENODEV, "shared receives need one device; listen on its address");
+	return yd_shared_create(&listener->facts.options, &device, &listener->shared);
+}
+
 int yd_listener_open_on(const char *address, const struct yd_conn_options *given_options,
 			enum yd_device_choice device, struct yd_listener **listener_out)
 {
@@ -212,6 +226,8 @@ int yd_listener_open_on(const char *address, const struct yd_conn_options *given
 	}
 	if (!rc)
 		rc = listen_on_name(listener, address, device);
+	if (!rc && options.shared_receives)
+		rc = share_receives(listener, device);
 	if (rc)
 		yd_listener_close(listener);
 	else
@@ -255,6 +271,7 @@ int yd_listener_close(struct yd_listener *listener)
 		yd_software_provider.destroy_id(listener->software);
 	if (listener->adapter)
 		yd_adapter_provider.destroy_id(listener->adapter);
+	yd_shared_destroy(listener->shared);
 	yd_queue_forget(queue, listener);
 	free(listener->key_file);
 	free(listener);
@@ -298,8 +315,10 @@ static int take(struct request *request, const struct yd_conn_options *options,
 	struct yd_conn *conn = NULL;
 	int rc = yd_conn_new(options, setup, &conn);
 
-	if (!rc)
+	if (!rc) {
+		conn->shared = request->listener->shared;
 		rc = move_id(conn, request);
+	}
 	if (!rc)
 		rc = yd_conn_equip(conn, &request->device, setup);
 	if (rc) {
@@ -320,6 +339,9 @@ static int read_options(const struct yd_listener *listener, const struct yd_conn
 
 	if (!rc && !options->queue && !yd_queue_is_private(listener->facts.queue))
 		options->queue = listener->facts.queue;
+	if (!rc && listener->shared && options->queue != listener->facts.queue)
+		return yd_fail(-EINVAL,
+			       "connections that share receives use their listener's queue");
 	return rc;
 }
 
@@ -359,6 +381,16 @@ int yd_listener_accept(struct yd_listener *listener, const struct yd_conn_option
 		return rc;
 	yd_queue_wait(listener->facts.queue, has_request, listener, timeout_ms);
 	return yd_listener_take(listener, &options, &(struct yd_conn_setup){ 0 }, conn);
+}
+
+int yd_listener_post_recv(struct yd_listener *listener, const struct yd_span *spans, size_t count,
+			  uint64_t tag)
+{
+	if (!listener)
+		return yd_fail_null(__func__);
+	if (!listener->shared)
+		return yd_fail(-EINVAL, "the listener was opened without shared_receives");
+	return yd_shared_post(listener->shared, spans, count, tag);
 }
 
 void yd_listener_set_owner(struct yd_listener *listener, const struct yd_listener_ops *ops,

@@ -13,6 +13,7 @@ struct yd_listener {
 	struct yd_list requests;
 	size_t request_count;
 	char *key_file;
+	struct yd_shared *shared;
 	const struct yd_listener_ops *ops;
 	void *owner;
 };

@@ -93,6 +93,9 @@ int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_opt
 	if (options->depth > YD_DEPTH_MAX)
 		return yd_fail(-EINVAL, "depth %u is over the limit of %d", options->depth,
 			       YD_DEPTH_MAX);
+	if (options->shared_receives > YD_DEPTH_MAX)
+		return yd_fail(-EINVAL, "shared_receives %u is over the limit of %d",
+			       options->shared_receives, YD_DEPTH_MAX);
 	if (options->timeout_ms < -1 || options->flush_timeout_ms < -1 || options->retry_ms < -1)
 		return yd_fail(-EINVAL,
 			       "a time in the options is negative; only -1 means no limit");

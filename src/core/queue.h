@@ -145,6 +145,8 @@ static inline bool yd_queue_uses(const struct yd_queue *queue, const struct yd_r
 /* event.c */
 int yd_events_reserve(struct yd_queue *queue, size_t count);
 size_t yd_events_take(struct yd_queue *queue, size_t capacity, struct yd_event *events);
+/* The shared receives that conn has not reported yet go to heir, as cancelled. */
+void yd_events_bequeath(struct yd_conn *conn, struct yd_conn *heir);
 /* Discards all but the first keep of the source's YD_EVENT_REQUESTs. */
 void yd_events_trim_requests(struct yd_queue *queue, const void *source, size_t keep);
 

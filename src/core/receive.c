@@ -2,18 +2,12 @@
  * Receives, the owner's or the user's. They stay on a list until they complete, so that each
  * attempt to connect can post them to its own queue pair.
  */
+#include "core/receive.h"
+
 #include <arpa/inet.h>
 #include <stdlib.h>
 
 #include "core/order.h"
-
-struct yd_receive {
-	struct yd_work work;
-	uint64_t tag;
-	const struct yd_span *spans;
-	size_t count;
-	struct yd_span only; /* a single span is copied */
-};
 
 static struct yd_receive *receive_of(struct yd_work *work)
 {
@@ -30,8 +24,16 @@ int yd_receives_create(struct yd_conn *conn)
 	return receives->pool ? 0 : yd_fail_memory();
 }
 
-static int gather(const struct yd_conn *conn, const struct yd_receive *receive,
-		  struct ibv_sge *sges)
+/* siw refuses a receive without an element. */
+static int pad(const struct yd_conn *conn, struct ibv_sge *sges, int count)
+{
+	if (!count && conn->domain->device.iwarp)
+		sges[count++] = conn->empty;
+	return count;
+}
+
+int yd_receive_gather(const struct yd_conn *conn, const struct yd_receive *receive,
+		      struct ibv_sge *sges)
 {
 	int count = 0;
 
@@ -45,7 +47,7 @@ static int gather(const struct yd_conn *conn, const struct yd_receive *receive,
 				.lkey = yd_region_lkey(span->region, conn),
 			};
 	}
-	return count;
+	return pad(conn, sges, count);
 }
 
 static void post(struct yd_conn *conn, struct yd_work *work)
@@ -59,13 +61,10 @@ static void post(struct yd_conn *conn, struct yd_work *work)
 		sges[0].addr = (uintptr_t)work->local;
 		sges[0].length = (uint32_t)work->length;
 		sges[0].lkey = work->lkey;
-		wr.num_sge = work->length != 0;
+		wr.num_sge = pad(conn, sges, work->length != 0);
 	} else {
-		wr.num_sge = gather(conn, receive_of(work), sges);
+		wr.num_sge = yd_receive_gather(conn, receive_of(work), sges);
 	}
-	/* siw refuses a receive without an element. */
-	if (!wr.num_sge && conn->domain->device.iwarp)
-		sges[wr.num_sge++] = conn->empty;
 	result = ibv_post_recv(conn->qp, &wr, &refused);
 	if (unlikely(result))
 		yd_conn_post_failed(conn, result);
@@ -92,10 +91,22 @@ bool yd_conn_discard_buffers(struct yd_conn *conn, uint32_t receives, void *page
 	       !conn->sq.works.first && soft_discard_receives(conn->qp, receives, pages, length);
 }
 
-static void use_spans(struct yd_conn *conn, const struct yd_receive *receive, int change)
+void yd_receive_use(struct yd_conn *conn, const struct yd_receive *receive, int change)
 {
 	for (size_t i = 0; i < receive->count; i++)
 		yd_queue_use(conn->queue, receive->spans[i].region, change);
+}
+
+void yd_receive_fill(struct yd_conn *conn, struct yd_receive *receive, const struct yd_span *spans,
+		     size_t count, uint64_t tag)
+{
+	conn->receives.quota.used++;
+	receive->tag = tag;
+	receive->count = count;
+	receive->spans = count == 1 ? &receive->only : spans;
+	if (count == 1)
+		receive->only = *spans;
+	yd_receive_use(conn, receive, 1);
 }
 
 int yd_post_recv(struct yd_conn *conn, const struct yd_span *spans, size_t count, uint64_t tag)
@@ -107,19 +118,16 @@ int yd_post_recv(struct yd_conn *conn, const struct yd_span *spans, size_t count
 
 	if (rc)
 		return rc;
+	if (conn->shared)
+		return yd_fail(-EINVAL,
+			       "the connection shares receives; use yd_listener_post_recv()");
 	receives = &conn->receives;
 	if (conn->state >= YD_CONN_ENDING || receives->quota.used == receives->quota.limit)
 		return yd_refuse_post(conn, &receives->quota);
 	if (!receives->works.first || receives->next == receives->quota.limit)
 		receives->next = 0;
 	receive = &receives->pool[receives->next++];
-	receives->quota.used++;
-	receive->tag = tag;
-	receive->count = count;
-	receive->spans = count == 1 ? &receive->only : spans;
-	if (count == 1)
-		receive->only = *spans;
-	use_spans(conn, receive, 1);
+	yd_receive_fill(conn, receive, spans, count, tag);
 	yd_work_receive(conn, &receive->work);
 	return 0;
 }
@@ -128,32 +136,24 @@ static struct yd_event *report(struct yd_conn *conn, const struct yd_receive *re
 {
 	struct yd_queued_event *entry = yd_events_add(conn->queue);
 
-	use_spans(conn, receive, -1);
+	yd_receive_use(conn, receive, -1);
 	*entry = (struct yd_queued_event){
 		.event.type = YD_EVENT_DONE,
 		.event.status = status,
 		.event.user = conn->facts.options.user,
 		.event.tag = receive->tag,
 		.source = conn,
-		.quota = &conn->receives.quota,
+		.quota = &(conn->shared ? conn->shared->holder : conn)->receives.quota,
 	};
 	return &entry->event;
 }
 
-void yd_receive_complete(struct yd_conn *conn, const struct ibv_wc *wc)
+void yd_receive_deliver(struct yd_conn *conn, const struct yd_receive *receive,
+			const struct ibv_wc *wc)
 {
-	struct yd_work *work = conn->receives.works.first;
 	bool written = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
-	struct yd_event *event;
+	struct yd_event *event = report(conn, receive, 0);
 
-	conn->receives.works.first = work->next;
-	if (conn->owner_kind) {
-		/* A write's length says nothing of the buffer, and could exceed it. */
-		work->length = written ? 0 : wc->byte_len;
-		work->done(work);
-		return;
-	}
-	event = report(conn, receive_of(work), 0);
 	event->length = wc->byte_len;
 	if (wc->wc_flags & IBV_WC_WITH_IMM) {
 		event->value = ntohl(wc->imm_data);
@@ -161,6 +161,20 @@ void yd_receive_complete(struct yd_conn *conn, const struct ibv_wc *wc)
 	}
 	conn->operations++;
 	conn->bytes_in += wc->byte_len;
+}
+
+void yd_receive_complete(struct yd_conn *conn, const struct ibv_wc *wc)
+{
+	struct yd_work *work = conn->receives.works.first;
+
+	conn->receives.works.first = work->next;
+	if (!conn->owner_kind) {
+		yd_receive_deliver(conn, receive_of(work), wc);
+		return;
+	}
+	/* A write's length says nothing of the buffer, and could exceed it. */
+	work->length = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 0 : wc->byte_len;
+	work->done(work);
 }
 
 void yd_receives_cancel(struct yd_conn *conn)

@@ -23,6 +23,8 @@ struct yd_provider {
 	int (*destroy_cq)(struct ibv_cq *cq);
 	int (*get_cq_event)(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **context);
 	void (*ack_cq_events)(struct ibv_cq *cq, unsigned count);
+	struct ibv_srq *(*create_srq)(struct ibv_pd *pd, struct ibv_srq_init_attr *init);
+	int (*destroy_srq)(struct ibv_srq *srq);
 
 	struct rdma_event_channel *(*create_event_channel)(void);
 	void (*destroy_event_channel)(struct rdma_event_channel *channel);

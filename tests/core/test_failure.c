@@ -37,6 +37,26 @@ static void test_idle_peer_is_killed(void **state)
 	end_close(&end);
 }
 
+/* The connection is closed while its YD_EVENT_CLOSED is handled, and its successor is in use. */
+static void test_old_remote_misses_a_restarted_peer(void **state)
+{
+	struct end end, restarted;
+	uint64_t word;
+
+	pair_open(&end, NULL);
+	peer_kill(end.peer);
+	assert_int_equal(next_event(&end).type, YD_EVENT_CLOSED);
+	pair_open_beside(&restarted, &end, &end.shape);
+	assert_rc(yd_write64(end.remote, 0, 1), -ESTALE);
+	assert_rc(yd_write(end.remote, 0, "x", 1), -ESTALE);
+	assert_ok(yd_conn_close(end.conn));
+	expect_no_event(&end);
+	assert_ok(yd_flush(restarted.remote, 0, sizeof(word), YD_VISIBLE));
+	pair_peek(&restarted, 0, sizeof(word), &word);
+	assert_int_equal(word, 0);
+	pair_close(&restarted);
+}
+
 /* Writes to mapped memory need no peer, so its death has to be noticed on the side. */
 static void test_busy_writer_notices_death(void **state)
 {
@@ -187,6 +207,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_idle_peer_is_killed),
+		cmocka_unit_test(test_old_remote_misses_a_restarted_peer),
 		cmocka_unit_test(test_busy_writer_notices_death),
 		cmocka_unit_test(test_flush_to_a_dead_peer_fails),
 		cmocka_unit_test(test_revoked_region),

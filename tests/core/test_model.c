@@ -61,7 +61,13 @@ static void post_transfer(struct model *model, size_t index, bool write)
 	}
 	expected->read_length = write ? 0 : used;
 	model->reading |= !write;
-	assert_ok((write ? yd_post_writev : yd_post_readv)(expected->pieces, count, flags, index));
+	if (count == 1 && below(model, 4))
+		assert_ok((write ? yd_post_write : yd_post_read)(
+			model->end.remote, expected->pieces[0].remote_offset, model->end.region,
+			index * SLOT_SIZE, used, flags, index));
+	else
+		assert_ok((write ? yd_post_writev : yd_post_readv)(expected->pieces, count, flags,
+								   index));
 }
 
 static void post_word(struct model *model, size_t index)

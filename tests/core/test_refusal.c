@@ -95,6 +95,94 @@ static void test_misuse(void **state)
 	assert_untouched_and_usable(&end);
 }
 
+/* Leaves a known sentence, so that a call that sets none is found out. */
+static void assert_explained(struct end *end)
+{
+	assert_null(strstr(yd_last_error(), "out of range"));
+	assert_rc(yd_write(end->remote, SIZE, "x", 1), -ERANGE);
+	assert_contains(yd_last_error(), "out of range");
+}
+
+#define assert_invalid(call) (assert_rc(call, -EINVAL), assert_explained(&end))
+
+static void test_every_call_explains_misuse(void **state)
+{
+	uint8_t bytes[YD_DESCRIPTOR_MAX] = { 0 };
+	struct yd_listener *listener;
+	char address[YD_ADDRESS_MAX];
+	struct yd_event event;
+	struct yd_piece piece;
+	struct end end;
+	void *memory;
+	size_t size;
+
+	pair_open(&end, NULL);
+	piece = (struct yd_piece){ end.remote, 0, end.region, 0, 8 };
+	assert_rc(yd_write(end.remote, SIZE, "x", 1), -ERANGE);
+	assert_invalid(yd_context_create(NULL, NULL));
+	assert_invalid(yd_queue_create(NULL, &end.queue));
+	assert_invalid(yd_queue_create(end.context, NULL));
+	assert_invalid(yd_queue_fd(NULL, &(int){ 0 }));
+	assert_invalid(yd_queue_fd(end.queue, NULL));
+	assert_invalid(yd_queue_poll(NULL, 1, 0, &event, &size));
+	assert_invalid(yd_queue_poll(end.queue, 1, 0, NULL, &size));
+	assert_invalid(yd_queue_poll(end.queue, 1, 0, &event, NULL));
+	assert_invalid(yd_queue_wake(NULL));
+	assert_invalid(yd_region_alloc(NULL, 8, NULL, &end.region, &memory));
+	assert_invalid(yd_region_alloc(end.context, 8, NULL, NULL, &memory));
+	assert_invalid(yd_region_alloc(end.context, 8, NULL, &end.region, NULL));
+	assert_invalid(yd_region_register(NULL, bytes, 8, NULL, &end.region));
+	assert_invalid(yd_region_register(end.context, NULL, 8, NULL, &end.region));
+	assert_invalid(yd_region_register(end.context, bytes, 8, NULL, NULL));
+	assert_invalid(yd_region_export(NULL, end.conn, YD_DESCRIPTOR_YONDER, bytes, &size));
+	assert_invalid(yd_region_export(end.region, NULL, YD_DESCRIPTOR_YONDER, bytes, &size));
+	assert_invalid(yd_region_export(end.region, end.conn, YD_DESCRIPTOR_YONDER, NULL, &size));
+	assert_invalid(yd_region_export(end.region, end.conn, YD_DESCRIPTOR_YONDER, bytes, NULL));
+	assert_invalid(yd_region_export(end.region, end.conn, 9, bytes, &size));
+	assert_invalid(yd_listener_open(NULL, NULL, &listener));
+	assert_invalid(yd_listener_open(listen_address(), NULL, NULL));
+	assert_invalid(
+		yd_listener_open(listen_address(), &(struct yd_conn_options){ 0 }, &listener));
+	assert_invalid(yd_listener_address(NULL, address));
+	assert_invalid(yd_listener_accept(NULL, NULL, 0, &end.conn));
+	assert_invalid(yd_listener_post_recv(NULL, NULL, 0, 0));
+	assert_invalid(yd_context_create(&(struct yd_context_options){ 0 }, &end.context));
+	assert_invalid(yd_conn_create(local_host(), NULL, NULL));
+	assert_invalid(yd_conn_start(NULL, NULL, 0));
+	assert_invalid(yd_conn_start(end.conn, NULL, 1));
+	assert_invalid(yd_conn_query(NULL, YD_OPTIONS(yd_conn_info, .status = 0)));
+	assert_invalid(yd_conn_query(end.conn, NULL));
+	assert_invalid(yd_remote_import(NULL, YD_DESCRIPTOR_YONDER, bytes, 24, &end.remote));
+	assert_invalid(yd_remote_import(end.conn, YD_DESCRIPTOR_YONDER, NULL, 24, &end.remote));
+	assert_invalid(yd_remote_import(end.conn, YD_DESCRIPTOR_YONDER, bytes, 24, NULL));
+	assert_invalid(yd_remote_import(end.conn, 9, bytes, 24, &end.remote));
+	assert_invalid(yd_remote_query(NULL, YD_OPTIONS(yd_remote_info, .length = 0)));
+	assert_invalid(yd_remote_query(end.remote, NULL));
+	assert_invalid(yd_write(NULL, 0, bytes, 1));
+	assert_invalid(yd_read(NULL, 0, 1, bytes));
+	assert_invalid(yd_read(end.remote, 0, 1, NULL));
+	assert_invalid(yd_flush(NULL, 0, 1, YD_VISIBLE));
+	assert_invalid(yd_write64(NULL, 0, 1));
+	assert_invalid(yd_fetch_add(NULL, 0, 1, NULL));
+	assert_invalid(yd_compare_swap(NULL, 0, 0, 1, NULL));
+	assert_invalid(yd_post_read(NULL, 0, end.region, 0, 8, 0, 0));
+	assert_invalid(yd_post_read(end.remote, 0, end.region, 0, 8, 4, 0));
+	assert_invalid(yd_post_writev(NULL, 1, 0, 0));
+	assert_invalid(yd_post_writev(&piece, 0, 0, 0));
+	assert_invalid(yd_post_writev(&piece, 1, 4, 0));
+	assert_invalid(yd_post_readv(&(struct yd_piece){ 0 }, 1, 0, 0));
+	assert_invalid(yd_post_flush(NULL, 0, 1, YD_VISIBLE, 0, 0));
+	assert_invalid(yd_post_write64(NULL, 0, 1, 0, 0));
+	assert_invalid(yd_post_fetch_add(NULL, 0, 1, 0, 0));
+	assert_invalid(yd_post_compare_swap(NULL, 0, 0, 1, 0, 0));
+	assert_invalid(yd_post_send(NULL, NULL, 0, NULL, 0, 0));
+	assert_invalid(yd_post_send(end.conn, NULL, 1, NULL, 0, 0));
+	assert_invalid(yd_post_recv(NULL, NULL, 0, 0));
+	assert_invalid(yd_post_recv(end.conn, NULL, 1, 0));
+	assert_invalid(yd_post_write_imm(NULL, 0, 0, 0));
+	assert_untouched_and_usable(&end);
+}
+
 static void test_closing_what_is_in_use(void **state)
 {
 	struct yd_region *other;
@@ -200,9 +288,13 @@ static void test_descriptor_formats(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_ranges),	cmocka_unit_test(test_rights),
-		cmocka_unit_test(test_misuse),	cmocka_unit_test(test_closing_what_is_in_use),
-		cmocka_unit_test(test_options), cmocka_unit_test(test_descriptor_formats),
+		cmocka_unit_test(test_ranges),
+		cmocka_unit_test(test_rights),
+		cmocka_unit_test(test_misuse),
+		cmocka_unit_test(test_every_call_explains_misuse),
+		cmocka_unit_test(test_closing_what_is_in_use),
+		cmocka_unit_test(test_options),
+		cmocka_unit_test(test_descriptor_formats),
 	};
 
 	return run_all(tests);
