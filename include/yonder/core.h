@@ -424,7 +424,12 @@ struct yd_piece {
 	uint64_t length;
 };
 
-/** yd_post_write() - start a write, whose completion means that it is visible at the peer */
+/**
+ * yd_post_write() - start a write, whose completion means that it is visible at the peer
+ *
+ * A real adapter may acknowledge it while it still crosses the peer's bus. Everything later on this
+ * connection comes behind it; before telling the peer by another route, flush with YD_VISIBLE.
+ */
 YD_API int yd_post_write(struct yd_remote *remote, uint64_t offset, struct yd_region *local,
 			 uint64_t local_offset, uint64_t length, unsigned flags, uint64_t tag);
 

@@ -170,8 +170,7 @@ static int size_queues(struct yd_conn *conn, const struct yd_device *device, uns
 	unsigned depth = conn->facts.options.depth;
 	uint32_t limit = YD_MIN(YD_MAX(depth, SQ_USER_MIN), SQ_USER_MAX) + YD_LANE_ROOM;
 
-	conn->sq.limit = YD_MIN(limit, device->max_wr - SQ_SPARE);
-	conn->sq.user_limit = conn->sq.limit - YD_MIN(YD_LANE_ROOM, conn->sq.limit / 2);
+	yd_sq_set_limit(conn, YD_MIN(limit, device->max_wr - SQ_SPARE));
 	conn->sq.chunk = YD_MIN(CHUNK_MAX, device->max_message);
 	conn->order.quota.limit = conn->queue->is_private ? 0 : depth;
 	conn->receives.quota.limit = conn->owner_kind ? receives : conn->order.quota.limit;

@@ -210,6 +210,7 @@ static inline void yd_conn_watch(struct yd_conn *conn)
 }
 
 /* sq.c */
+void yd_sq_set_limit(struct yd_conn *conn, uint32_t limit);
 void yd_chain_flush(struct yd_chain *chain);
 /* All up to this sequence number have succeeded. */
 void yd_sq_complete(struct yd_conn *conn, uint32_t sequence);

@@ -90,6 +90,9 @@ void yd_conn_establish(struct yd_conn *conn)
 		facts->coherent_atomics = false;
 	}
 	conn->sq.iwarp = facts->iwarp && conn->reads_out;
+	/* siw sends no response while a read waits its turn, so two busy readers would deadlock. */
+	if (conn->sq.iwarp && device->iwarp)
+		yd_sq_set_limit(conn, YD_MIN(conn->sq.limit, conn->reads_out));
 	conn->owner_ops.connected(conn->owner);
 	yd_conn_watch(conn);
 	yd_conn_attend(conn);

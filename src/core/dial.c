@@ -291,6 +291,10 @@ void yd_dial_handle_event(struct yd_conn *conn, const struct yd_cm_event *event)
 		break;
 	case RDMA_CM_EVENT_ESTABLISHED:
 		yd_conn_keep_private_data(conn, event);
+		/* Devices differ in which of the two they report from whose side. */
+		if (event->reads_out && event->reads_in)
+			conn->reads_out =
+				YD_MIN(conn->reads_out, YD_MIN(event->reads_out, event->reads_in));
 		yd_conn_establish(conn);
 		break;
 	case RDMA_CM_EVENT_REJECTED:

@@ -1,6 +1,12 @@
 /* The send queue: handing chains to the device, and the owner's lane. */
 #include "core/sq.h"
 
+void yd_sq_set_limit(struct yd_conn *conn, uint32_t limit)
+{
+	conn->sq.limit = limit;
+	conn->sq.user_limit = limit - YD_MIN(YD_LANE_ROOM, limit / 2);
+}
+
 void yd_chain_flush(struct yd_chain *chain)
 {
 	struct yd_conn *conn = chain->conn;

@@ -217,6 +217,5 @@ int main(void)
 		cmocka_unit_test(test_lower_read_depth_is_agreed),
 	};
 
-	/* The last is left out on siw, where reads both ways at depth 1 time out. */
-	return support_run(tests, COUNT(tests) - link_is_iwarp());
+	return run_all(tests);
 }

@@ -171,7 +171,7 @@ static void test_transfer_longer_than_the_window(void **state)
 
 static void test_depth_is_counted(void **state)
 {
-	enum { POSTS = 2000, DEPTH = 16 };
+	enum { POSTS = 10000, DEPTH = 16 };
 	uint64_t posted = 0, done = 0, last = 0;
 	struct end end;
 
