@@ -3,6 +3,7 @@
 #define YONDER_H
 
 #include <yonder/channel.h>
+#include <yonder/commit.h>
 #include <yonder/core.h>
 #include <yonder/store.h>
 
