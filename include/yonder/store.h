@@ -35,6 +35,10 @@ struct yd_server_options {
 	size_t max_message;	/* the largest that a client may send; default 16 MiB */
 	struct yd_queue *queue; /* gets the server's events; default: there are none */
 	void *user;
+	unsigned max_open;   /* regions that one client holds open; default and most: YD_OPEN_MAX */
+	int no_messages;     /* the program receives none, so a client that sends one is refused */
+	uint64_t max_commit; /* the bytes of one commit; default 64 GiB */
+	uint64_t quota; /* for the sum of the lengths of the directory's files; default: none */
 };
 
 /**

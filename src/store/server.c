@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "core/options.h"
 #include "store/name.h"
@@ -14,6 +15,7 @@
 #define DEFAULT_ADDRESS "127.0.0.1"
 #define DEFAULT_MAX_CLIENTS 4096U
 #define DEFAULT_MAX_MESSAGE ((size_t)16 << 20)
+#define DEFAULT_MAX_COMMIT ((uint64_t)64 << 30)
 
 struct sharing {
 	struct yd_server *server;
@@ -65,6 +67,16 @@ static void free_server(struct yd_server *server)
 	free(server);
 }
 
+static void take_options(struct yd_server *server, const struct yd_server_options *options)
+{
+	server->read_only = options->read_only;
+	server->no_messages = options->no_messages;
+	server->max_clients = options->max_clients ? options->max_clients : DEFAULT_MAX_CLIENTS;
+	server->max_open = options->max_open ? options->max_open : YD_OPEN_MAX;
+	server->max_commit = options->max_commit ? options->max_commit : DEFAULT_MAX_COMMIT;
+	server->started = yd_now();
+}
+
 int yd_server_start(const char *address, const struct yd_server_options *given,
 		    struct yd_server **out)
 {
@@ -76,11 +88,13 @@ int yd_server_start(const char *address, const struct yd_server_options *given,
 		return rc;
 	if (!out)
 		return yd_fail(-EINVAL, "yd_server_start() has nowhere to put the server");
+	if (options.max_open > YD_OPEN_MAX)
+		return yd_fail(-EINVAL, "max_open is %u, but may be at most %d", options.max_open,
+			       YD_OPEN_MAX);
 	server = calloc(1, sizeof(*server));
 	if (!server)
 		return yd_fail(-ENOMEM, "out of memory");
-	server->read_only = options.read_only;
-	server->max_clients = options.max_clients ? options.max_clients : DEFAULT_MAX_CLIENTS;
+	take_options(server, &options);
 	yd_list_init(&server->sessions);
 	yd_list_init(&server->shares);
 	yd_list_init(&server->files);

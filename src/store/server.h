@@ -6,19 +6,32 @@
 #include "store/directory.h"
 #include "store/office.h"
 
+/* Since the server started. One-sided operations pass it by. */
+struct yd_counters {
+	uint64_t requests, refusals;
+	uint64_t lost;		 /* clients that did not leave in order */
+	uint64_t flushes, syncs; /* durable flushes that succeeded, and the syncs made for them */
+	uint64_t commits;	 /* that succeeded */
+	uint64_t locks;		 /* granted */
+};
+
 struct yd_server {
 	struct yd_context *context;
 	struct yd_queue *queue;
 	struct yd_crew *crew;
 	struct yd_office *office;
 	struct yd_directory *directory; /* NULL: only shared memory */
-	bool read_only;
-	unsigned max_clients;
+	struct yd_quota *quota;		/* NULL: none */
+	bool read_only, no_messages;
+	unsigned max_clients, max_open;
+	uint64_t max_commit;
 	uint64_t epoch;
+	uint64_t started; /* by yd_now() */
 	char address[YD_ADDRESS_MAX];
 
 	struct yd_listener *listener;
 	bool stopping;
+	struct yd_counters counters;
 	struct yd_list sessions;
 	unsigned clients; /* sessions that were admitted */
 	void *peers;	  /* those sessions by number: a tsearch() tree */
