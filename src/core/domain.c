@@ -3,7 +3,12 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
 #include "core/conn.h"
+
+/* Callers that are short of locked memory shrink their buffers, but to no less than this. */
+#define LAST_RESORT_LENGTH 8192U
+#define UNPIN_WAIT_MS 500
 
 int yd_domain_create(const struct yd_device *device, struct yd_domain **domain_out)
 {
@@ -97,12 +102,31 @@ static void adopt(struct yd_domain *domain, struct ibv_mr *verbs, void *address,
 	};
 }
 
+/*
+ * siw reports a completion before it lets go of the buffer. So memory that was just deregistered
+ * may count against the locked-memory limit for a moment longer.
+ */
+static int await_unpinning(struct yd_domain *domain, void *address, size_t length, unsigned access,
+			   struct ibv_mr **mr)
+{
+	uint64_t deadline = yd_deadline(UNPIN_WAIT_MS);
+	int rc;
+
+	do {
+		nanosleep(&(struct timespec){ .tv_nsec = YD_MS }, NULL);
+		rc = yd_domain_register(domain, address, length, access, mr);
+	} while (rc == -ENOMEM && yd_now() < deadline);
+	return rc;
+}
+
 int yd_mr_open(struct yd_conn *conn, void *address, size_t length, unsigned access,
 	       struct yd_mr *mr)
 {
 	struct ibv_mr *verbs = NULL;
 	int rc = yd_domain_register(conn->domain, address, length, access, &verbs);
 
+	if (rc == -ENOMEM && conn->domain->device.iwarp && length <= LAST_RESORT_LENGTH)
+		rc = await_unpinning(conn->domain, address, length, access, &verbs);
 	if (!verbs)
 		return yd_domain_explain(conn->domain, length, rc);
 	adopt(conn->domain, verbs, address, mr);
