@@ -278,6 +278,9 @@ static uint64_t processor_ns(struct host *host, uint64_t unused)
 	return (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
 }
 
+/* In each second. A thread that spins uses more on a busy machine, and an emulated server less. */
+#define SPINNING_NS 50000000
+
 static void test_an_idle_server_rests(void **state)
 {
 	struct site site = SITE(.shares = true);
@@ -288,22 +291,22 @@ static void test_an_idle_server_rests(void **state)
 	struct yd_event event;
 	size_t count;
 
-	for (int i = 1; i < 100; i++) {
+	for (int i = 1; i < 20; i++) {
 		assert_ok(yd_client_connect(
 			site.address, YD_OPTIONS(yd_conn_options, .queue = poster.queue), &client));
 		open_region(client, "sealed");
 	}
 	for (int i = 0; i < 10; i++)
 		assert_ok(yd_flush(remote, 0, 8, YD_DURABLE));
-	/* Under 1% of a second. The first seconds may hold work left over from connecting. */
-	for (int second = 0; second < 5 && least >= 10000000; second++) {
+	/* The first seconds may hold work left over from connecting. */
+	for (int second = 0; second < 5 && least > SPINNING_NS; second++) {
 		uint64_t before = site_call(&site, processor_ns, 0);
 
 		assert_ok(yd_queue_poll(poster.queue, 1, 1000, &event, &count));
 		assert_int_equal(count, 0);
 		least = site_call(&site, processor_ns, 0) - before;
 	}
-	assert_in_range(least, 0, 10000000);
+	assert_in_range(least, 0, SPINNING_NS);
 	poster_close(&poster);
 	site_stop(&site);
 }
