@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "core/loop.h"
 #include "core/op.h"
+#include "store/lock_heart.h"
 #include "store/protocol.h"
 
 /* A request that awaits its reply. Its id gives its place in the table. */
@@ -28,13 +29,20 @@ struct yd_client {
 	uint32_t oldest_id, next_id; /* ids are given in turn, and wrap */
 	uint32_t bytes_pending;
 	struct yd_pulse pulse;
+	struct yd_heart heart;
 	struct yd_pending pending[YD_WINDOW_REQUESTS];
+};
+
+struct yd_lock {
+	struct yd_remote *remote;
+	uint64_t token;
 };
 
 /* The owner of a remote that a client has opened. */
 struct yd_opened {
 	struct yd_client *client;
 	uint32_t handle;
+	struct yd_lock lock;
 };
 
 /* A request on no remote. A refusal leaves the connection usable. */

@@ -35,6 +35,7 @@ static void on_release(void *owner)
 	struct yd_client *client = owner;
 
 	yd_timer_stop(&client->pulse.timer);
+	yd_heart_stop(&client->heart);
 	free(client);
 }
 

@@ -131,6 +131,7 @@ void yd_handle_revoke(struct yd_handle *handle)
 {
 	if (!handle->served)
 		return;
+	yd_lock_withdraw(handle);
 	yd_mr_close(&handle->mr);
 	yd_list_remove(&handle->link);
 	yd_served_release(handle->served);
@@ -140,6 +141,7 @@ void yd_handle_revoke(struct yd_handle *handle)
 void yd_handle_free(struct yd_session *session, struct yd_handle *handle)
 {
 	yd_handle_revoke(handle);
+	yd_lock_drop(handle);
 	session->handles[handle->number] = NULL;
 	free(handle);
 }

@@ -85,7 +85,7 @@ static int make_remote(struct yd_client *client, const struct yd_grant *grant,
 			: yd_fail(-ENOMEM, "out of memory");
 
 	if (!rc) {
-		*opened = (struct yd_opened){ client, grant->handle };
+		*opened = (struct yd_opened){ .client = client, .handle = grant->handle };
 		rc = yd_remote_create(conn,
 				      &(struct yd_remote_setup){
 					      .info = describe(grant),

@@ -16,6 +16,8 @@
 /* What a client may have unanswered: requests, and the bytes that they read or write. */
 #define YD_WINDOW_REQUESTS 256U
 #define YD_WINDOW_BYTES (2U << 20)
+/* How often a client on an adapter counts its heartbeat up, once it has asked for a lock. */
+#define YD_HEARTBEAT_MS 100
 
 #define YD_ACCESS_ALL ((unsigned)(YD_READ | YD_WRITE | YD_ATOMIC))
 #define YD_OPEN_FLAGS_ALL ((unsigned)(YD_CREATE | YD_EXCL | YD_NEED_DURABLE))
@@ -32,6 +34,8 @@ enum yd_request_type {
 	YD_REQUEST_FETCH_ADD,
 	YD_REQUEST_COMPARE_SWAP,
 	YD_REQUEST_FLUSH,
+	YD_REQUEST_LOCK = 16,
+	YD_REQUEST_UNLOCK,
 };
 
 static inline bool yd_request_waits_for_disk(uint8_t type)

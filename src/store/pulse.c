@@ -1,7 +1,7 @@
 /*
- * Tells a server with a slow disk from one that is stopped. The channel's keepalive cannot, on an
- * adapter, which answers for a stopped process. So while requests wait, the client says hello now
- * and then; while that goes unanswered, they have only the connection's ordinary time-out.
+ * Tells a server with a slow disk or a busy lock from one that is stopped. The channel's keepalive
+ * cannot, on an adapter, which answers for a stopped process. So while requests wait, the client
+ * says hello now and then; while that goes unanswered, they have only the ordinary time-out.
  */
 #include "core/owner.h"
 #include "store/caller.h"
@@ -9,13 +9,17 @@
 #define TICKS_PER_TIMEOUT 8
 #define TICKS_TO_ANSWER 5
 
-static void set_patience(struct yd_client *client, enum yd_patience patience)
+static void set_patience(struct yd_client *client, bool alive)
 {
 	for (uint32_t id = client->oldest_id; id != client->next_id; id++) {
 		struct yd_pending *pending = &client->pending[id % YD_WINDOW_REQUESTS];
 
-		if (pending->op && yd_request_waits_for_disk(pending->type))
-			pending->op->patience = (uint8_t)patience;
+		if (!pending->op)
+			continue;
+		if (pending->type == YD_REQUEST_LOCK)
+			pending->op->patience = alive ? YD_PATIENCE_ENDLESS : YD_PATIENCE_NORMAL;
+		else if (yd_request_waits_for_disk(pending->type))
+			pending->op->patience = alive ? YD_PATIENCE_DISK : YD_PATIENCE_NORMAL;
 	}
 }
 
@@ -32,7 +36,7 @@ static void tick(struct yd_timer *timer)
 		pulse->ticks = 0;
 		yd_caller_tell(client, &(struct yd_request){ .type = YD_REQUEST_HELLO });
 	} else if (++pulse->ticks >= TICKS_TO_ANSWER) {
-		set_patience(client, YD_PATIENCE_NORMAL);
+		set_patience(client, false);
 	}
 }
 
@@ -56,6 +60,6 @@ bool yd_pulse_take(struct yd_client *client, const struct yd_reply *reply)
 	if (reply->type != YD_REQUEST_HELLO || !client->pulse.asking)
 		return false;
 	client->pulse.asking = false;
-	set_patience(client, YD_PATIENCE_DISK);
+	set_patience(client, true);
 	return true;
 }

@@ -26,6 +26,8 @@ static struct yd_served *new_served(struct yd_server *server, const struct yd_se
 	served->read_fd = -1;
 	served->write_fd = -1;
 	yd_list_init(&served->handles);
+	yd_list_init(&served->lock.holders);
+	yd_list_init(&served->lock.waiters);
 	yd_list_init(&served->sync.waiting);
 	yd_list_init(&served->sync.covered);
 	return served;
@@ -69,6 +71,7 @@ int yd_served_share(struct yd_server *server, const char *name, const struct yd_
 
 void yd_served_unshare(struct yd_served *share)
 {
+	yd_list_remove(&share->link); /* a holder of its lock may keep it, nameless */
 	if (share->region)
 		yd_region_release(share->region);
 	yd_served_release(share);

@@ -20,6 +20,7 @@ struct yd_served {
 	unsigned references;
 	uint64_t id;
 	struct yd_list handles;
+	struct yd_lock_queue lock;
 	bool is_file;
 
 	/* Shared memory. */

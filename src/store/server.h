@@ -4,6 +4,7 @@
 
 #include "store/crew.h"
 #include "store/directory.h"
+#include "store/lock.h"
 #include "store/office.h"
 
 /* Since the server started. One-sided operations pass it by. */
@@ -39,6 +40,7 @@ struct yd_server {
 	struct yd_list shares; /* in order of name */
 	struct yd_list files;  /* that are open, or whose sync has failed */
 	uint64_t shares_made;
+	struct yd_tokens tokens;
 	void *staging; /* for staged reads; made at the first */
 
 	/* The session that made the last request, and how many it has made in a row. */

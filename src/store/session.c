@@ -61,8 +61,11 @@ static void free_if_unused(struct yd_session *session)
 {
 	if (session->channel || session->owed)
 		return;
-	for (uint32_t i = 0; i < session->handle_slots; i++)
+	for (uint32_t i = 0; i < session->handle_slots; i++) {
+		/* Only now, with the queue pair gone and the last commit settled. */
+		yd_lock_drop(session->handles[i]);
 		free(session->handles[i]);
+	}
 	free(session->handles);
 	free(session);
 }
@@ -114,7 +117,8 @@ static yd_handler *const handlers[] = {
 	[YD_REQUEST_REMOVE] = yd_serve_remove,	[YD_REQUEST_READ] = yd_serve_read,
 	[YD_REQUEST_WRITE] = yd_serve_write,	[YD_REQUEST_WRITE64] = yd_serve_word,
 	[YD_REQUEST_FETCH_ADD] = yd_serve_word, [YD_REQUEST_COMPARE_SWAP] = yd_serve_word,
-	[YD_REQUEST_FLUSH] = yd_serve_flush,
+	[YD_REQUEST_FLUSH] = yd_serve_flush,	[YD_REQUEST_LOCK] = yd_serve_lock,
+	[YD_REQUEST_UNLOCK] = yd_serve_unlock,
 };
 
 static int dispatch(struct yd_session *session, const struct yd_request *request)
@@ -230,6 +234,7 @@ static void end_session(struct yd_session *session, int status)
 		if (session->handles[i])
 			yd_handle_revoke(session->handles[i]);
 	yd_timer_stop(&session->dismissal);
+	yd_vigil_end(session);
 	yd_list_remove(&session->link);
 	tdelete(session, &server->peers, compare_peers);
 	if (server->last_session == session)

@@ -17,6 +17,7 @@ struct yd_handle {
 	uint64_t length;  /* when it was opened */
 	const char *name; /* for events, if it can cause any */
 	struct yd_mr mr;
+	struct yd_claim claim;
 };
 
 struct yd_session {
@@ -31,6 +32,8 @@ struct yd_session {
 	unsigned owed;		   /* tickets, which keep the session from being freed */
 	struct yd_handle **handles;
 	uint32_t handle_slots;
+	unsigned locks; /* that it holds */
+	struct yd_vigil vigil;
 };
 
 /* The promise of a later answer. */
@@ -45,6 +48,8 @@ typedef int yd_handler(struct yd_session *session, const struct yd_request *requ
 
 /* naming.c */
 yd_handler yd_serve_open, yd_serve_list, yd_serve_remove;
+/* lock.c */
+yd_handler yd_serve_lock, yd_serve_unlock;
 /* access.c */
 yd_handler yd_serve_read, yd_serve_write, yd_serve_word;
 /* flush.c */
