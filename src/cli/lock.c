@@ -1,0 +1,242 @@
+/* yonder lock: holds a region's lock for the life of a command. */
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "cli/client.h"
+#include "cli/commands.h"
+#include "cli/network.h"
+
+#define GRACE_MS 1000
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+#define EXIT_SIGNAL_BASE 128
+
+struct child {
+	pid_t pid; /* 0 once it has ended */
+	int status;
+	int signals; /* a signalfd */
+	bool adopts; /* its orphans become ours, and we have no other children */
+};
+
+static bool shared, nonblock;
+static int wait_ms = -1;
+static char **command;
+
+static int parse_wait(const char *text, void *value)
+{
+	if (strcmp(text, "0") != 0)
+		return cli_parse_seconds(text, value);
+	*(int *)value = 0;
+	return 0;
+}
+
+/* The command must not outlive us, since the lock does not. */
+static _Noreturn void become_command(pid_t parent, const sigset_t *mask)
+{
+	int status;
+
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
+		_exit(CLI_FAILED);
+	sigprocmask(SIG_SETMASK, mask, NULL);
+	execvp(command[0], command);
+	status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	cli_report(yd_fail(yd_errno(), "cannot run '%s': %m", command[0]));
+	_exit(status);
+}
+
+static int start_command(struct child *child)
+{
+	static const int taken[] = { SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2 };
+	pid_t parent = getpid();
+	sigset_t set, saved;
+	siginfo_t info;
+
+	signal(SIGCHLD, SIG_DFL);
+	sigemptyset(&set);
+	for (size_t i = 0; i < ARRAY_LEN(taken); i++)
+		sigaddset(&set, taken[i]);
+	sigprocmask(SIG_BLOCK, &set, &saved);
+	child->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+	child->adopts = waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) &&
+			!prctl(PR_SET_CHILD_SUBREAPER, 1);
+	child->pid = child->signals < 0 ? -1 : fork();
+	if (child->pid < 0)
+		return yd_fail(yd_errno(), "cannot start '%s': %m", command[0]);
+	if (!child->pid)
+		become_command(parent, &saved);
+	return 0;
+}
+
+/* What a terminal sends has reached the command already. */
+static void take_signals(struct child *child)
+{
+	struct signalfd_siginfo info;
+	int status;
+	pid_t pid;
+
+	while (read(child->signals, &info, sizeof(info)) == sizeof(info))
+		if (info.ssi_signo != SIGCHLD &&
+		    (info.ssi_code != SI_KERNEL || info.ssi_signo == SIGHUP))
+			kill(child->pid, (int)info.ssi_signo);
+	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+		if (pid != child->pid)
+			continue;
+		child->pid = 0;
+		child->status = WIFEXITED(status) ? WEXITSTATUS(status)
+						  : EXIT_SIGNAL_BASE + WTERMSIG(status);
+	}
+}
+
+/* Returns 0 once the command has ended, or an error as soon as the lock is lost. */
+static int supervise(struct child *child, struct yd_queue *queue, struct yd_lock *lock)
+{
+	struct pollfd fds[] = { { child->signals, POLLIN, 0 }, { -1, POLLIN, 0 } };
+	int rc = yd_queue_fd(queue, &fds[1].fd);
+
+	while (!rc && child->pid) {
+		struct yd_event event;
+		uint64_t token;
+		size_t count;
+
+		poll(fds, ARRAY_LEN(fds), -1);
+		take_signals(child);
+		rc = yd_queue_poll(queue, 1, 0, &event, &count);
+		if (!rc)
+			rc = yd_lock_token(lock, &token);
+	}
+	return rc;
+}
+
+/* Returns whether any was there to kill. None of their numbers is reused until we reap it. */
+static bool kill_orphans(void)
+{
+	char path[64], *word = NULL;
+	bool killed = false;
+	size_t size = 0;
+	FILE *list;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/children", getpid());
+	list = fopen(path, "re");
+	if (!list)
+		return false;
+	while (getdelim(&word, &size, ' ', list) > 0) {
+		pid_t pid = (pid_t)strtol(word, NULL, 10);
+
+		if (pid > 0 && kill(pid, SIGKILL) == 0)
+			killed = true;
+	}
+	free(word);
+	fclose(list);
+	return killed;
+}
+
+static void end_command(struct child *child)
+{
+	uint64_t deadline = yd_deadline(GRACE_MS), now;
+
+	if (child->pid)
+		kill(child->pid, SIGTERM);
+	while (child->pid && (now = yd_now()) < deadline) {
+		poll(&(struct pollfd){ child->signals, POLLIN, 0 }, 1,
+		     (int)((deadline - now) / YD_MS) + 1);
+		take_signals(child);
+	}
+	if (child->pid && kill(child->pid, SIGKILL) == 0)
+		waitpid(child->pid, NULL, 0);
+	while (child->adopts && kill_orphans())
+		wait(NULL);
+}
+
+/* A shared lock needs no right to write, unless its name has to be made. */
+static int open_region(struct cli_client *client, struct yd_remote **remote)
+{
+	int rc = -ENOENT;
+
+	if (shared)
+		rc = yd_client_open(client->client, client->url.name,
+				    YD_OPTIONS(yd_open_options, .access = YD_READ), remote);
+	if (rc != -ENOENT)
+		return rc;
+	return yd_client_open(client->client, client->url.name,
+			      YD_OPTIONS(yd_open_options, .flags = YD_CREATE), remote);
+}
+
+static int export_token(struct yd_lock *lock)
+{
+	char text[24];
+	uint64_t token;
+	int rc = yd_lock_token(lock, &token);
+
+	if (rc)
+		return rc;
+	snprintf(text, sizeof(text), "%" PRIu64, token);
+	return setenv("YONDER_LOCK_TOKEN", text, 1) ? yd_fail(-ENOMEM, "out of memory") : 0;
+}
+
+static int run_locked(struct cli_client *client)
+{
+	struct child child = { 0 };
+	struct yd_remote *remote;
+	struct yd_lock *lock;
+	int rc = open_region(client, &remote);
+
+	if (!rc)
+		rc = yd_lock_acquire(remote, shared ? YD_SHARED : YD_EXCLUSIVE,
+				     nonblock ? 0 : wait_ms, &lock);
+	if (!rc)
+		rc = export_token(lock);
+	if (!rc)
+		rc = start_command(&child);
+	if (rc)
+		return rc;
+	rc = supervise(&child, client->queue, lock);
+	if (!rc)
+		rc = yd_lock_release(lock);
+	if (rc)
+		end_command(&child);
+	close(child.signals);
+	return rc ? rc : child.status;
+}
+
+static int run(char **operands)
+{
+	command = operands + 1;
+	return cli_with_region(operands[0], run_locked);
+}
+
+static const struct cli_option options[] = {
+	{ "shared", NULL, "share the lock with others who do so", cli_parse_flag, &shared },
+	{ "nonblock", NULL, "fail if the lock is not to be had at once", cli_parse_flag,
+	  &nonblock },
+	{ "wait", "SECONDS", "fail if it is not granted in this time (default: no limit)",
+	  parse_wait, &wait_ms },
+	{ 0 },
+};
+
+const struct cli_command cli_lock = {
+	.name = "yonder lock",
+	.operands = "URL -- COMMAND...",
+	.summary = "Run a command while holding a region's lock",
+	.details =
+		"As flock(1), across hosts. A missing name is created, empty. The exit status is\n"
+		"the command's. If the lock is lost, the command is ended and the status is 1.\n"
+		"The command finds the number of the grant in $YONDER_LOCK_TOKEN.\n\n"
+		"  yonder lock yonder://localhost/deploy -- make install\n",
+	.min_operands = 2,
+	.max_operands = INT_MAX,
+	.options = { options, cli_network_options },
+	.letters = "sn",
+	.run = run,
+};

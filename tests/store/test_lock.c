@@ -1,0 +1,379 @@
+/* Locks: exclusion, order, time-outs, tokens, and holders that die or fall silent. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "site.h"
+
+#define NAME "guarded"
+#define PATIENCE_MS 60000
+#define CROWD 64
+#define CROWD_WRITERS 8
+#define WRITER_TURNS 3
+
+struct locker {
+	struct yd_client *client;
+	struct yd_remote *remote;
+	struct yd_lock *lock;
+};
+
+static struct locker join(const char *address)
+{
+	struct locker locker = { 0 };
+
+	assert_ok(yd_client_connect(address, YD_OPTIONS(yd_conn_options, .timeout_ms = PATIENCE_MS),
+				    &locker.client));
+	locker.remote = create_region(locker.client, NAME, 4 * KIB);
+	return locker;
+}
+
+static int acquire(struct locker *locker, enum yd_lock_mode mode, int timeout_ms)
+{
+	return yd_lock_acquire(locker->remote, mode, timeout_ms, &locker->lock);
+}
+
+static uint64_t token_of(const struct locker *locker)
+{
+	uint64_t token = 0;
+
+	assert_ok(yd_lock_token(locker->lock, &token));
+	return token;
+}
+
+static void test_modes_and_time_outs(void **state)
+{
+	static const struct {
+		enum yd_lock_mode held, wanted;
+		int timeout_ms, result;
+	} rows[] = {
+		{ YD_SHARED, YD_SHARED, 0, 0 },
+		{ YD_SHARED, YD_EXCLUSIVE, 0, -EBUSY },
+		{ YD_EXCLUSIVE, YD_SHARED, 0, -EBUSY },
+		{ YD_EXCLUSIVE, YD_EXCLUSIVE, 0, -EBUSY },
+		{ YD_EXCLUSIVE, YD_EXCLUSIVE, 30, -EBUSY },
+	};
+	struct site site = SITE(0);
+	struct locker a = join(site.address), b = join(site.address);
+
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		int64_t start = now_ms();
+
+		b.lock = NULL;
+		assert_ok(acquire(&a, rows[i].held, 0));
+		assert_rc(acquire(&b, rows[i].wanted, rows[i].timeout_ms), rows[i].result);
+		assert_true(now_ms() - start >= rows[i].timeout_ms);
+		assert_ok(yd_write(b.remote, 0, "advisory", 8));
+		assert_ok(yd_lock_release(b.lock));
+		assert_ok(yd_lock_release(a.lock));
+	}
+	assert_ok(acquire(&a, YD_EXCLUSIVE, 0));
+	assert_ok(yd_remote_close(a.remote));
+	assert_ok(acquire(&b, YD_EXCLUSIVE, PATIENCE_MS));
+	yd_client_close(b.client);
+	a.remote = open_region(a.client, NAME);
+	assert_ok(acquire(&a, YD_EXCLUSIVE, PATIENCE_MS));
+	yd_client_close(a.client);
+	site_stop(&site);
+}
+
+static uint64_t unshare_heap(struct host *host, uint64_t argument)
+{
+	assert_ok(yd_server_unshare(host->server, "heap"));
+	return 0;
+}
+
+static void test_refusals(void **state)
+{
+	struct site site = SITE(.shares = true);
+	struct locker a = join(site.address);
+	struct yd_remote *sealed = open_region(a.client, "sealed");
+	struct yd_remote *remote;
+	struct yd_lock *lock;
+
+	assert_rc(yd_lock_acquire(NULL, YD_SHARED, 0, &lock), -EINVAL);
+	assert_rc(acquire(&a, YD_SHARED | YD_EXCLUSIVE, 0), -EINVAL);
+	assert_rc(acquire(&a, YD_SHARED, -2), -EINVAL);
+	assert_rc(yd_lock_acquire(sealed, YD_EXCLUSIVE, 0, &lock), -EACCES);
+	assert_contains(yd_last_error(), "open for writing");
+	assert_ok(yd_lock_acquire(sealed, YD_SHARED, 0, &lock));
+
+	assert_ok(acquire(&a, YD_SHARED, 0));
+	assert_rc(acquire(&a, YD_EXCLUSIVE, -1), -EDEADLK);
+	assert_rc(yd_lock_acquire(open_region(a.client, NAME), YD_EXCLUSIVE, -1, &lock), -EDEADLK);
+	assert_ok(yd_lock_release(a.lock));
+
+	assert_ok(yd_lock_acquire(open_region(a.client, "heap"), YD_EXCLUSIVE, 0, &lock));
+	site_call(&site, unshare_heap, 0);
+	assert_rc(yd_client_open(a.client, "heap", NULL, &remote), -ENOENT);
+	assert_rc(yd_lock_release(lock), -ESTALE);
+	assert_usable(a.client);
+	yd_client_close(a.client);
+	site_stop(&site);
+}
+
+/* Tells its token, keeps the lock with no call until it is signalled, and tells how it ended. */
+static void hold(struct peer *test, const void *address)
+{
+	struct locker locker = join(address);
+
+	assert_ok(acquire(&locker, YD_EXCLUSIVE, -1));
+	peer_send_u64(test, token_of(&locker));
+	peer_await(test);
+	peer_send_u64(test, (uint64_t)-yd_lock_release(locker.lock));
+	yd_client_close(locker.client);
+}
+
+static struct peer *start_holder(const struct site *site)
+{
+	return peer_start(hold, site->address, sizeof(site->address));
+}
+
+static int finish_holder(struct peer *holder)
+{
+	int rc;
+
+	peer_signal(holder);
+	rc = -(int)peer_recv_u64(holder);
+	peer_join(holder);
+	return rc;
+}
+
+/* While only readers hold the lock, another is refused exactly when a writer waits. */
+static void await_waiting_writer(struct locker *reader, bool waiting)
+{
+	int64_t deadline = now_ms() + PATIENCE_MS;
+	int rc;
+
+	do {
+		assert_true(now_ms() < deadline);
+		rc = acquire(reader, YD_SHARED, 0);
+		assert_ok(rc == -EBUSY ? 0 : rc ? rc : yd_lock_release(reader->lock));
+	} while ((rc == -EBUSY) != waiting);
+}
+
+static void test_readers_do_not_pass_a_waiting_writer(void **state)
+{
+	struct site site = SITE(0);
+	struct locker first = join(site.address), late = join(site.address);
+	struct peer *writer;
+	uint64_t token;
+
+	assert_ok(acquire(&first, YD_SHARED, 0));
+	token = token_of(&first);
+	writer = start_holder(&site);
+	await_waiting_writer(&late, true);
+	peer_kill(writer);
+	await_waiting_writer(&late, false);
+
+	writer = start_holder(&site);
+	await_waiting_writer(&late, true);
+	assert_ok(yd_lock_release(first.lock));
+	assert_rc(acquire(&first, YD_SHARED, 0), -EBUSY);
+	assert_true(peer_recv_u64(writer) > token);
+	assert_ok(finish_holder(writer));
+	yd_client_close(first.client);
+	yd_client_close(late.client);
+	site_stop(&site);
+}
+
+static void hold_another(struct peer *test, const void *address)
+{
+	struct locker locker = join(address);
+
+	locker.remote = create_region(locker.client, "another", 0);
+	assert_ok(acquire(&locker, YD_EXCLUSIVE, -1));
+	peer_signal(test);
+	peer_await(test);
+	assert_ok(yd_lock_release(locker.lock));
+	yd_client_close(locker.client);
+}
+
+/*
+ * Each holder has its process's first queue pair, so on the software device their numbers may be
+ * equal. The server has no time-out, so only the death itself can free the lock.
+ */
+static void test_a_death_frees_only_that_holders_lock(void **state)
+{
+	struct site site = SITE(.timeout_ms = -1);
+	struct peer *victim = start_holder(&site);
+	struct peer *bystander = peer_start(hold_another, site.address, sizeof(site.address));
+	struct locker heir = join(site.address);
+	uint64_t token = peer_recv_u64(victim);
+	struct yd_lock *lock;
+
+	peer_await(bystander);
+	peer_kill(victim);
+	assert_ok(acquire(&heir, YD_EXCLUSIVE, PATIENCE_MS));
+	assert_true(token_of(&heir) > token);
+	assert_rc(yd_lock_acquire(open_region(heir.client, "another"), YD_SHARED, 0, &lock),
+		  -EBUSY);
+	peer_signal(bystander);
+	peer_join(bystander);
+	yd_client_close(heir.client);
+	site_stop(&site);
+}
+
+static void test_an_idle_holder_keeps_the_lock_and_a_stopped_one_loses_it(void **state)
+{
+	int timeout_ms = link_is("hardware") ? 3000 : 1000;
+	struct site site = SITE(.timeout_ms = timeout_ms);
+	struct peer *holder = start_holder(&site);
+	uint64_t token = peer_recv_u64(holder);
+	struct locker heir = join(site.address);
+
+	assert_rc(acquire(&heir, YD_EXCLUSIVE, timeout_ms * 5 / 4), -EBUSY);
+	peer_stop(holder);
+	assert_ok(acquire(&heir, YD_EXCLUSIVE, PATIENCE_MS));
+	assert_true(token_of(&heir) > token);
+	peer_continue(holder);
+	assert_rc(finish_holder(holder), -ESTALE);
+	assert_ok(yd_lock_release(heir.lock));
+	yd_client_close(heir.client);
+	site_stop(&site);
+}
+
+/* A wait has no time-out of its own, so on an adapter only the pulse can end this one. */
+static void test_a_waiter_gives_up_on_a_stopped_server(void **state)
+{
+	int timeout_ms = link_is("hardware") ? 3000 : 1000;
+	struct site site = SITE(.shares = true);
+	struct locker locker = { 0 };
+
+	assert_ok(yd_client_connect(site.address,
+				    YD_OPTIONS(yd_conn_options, .timeout_ms = timeout_ms),
+				    &locker.client));
+	locker.remote = open_region(locker.client, "heap");
+	peer_stop(site.peer);
+	assert_rc(acquire(&locker, YD_EXCLUSIVE, -1), -ETIMEDOUT);
+	yd_client_close(locker.client);
+	peer_kill(site.peer);
+}
+
+/* The stored epoch is far ahead of the clock, and the grants outnumber what one epoch covers. */
+static void test_tokens_grow_across_a_crash_whatever_the_clock(void **state)
+{
+	static const char future[] = "yonder store 1\nepoch 8000000000000000\n";
+	struct site site = SITE(0);
+	uint64_t last = 0, token;
+
+	site_stop(&site);
+	write_file(site_path(&site, ".yonder/state"), future, strlen(future));
+	for (int run = 0; run < 3; run++) {
+		int64_t deadline = now_ms() + PATIENCE_MS;
+		struct locker locker;
+
+		site = site_start(&site.options);
+		locker = join(site.address);
+		for (int i = run == 1 ? 1100 : 2; i > 0; i--) {
+			assert_ok(yd_lock_release(locker.lock));
+			assert_ok(acquire(&locker, YD_EXCLUSIVE, 0));
+			token = token_of(&locker);
+			assert_true(token > last);
+			last = token;
+		}
+		peer_kill(site.peer);
+		while (yd_lock_token(locker.lock, &token) == 0)
+			assert_true(now_ms() < deadline);
+		assert_rc(yd_lock_token(locker.lock, &token), -ESTALE);
+		assert_rc(yd_lock_release(locker.lock), -ESTALE);
+		assert_rc(acquire(&locker, YD_SHARED, 0), -ESTALE);
+		yd_client_close(locker.client);
+	}
+}
+
+static struct {
+	pthread_barrier_t start;
+	atomic_int readers, writers, unfinished, faults;
+	_Atomic uint64_t token;
+} crowd;
+
+/* Threads cannot use cmocka's assertions. */
+static void expect(bool holds, const char *what)
+{
+	if (!holds && !crowd.faults++)
+		fprintf(stderr, "%s (%s)\n", what, yd_last_error());
+}
+
+static void take_turn(struct locker *locker, enum yd_lock_mode mode)
+{
+	atomic_int *inside = mode == YD_SHARED ? &crowd.readers : &crowd.writers;
+	uint64_t count = 0, token = 0;
+
+	locker->lock = NULL;
+	expect(!acquire(locker, mode, PATIENCE_MS), "a client starved");
+	++*inside;
+	expect(!yd_read(locker->remote, 0, sizeof(count), &count), "a read failed");
+	if (mode == YD_EXCLUSIVE) {
+		count++;
+		expect(!yd_write(locker->remote, 0, &count, sizeof(count)), "a write failed");
+		expect(!yd_lock_token(locker->lock, &token), "the lock was lost");
+		expect(atomic_exchange(&crowd.token, token) < token, "a token did not grow");
+		expect(crowd.writers == 1 && !crowd.readers, "a writer was not alone");
+	} else {
+		expect(!crowd.writers, "a reader met a writer");
+	}
+	--*inside;
+	expect(!yd_lock_release(locker->lock), "a release failed");
+}
+
+static void *write_in_turns(void *locker)
+{
+	pthread_barrier_wait(&crowd.start);
+	for (int turn = 0; turn < WRITER_TURNS; turn++)
+		take_turn(locker, YD_EXCLUSIVE);
+	crowd.unfinished--;
+	return NULL;
+}
+
+/* Readers never let up, so writers finish only if the queue is fair. */
+static void *read_meanwhile(void *locker)
+{
+	pthread_barrier_wait(&crowd.start);
+	do
+		take_turn(locker, YD_SHARED);
+	while (crowd.unfinished && !crowd.faults);
+	return NULL;
+}
+
+static void test_64_clients_never_overlap_and_no_writer_starves(void **state)
+{
+	struct site site = SITE(.timeout_ms = PATIENCE_MS);
+	struct locker lockers[CROWD];
+	pthread_t threads[CROWD];
+	uint64_t count = 0;
+
+	crowd.unfinished = CROWD_WRITERS;
+	pthread_barrier_init(&crowd.start, NULL, CROWD);
+	for (int i = 0; i < CROWD; i++)
+		lockers[i] = join(site.address);
+	for (int i = 0; i < CROWD; i++)
+		assert_int_equal(pthread_create(&threads[i], NULL,
+						i < CROWD_WRITERS ? write_in_turns : read_meanwhile,
+						&lockers[i]),
+				 0);
+	for (int i = 0; i < CROWD; i++)
+		pthread_join(threads[i], NULL);
+	assert_int_equal(crowd.faults, 0);
+	assert_ok(yd_read(lockers[0].remote, 0, sizeof(count), &count));
+	assert_int_equal(count, CROWD_WRITERS * WRITER_TURNS);
+	for (int i = 0; i < CROWD; i++)
+		yd_client_close(lockers[i].client);
+	site_stop(&site);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_modes_and_time_outs),
+		cmocka_unit_test(test_refusals),
+		cmocka_unit_test(test_readers_do_not_pass_a_waiting_writer),
+		cmocka_unit_test(test_a_death_frees_only_that_holders_lock),
+		cmocka_unit_test(test_an_idle_holder_keeps_the_lock_and_a_stopped_one_loses_it),
+		cmocka_unit_test(test_a_waiter_gives_up_on_a_stopped_server),
+		cmocka_unit_test(test_tokens_grow_across_a_crash_whatever_the_clock),
+		cmocka_unit_test(test_64_clients_never_overlap_and_no_writer_starves),
+	};
+
+	return run_all(tests);
+}
