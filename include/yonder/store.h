@@ -54,7 +54,6 @@ struct yd_server_options {
  * YD_EVENT_FLUSHED   for each durable flush that succeeds, with its name, offset and length
  * YD_EVENT_CLOSED    last, once it can touch no memory; status is 0 if it left in order
  * Keep polling: while 65,536 events wait, clients that connect or flush are dropped.
- * For these events the server keeps the name of each file that was opened, until it stops.
  * Return: 0 once clients can connect, or
  * -EADDRINUSE      the port is taken
  * -EBUSY           another server has the directory
@@ -191,9 +190,10 @@ YD_API int yd_client_channel(struct yd_client *client, struct yd_channel **chann
  * -EACCES     the region does not allow the access asked for
  * -EROFS      the server is read-only, or has no directory to create in
  * -ENOSPC     the server's disk cannot hold the region
+ * -EDQUOT     the region would exceed the server's quota
  * -EOPNOTSUPP YD_NEED_DURABLE, and the region is shared memory, or a file on tmpfs
  * -EIO        a sync of the region has failed, so it opens for YD_READ alone
- * -EMFILE     the client holds YD_OPEN_MAX regions, or the server has no descriptor left
+ * -EMFILE     the client holds max_open regions, or the server has no descriptor left
  */
 YD_API int yd_client_open(struct yd_client *client, const char *name,
 			  const struct yd_open_options *options, struct yd_remote **remote);

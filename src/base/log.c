@@ -11,12 +11,15 @@
 #include "base/error.h"
 
 static int threshold;
+static void (*diversion)(const char *line);
 
 static void read_threshold(void)
 {
 	const char *setting = getenv("YONDER_LOG");
 
-	if (!setting || !*setting || !strcmp(setting, "0"))
+	if (!setting || !*setting)
+		threshold = diversion ? YD_LOG_WARN : 0;
+	else if (!strcmp(setting, "0"))
 		threshold = 0;
 	else if (!strcmp(setting, "warn"))
 		threshold = YD_LOG_WARN;
@@ -24,6 +27,11 @@ static void read_threshold(void)
 		threshold = YD_LOG_DEBUG;
 	else
 		threshold = YD_LOG_INFO;
+}
+
+void yd_log_divert(void (*sink)(const char *line))
+{
+	diversion = sink;
 }
 
 void yd_log(enum yd_log_level level, const char *format, ...)
@@ -43,7 +51,10 @@ void yd_log(enum yd_log_level level, const char *format, ...)
 	yd_text_clean(text);
 	/* The caller may hold a lock. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
-	(void)fprintf(stderr, "yonder[%d]: %s\n", (int)getpid(), text);
+	if (diversion)
+		diversion(text);
+	else
+		(void)fprintf(stderr, "yonder[%d]: %s\n", (int)getpid(), text);
 	pthread_setcancelstate(cancel, NULL);
 	errno = saved;
 }

@@ -8,4 +8,10 @@ enum yd_log_level { YD_LOG_WARN = 1, YD_LOG_INFO, YD_LOG_DEBUG };
 void yd_log(enum yd_log_level level, const char *format, ...)
 	__attribute__((format(printf, 2, 3), cold));
 
+/*
+ * Gives the lines to sink instead, on any thread, and makes "warn" the default. Call it before
+ * anything logs.
+ */
+void yd_log_divert(void (*sink)(const char *line));
+
 #endif

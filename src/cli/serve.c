@@ -1,14 +1,43 @@
 #include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "cli/commands.h"
+#include "cli/log.h"
 #include "cli/network.h"
 
 static const char *address = "127.0.0.1";
 static bool read_only;
+static uint64_t max_clients, max_open, max_commit, quota;
+
+static int parse_up_to(const char *text, uint64_t *value, uint64_t most)
+{
+	int rc = cli_parse_size(text, value);
+
+	if (!rc && (!*value || *value > most))
+		return yd_fail(-EINVAL, "'%s' is not between 1 and %" PRIu64, text, most);
+	return rc;
+}
+
+static int parse_clients(const char *text, void *value)
+{
+	return parse_up_to(text, value, INT_MAX);
+}
+
+static int parse_open(const char *text, void *value)
+{
+	return parse_up_to(text, value, YD_OPEN_MAX);
+}
+
+static int parse_bytes(const char *text, void *value)
+{
+	return parse_up_to(text, value, INT64_MAX);
+}
 
 /* Each client costs descriptors, and the usual soft limit of 1024 only protects select(2). */
 static void raise_file_limit(void)
@@ -33,12 +62,38 @@ static int announce(struct yd_server *server)
 	return 0;
 }
 
+static int start(const char *directory, struct yd_server **server)
+{
+	struct yd_server_options settings = cli_server_options(directory);
+
+	settings.read_only = read_only;
+	settings.no_messages = true;
+	settings.max_clients = (unsigned)max_clients;
+	settings.max_open = (unsigned)max_open;
+	settings.max_commit = max_commit;
+	settings.quota = quota;
+	return yd_server_start(address, &settings, server);
+}
+
+static int serve(const char *directory, const sigset_t *stop)
+{
+	struct yd_server *server;
+	int status, received, rc = start(directory, &server);
+
+	if (rc)
+		return cli_report(rc);
+	status = cli_report(announce(server));
+	if (status == CLI_DONE && !sigwait(stop, &received))
+		yd_log(YD_LOG_WARN, "stopping on %s", received == SIGINT ? "SIGINT" : "SIGTERM");
+	pthread_sigmask(SIG_UNBLOCK, stop, NULL); /* a second signal does not wait for the disk */
+	rc = yd_server_stop(server);
+	return rc ? cli_report(rc) : status;
+}
+
 static int run(char **operands)
 {
-	struct yd_server_options settings = cli_server_options(operands[0]);
-	struct yd_server *server;
 	sigset_t stop;
-	int rc, status, received;
+	int status;
 
 	if (!*operands[0])
 		return cli_usage("DIR is empty");
@@ -48,23 +103,23 @@ static int run(char **operands)
 	sigaddset(&stop, SIGINT);
 	sigaddset(&stop, SIGTERM);
 	pthread_sigmask(SIG_BLOCK, &stop, NULL);
-
-	settings.read_only = read_only;
-	rc = yd_server_start(address, &settings, &server);
-	if (rc)
-		return cli_report(rc);
-	status = cli_report(announce(server));
-	if (status == CLI_DONE)
-		sigwait(&stop, &received);
-	pthread_sigmask(SIG_UNBLOCK, &stop, NULL); /* a second signal does not wait for the disk */
-	rc = yd_server_stop(server);
-	return rc ? cli_report(rc) : status;
+	status = cli_report(cli_log_start());
+	if (status != CLI_DONE)
+		return status;
+	status = serve(operands[0], &stop);
+	cli_log_stop();
+	return status;
 }
 
 static const struct cli_option options[] = {
 	{ "listen", "HOST:PORT", "port 0 picks a free one (default: 127.0.0.1:7477)",
 	  cli_parse_text, (void *)&address },
 	{ "read-only", NULL, "refuse every change", cli_parse_flag, &read_only },
+	{ "max-clients", "N", "clients at once (default: 4096)", parse_clients, &max_clients },
+	{ "max-open", "N", "open regions of one client (default and most: 4096)", parse_open,
+	  &max_open },
+	{ "max-commit", "SIZE", "bytes in one commit (default: 64G)", parse_bytes, &max_commit },
+	{ "quota", "SIZE", "the sum of all regions' sizes (default: none)", parse_bytes, &quota },
 	{ 0 },
 };
 
@@ -74,7 +129,8 @@ const struct cli_command cli_serve = {
 	.summary = "Serve the files of a directory as regions",
 	.details = "Prints 'listening on HOST:PORT' once clients can connect, and runs until\n"
 		   "SIGINT or SIGTERM. Clients on other hosts need --listen 0.0.0.0 or [::], and\n"
-		   "a copy of the key file. Data is not encrypted.\n",
+		   "a copy of the key file. Data is not encrypted. Refusals and lost clients are\n"
+		   "logged on standard error.\n",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },

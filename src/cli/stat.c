@@ -5,6 +5,7 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/network.h"
+#include "cli/status.h"
 #include "cli/text.h"
 
 static bool json;
@@ -67,9 +68,16 @@ static int describe_region(struct cli_client *client)
 	return 0;
 }
 
+static int describe(struct cli_client *client)
+{
+	if (*client->url.name)
+		return describe_region(client);
+	return cli_describe_server(client->client, json);
+}
+
 static int run(char **operands)
 {
-	return cli_with_region(operands[0], describe_region);
+	return cli_with_server(operands[0], describe);
 }
 
 static const struct cli_option options[] = {
@@ -80,10 +88,12 @@ static const struct cli_option options[] = {
 const struct cli_command cli_stat = {
 	.name = "yonder stat",
 	.operands = "URL",
-	.summary = "Describe a region",
+	.summary = "Describe a region, or a server",
 	.details =
-		"Prints its size, whether it can be made durable, and the link that reaches it.\n\n"
-		"  yonder stat yonder://localhost/jobs/7/out\n",
+		"Prints a region's size, whether it can be made durable, and the link that reaches\n"
+		"it. If the URL has no name, prints the server's limits, counters, clients and locks.\n\n"
+		"  yonder stat yonder://localhost/jobs/7/out\n"
+		"  yonder stat yonder://localhost/\n",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },

@@ -1,6 +1,5 @@
 #include "cli/text.h"
 
-#include <stdbool.h>
 #include <stdio.h>
 #include <yonder.h>
 
@@ -28,8 +27,7 @@ void cli_print_name(const char *name)
 	}
 }
 
-/* Returns whether the string says exactly what name does. */
-static bool print_json_string(const char *name)
+bool cli_print_json_string(const char *name)
 {
 	const unsigned char *bytes = (const unsigned char *)name;
 	char clean[YD_NAME_MAX];
@@ -58,7 +56,7 @@ static bool print_json_string(const char *name)
 void cli_print_json_name(const char *name)
 {
 	fputs("\"name\": ", stdout);
-	if (print_json_string(name))
+	if (cli_print_json_string(name))
 		return;
 	fputs(", \"name_hex\": \"", stdout);
 	while (*name)

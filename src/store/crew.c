@@ -13,6 +13,7 @@
 
 #define THREADS_MIN 2
 #define THREADS_MAX 17
+#define TURNS_MAX (THREADS_MAX / 2)
 #define WATCH_INTERVAL YD_MS
 
 enum lead { LEAD_VACANT, LEAD_HELD, LEAD_STEPPED_OUT };
@@ -68,6 +69,15 @@ static bool is_wanted(void *argument)
 	return crew->woken || !yd_list_empty(&crew->deferred);
 }
 
+static void pass_turn(struct yd_crew *crew, struct yd_turns *turns)
+{
+	struct yd_job *next = pop_job(&turns->waiting);
+
+	turns->running--;
+	if (next)
+		yd_crew_submit_in_turn(crew, turns, next);
+}
+
 /* From here to add_thread(), functions are called with the lock held, and return with it. */
 
 static void run_job(struct yd_crew *crew, struct yd_job *job)
@@ -85,6 +95,8 @@ static void run_job(struct yd_crew *crew, struct yd_job *job)
 static void finish_job(struct yd_crew *crew, struct yd_job *job)
 {
 	pthread_mutex_unlock(&crew->lock);
+	if (job->turns)
+		pass_turn(crew, job->turns);
 	job->finish(job);
 	pthread_mutex_lock(&crew->lock);
 }
@@ -303,7 +315,19 @@ void yd_crew_submit(struct yd_crew *crew, struct yd_job *job)
 		hand_over(crew, crew->errand);
 	crew->errand = NULL;
 	crew->unfinished++;
+	job->turns = NULL;
 	hand_over(crew, job);
+}
+
+void yd_crew_submit_in_turn(struct yd_crew *crew, struct yd_turns *turns, struct yd_job *job)
+{
+	if (turns->running == TURNS_MAX) {
+		yd_list_append(&turns->waiting, &job->link);
+		return;
+	}
+	turns->running++;
+	yd_crew_submit(crew, job);
+	job->turns = turns;
 }
 
 void yd_crew_step_out(struct yd_crew *crew, struct yd_job *job)
@@ -313,10 +337,12 @@ void yd_crew_step_out(struct yd_crew *crew, struct yd_job *job)
 		return;
 	}
 	crew->unfinished++;
+	job->turns = NULL;
 	crew->errand = job;
 }
 
 void yd_crew_defer(struct yd_crew *crew, struct yd_job *job)
 {
+	job->turns = NULL;
 	yd_list_append(&crew->deferred, &job->link);
 }

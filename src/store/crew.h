@@ -15,10 +15,17 @@
 
 struct yd_crew;
 
+/* One client's jobs, of which only so many run at once. The leader's. */
+struct yd_turns {
+	struct yd_list waiting;
+	unsigned running;
+};
+
 struct yd_job {
 	struct yd_list link;
 	void (*run)(struct yd_job *job);    /* on any thread; may wait */
 	void (*finish)(struct yd_job *job); /* afterwards, on the leader; may free the job */
+	struct yd_turns *turns;		    /* the crew sets it, on the leader */
 };
 
 /* The leader polls the queue, which is the crew's until it stops. *out is set before any poll. */
@@ -31,6 +38,8 @@ int yd_crew_call(struct yd_crew *crew, int (*function)(void *argument), void *ar
 
 /* For the leader: has another thread do a job. */
 void yd_crew_submit(struct yd_crew *crew, struct yd_job *job);
+/* The same, but leaves threads free for other clients. turns must last until finish() begins. */
+void yd_crew_submit_in_turn(struct yd_crew *crew, struct yd_turns *turns, struct yd_job *job);
 /* For the leader: calls job->finish once the messages that have arrived are all delivered. */
 void yd_crew_defer(struct yd_crew *crew, struct yd_job *job);
 /* From a finish(): steps out for the job if there is no other, or else submits it. */

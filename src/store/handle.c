@@ -13,12 +13,12 @@
 static int add_slots(struct yd_session *session)
 {
 	uint32_t had = session->handle_slots;
-	uint32_t slots = YD_MIN(YD_MAX(2 * had, FIRST_SLOTS), YD_OPEN_MAX);
+	uint32_t most = session->server->max_open;
+	uint32_t slots = YD_MIN(YD_MAX(2 * had, FIRST_SLOTS), most);
 	struct yd_handle **handles;
 
 	if (slots == had)
-		return yd_fail(-EMFILE, "a client may have %d regions open; close some",
-			       YD_OPEN_MAX);
+		return yd_fail(-EMFILE, "a client may have %u regions open; close some", most);
 	handles = reallocarray(session->handles, slots, sizeof(struct yd_handle *));
 	if (!handles)
 		return yd_fail(-ENOMEM, "the server is out of memory");

@@ -8,6 +8,7 @@
 #include "core/owner.h"
 #include "store/listing.h"
 #include "store/name.h"
+#include "store/quota.h"
 #include "store/session.h"
 
 struct task;
@@ -82,6 +83,11 @@ static struct task *new_task(struct yd_session *session, const struct yd_request
 	return task;
 }
 
+static void submit_task(struct task *task)
+{
+	yd_crew_submit_in_turn(task->server->crew, &task->ticket.session->turns, &task->job);
+}
+
 static int out_of_memory(void)
 {
 	return yd_fail(-ENOMEM, "the server is out of memory");
@@ -103,7 +109,8 @@ static int no_such_region(const struct task *task)
 
 static int open_in_directory(struct task *task, struct yd_directory *directory)
 {
-	return yd_directory_open_file(directory, task->name, &task->open.options, &task->open.file);
+	return yd_disk_quota_open_file(task->server->quota, directory, task->name,
+				       &task->open.options, &task->open.file);
 }
 
 static int grant(struct task *task, struct yd_served *served, unsigned allowed, uint64_t length,
@@ -131,9 +138,8 @@ static int grant_file(struct task *task, struct yd_grant *granted)
 		return rc;
 	if (opened->writable && yd_served_failure(file))
 		rc = -EIO;
-	else if (file->durable)
-		rc = yd_office_keep_name(task->server->office, task->name,
-					 &task->open.handle->name);
+	else
+		rc = yd_served_keep_name(file, task->name, &task->open.handle->name);
 	if (!rc)
 		rc = grant(task, file, opened->writable ? YD_ACCESS_ALL : YD_READ,
 			   opened->info.length, granted);
@@ -152,6 +158,7 @@ static int grant_share(struct task *task, struct yd_served *share, struct yd_gra
 	if ((flags & YD_NEED_DURABLE) && !(share->persistent && on_adapter))
 		return yd_fail(-EOPNOTSUPP, YD_QUOTED " is shared memory, which is not durable",
 			       task->name);
+	task->open.handle->name = share->name;
 	return grant(task, share,
 		     share->access & (task->server->read_only ? YD_READ : YD_ACCESS_ALL),
 		     share->length, granted);
@@ -211,7 +218,7 @@ int yd_serve_open(struct yd_session *session, const struct yd_request *request)
 	if (rc || task->open.share)
 		conclude_task(task, rc);
 	else
-		yd_crew_submit(task->server->crew, &task->job);
+		submit_task(task);
 	return 0;
 }
 
@@ -249,7 +256,7 @@ int yd_serve_remove(struct yd_session *session, const struct yd_request *request
 	if (rc)
 		conclude_task(task, rc);
 	else
-		yd_crew_submit(task->server->crew, &task->job);
+		submit_task(task);
 	return 0;
 }
 
@@ -343,6 +350,6 @@ int yd_serve_list(struct yd_session *session, const struct yd_request *request)
 	if (rc || !task->server->directory)
 		conclude_task(task, rc);
 	else
-		yd_crew_submit(task->server->crew, &task->job);
+		submit_task(task);
 	return 0;
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +16,8 @@
 struct notice {
 	struct yd_list link;
 	struct yd_event event;
+	uint64_t number; /* among those pushed */
+	char name[];
 };
 
 struct yd_sender {
@@ -30,7 +31,12 @@ struct yd_office {
 	struct yd_queue *queue;
 	void *user;
 	struct yd_bell bell;
-	void *names; /* the leader's: a tsearch() tree */
+
+	/* The queue's thread's. A notice with a name stays until the poll after the one that took
+	 * it. */
+	struct yd_list named;
+	uint64_t pushed;
+	uint64_t seen_taken, seen_pushed; /* how many were, at an earlier look */
 
 	pthread_mutex_t lock; /* guards the rest, and the senders */
 	pthread_cond_t arrived;
@@ -69,7 +75,11 @@ static void push_notices(struct yd_bell *bell)
 		}
 		office->limited -= is_limited(&notice->event);
 		yd_list_remove(node);
-		free(notice);
+		notice->number = office->pushed++;
+		if (notice->event.type == YD_EVENT_FLUSHED)
+			yd_list_append(&office->named, node);
+		else
+			free(notice);
 	}
 	pthread_mutex_unlock(&office->lock);
 }
@@ -86,6 +96,7 @@ int yd_office_open(struct yd_queue *queue, void *user, struct yd_office **out)
 	pthread_cond_init(&office->arrived, NULL);
 	yd_list_init(&office->parcels);
 	yd_list_init(&office->notices);
+	yd_list_init(&office->named);
 	if (queue)
 		yd_bell_attach(queue, &office->bell, push_notices);
 	*out = office;
@@ -127,7 +138,8 @@ void yd_office_close(struct yd_office *office)
 	}
 	yd_list_for_each(node, &office->notices)
 		free(container_of(node, struct notice, link));
-	tdestroy(office->names, free);
+	yd_list_for_each(node, &office->named)
+		free(container_of(node, struct notice, link));
 	pthread_cond_destroy(&office->arrived);
 	pthread_mutex_destroy(&office->lock);
 	free(office);
@@ -139,6 +151,8 @@ static void post_notice(struct yd_office *office, struct notice *notice,
 {
 	notice->event = *event;
 	notice->event.user = office->user;
+	if (event->type == YD_EVENT_FLUSHED)
+		notice->event.name = notice->name;
 	office->limited += is_limited(event);
 	yd_list_append(&office->notices, &notice->link);
 	yd_bell_ring(&office->bell);
@@ -147,15 +161,19 @@ static void post_notice(struct yd_office *office, struct notice *notice,
 static int report(struct yd_office *office, const struct yd_event *event)
 {
 	struct notice *notice;
+	size_t name_size;
 
 	if (!office->queue)
 		return 0;
 	if (is_limited(event) && office->limited >= NOTICES_MAX)
 		return yd_fail(-ENOBUFS, "the server's program has left %u events unpolled",
 			       NOTICES_MAX);
-	notice = malloc(sizeof(*notice));
+	name_size = event->type == YD_EVENT_FLUSHED ? strlen(event->name) + 1 : 0;
+	notice = malloc(sizeof(*notice) + name_size);
 	if (!notice)
 		return out_of_memory();
+	if (name_size)
+		memcpy(notice->name, event->name, name_size);
 	post_notice(office, notice, event);
 	return 0;
 }
@@ -238,27 +256,6 @@ int yd_office_deliver(struct yd_office *office, struct yd_sender *sender, struct
 	*full = sender->paused;
 	pthread_mutex_unlock(&office->lock);
 	return rc;
-}
-
-static int compare_names(const void *left, const void *right)
-{
-	return strcmp(left, right);
-}
-
-int yd_office_keep_name(struct yd_office *office, const char *name, const char **kept)
-{
-	char *copy, **found;
-
-	*kept = NULL;
-	if (!office->queue)
-		return 0;
-	copy = strdup(name);
-	found = copy ? tsearch(copy, &office->names, compare_names) : NULL;
-	if (found)
-		*kept = *found;
-	if (*kept != copy)
-		free(copy);
-	return found ? 0 : out_of_memory();
 }
 
 /* With the lock held. NULL if none comes in time. */

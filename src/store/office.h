@@ -22,10 +22,8 @@ void yd_office_dismiss(struct yd_office *office, struct yd_sender *sender, int s
 /* Takes the parcel, whatever the result. *full: the sender is to pause until it is relieved. */
 int yd_office_deliver(struct yd_office *office, struct yd_sender *sender, struct yd_parcel *parcel,
 		      bool *full);
-/* Does nothing if the program takes no events. */
+/* Does nothing if the program takes no events. Copies the name of a YD_EVENT_FLUSHED. */
 int yd_office_report(struct yd_office *office, const struct yd_event *event);
-/* A copy of name that lasts as long as the office, for events; or NULL if there are none. */
-int yd_office_keep_name(struct yd_office *office, const char *name, const char **kept);
 
 /* From any thread: the oldest message, to be freed. *relieved: its sender may now go on. */
 int yd_office_take(struct yd_office *office, size_t capacity, int timeout_ms,

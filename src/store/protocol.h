@@ -36,6 +36,8 @@ enum yd_request_type {
 	YD_REQUEST_FLUSH,
 	YD_REQUEST_LOCK = 16,
 	YD_REQUEST_UNLOCK,
+	YD_REQUEST_FIGURES = 20,
+	YD_REQUEST_ROSTER,
 };
 
 static inline bool yd_request_waits_for_disk(uint8_t type)

@@ -9,6 +9,11 @@
 #include "core/lane.h"
 #include "store/name.h"
 
+struct kept_name {
+	struct yd_list link;
+	char text[];
+};
+
 static struct yd_served *served_of(struct yd_list *node)
 {
 	return container_of(node, struct yd_served, link);
@@ -26,6 +31,7 @@ static struct yd_served *new_served(struct yd_server *server, const struct yd_se
 	served->read_fd = -1;
 	served->write_fd = -1;
 	yd_list_init(&served->handles);
+	yd_list_init(&served->names);
 	yd_list_init(&served->lock.holders);
 	yd_list_init(&served->lock.waiters);
 	yd_list_init(&served->sync.waiting);
@@ -123,6 +129,24 @@ int yd_served_adopt_file(struct yd_server *server, const struct yd_opened_file *
 	return 0;
 }
 
+int yd_served_keep_name(struct yd_served *file, const char *name, const char **kept)
+{
+	size_t size = strlen(name) + 1;
+	struct kept_name *copy;
+
+	yd_list_for_each(node, &file->names) {
+		*kept = container_of(node, struct kept_name, link)->text;
+		if (strcmp(*kept, name) == 0)
+			return 0;
+	}
+	copy = malloc(sizeof(*copy) + size);
+	if (!copy)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	*kept = memcpy(copy->text, name, size);
+	yd_list_append(&file->names, &copy->link);
+	return 0;
+}
+
 int yd_served_fd(const struct yd_served *file)
 {
 	return file->write_fd >= 0 ? file->write_fd : file->read_fd;
@@ -172,6 +196,8 @@ static void free_served(struct yd_job *job)
 {
 	struct yd_served *served = container_of(job, struct yd_served, closing);
 
+	yd_list_for_each(node, &served->names)
+		free(container_of(node, struct kept_name, link));
 	free(served->name);
 	free(served);
 }

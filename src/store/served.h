@@ -34,6 +34,7 @@ struct yd_served {
 	/* A file. */
 	uint64_t device, inode;
 	int read_fd, write_fd; /* -1 until a client needs it; then fixed */
+	struct yd_list names;  /* that it was opened by: links and renames give it several */
 	bool durable;
 	int failure;	 /* of a sync: the kernel reports it only once, so it is kept here */
 	bool remembered; /* the failure holds a reference */
@@ -50,6 +51,8 @@ void yd_served_unshare(struct yd_served *share);
 /* Takes opened->fd, whatever the result. Gives a reference. */
 int yd_served_adopt_file(struct yd_server *server, const struct yd_opened_file *opened,
 			 struct yd_served **served);
+/* A copy of name that lasts as long as the file is held. */
+int yd_served_keep_name(struct yd_served *file, const char *name, const char **kept);
 int yd_served_fd(const struct yd_served *file);
 /* Records a failed sync. The file then stays open, and so remembered, while it has a name. */
 void yd_served_fail(struct yd_served *file, int status);

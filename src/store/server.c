@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "core/options.h"
 #include "store/name.h"
+#include "store/quota.h"
 #include "store/session.h"
 #include "store/state.h"
 
@@ -29,6 +30,9 @@ static int listen_for_clients(struct yd_server *server, const char *address,
 	size_t max_message = options->max_message ? options->max_message : DEFAULT_MAX_MESSAGE;
 	int rc = yd_context_create(NULL, &server->context);
 
+	/* The least there is, so that the client's own send refuses nearly every message. */
+	if (server->no_messages)
+		max_message = 1;
 	if (!rc)
 		rc = yd_queue_create(server->context, &server->queue);
 	if (!rc)
@@ -48,6 +52,8 @@ static int start(struct yd_server *server, const char *address,
 
 	if (!rc)
 		rc = yd_office_open(options->queue, options->user, &server->office);
+	if (!rc && options->quota)
+		rc = yd_disk_quota_create(options->quota, &server->quota);
 	if (!rc && options->directory)
 		rc = yd_directory_open(options->directory, server->read_only, &server->directory);
 	if (rc)
@@ -62,6 +68,7 @@ static void free_server(struct yd_server *server)
 	yd_queue_destroy(server->queue);
 	yd_context_destroy(server->context);
 	yd_directory_close(server->directory);
+	yd_disk_quota_destroy(server->quota);
 	yd_office_close(server->office);
 	free(server->staging);
 	free(server);

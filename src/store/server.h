@@ -22,7 +22,7 @@ struct yd_server {
 	struct yd_crew *crew;
 	struct yd_office *office;
 	struct yd_directory *directory; /* NULL: only shared memory */
-	struct yd_quota *quota;		/* NULL: none */
+	struct yd_disk_quota *quota;	/* NULL: none */
 	bool read_only, no_messages;
 	unsigned max_clients, max_open;
 	uint64_t max_commit;

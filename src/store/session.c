@@ -1,9 +1,11 @@
 #include "store/session.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -15,12 +17,22 @@
 /* Long enough for a client that is turned away to hear why. */
 #define DISMISSAL_MS 2000
 
-static void log_session(const struct yd_session *session, enum yd_log_level level, const char *text)
+/* A client that asks again and again, as an open with wait_ms does, is logged once. */
+static void log_session(struct yd_session *session, enum yd_log_level level, const char *what,
+			const char *why)
 {
+	const struct yd_conn_facts *facts = yd_conn_facts(session->conn);
+	uint64_t hash = XXH3_64bits(why, strlen(why));
 	char peer[YD_ADDRESS_TEXT_MAX];
 
-	yd_log(level, "client %s: %s", yd_address_format(&yd_conn_facts(session->conn)->peer, peer),
-	       text);
+	if (hash == session->last_logged)
+		return;
+	session->last_logged = hash;
+	yd_address_format(&facts->peer, peer);
+	if (session->peer)
+		yd_log(level, "%s client %" PRIu64 " at %s: %s", what, session->peer, peer, why);
+	else
+		yd_log(level, "%s %s: %s", what, peer, why);
 }
 
 static void send_reply(struct yd_session *session, const struct yd_reply *reply)
@@ -45,8 +57,10 @@ static void send_refusal(struct yd_session *session, uint8_t type, uint32_t id, 
 
 	reply.payload = yd_error_text();
 	reply.payload_length = strlen(reply.payload);
-	if (session->channel)
-		log_session(session, YD_LOG_INFO, yd_error_text());
+	if (session->channel) {
+		session->server->counters.refusals++;
+		log_session(session, YD_LOG_WARN, "refused", yd_error_text());
+	}
 	send_reply(session, &reply);
 }
 
@@ -118,13 +132,15 @@ static yd_handler *const handlers[] = {
 	[YD_REQUEST_WRITE] = yd_serve_write,	[YD_REQUEST_WRITE64] = yd_serve_word,
 	[YD_REQUEST_FETCH_ADD] = yd_serve_word, [YD_REQUEST_COMPARE_SWAP] = yd_serve_word,
 	[YD_REQUEST_FLUSH] = yd_serve_flush,	[YD_REQUEST_LOCK] = yd_serve_lock,
-	[YD_REQUEST_UNLOCK] = yd_serve_unlock,
+	[YD_REQUEST_UNLOCK] = yd_serve_unlock,	[YD_REQUEST_FIGURES] = yd_serve_figures,
+	[YD_REQUEST_ROSTER] = yd_serve_roster,
 };
 
 static int dispatch(struct yd_session *session, const struct yd_request *request)
 {
 	struct yd_server *server = session->server;
 
+	server->counters.requests++;
 	server->streak = server->last_session == session ? server->streak + 1 : 1;
 	server->last_session = session;
 	if (!session->sender)
@@ -165,6 +181,12 @@ static bool on_collect(void *owner, struct yd_parcel *parcel)
 
 	if (!session || !session->sender) {
 		free(parcel);
+		return false;
+	}
+	if (session->server->no_messages) {
+		free(parcel);
+		yd_service_fail(session->channel,
+				yd_fail(-EOPNOTSUPP, "the server takes no messages"));
 		return false;
 	}
 	rc = yd_office_deliver(session->server->office, session->sender, parcel, &full);
@@ -260,8 +282,13 @@ static void on_closed(void *owner, int status)
 
 	if (!session)
 		return;
-	log_session(session, status ? YD_LOG_INFO : YD_LOG_DEBUG,
-		    status ? yd_error_text() : "left");
+	if (status && session->sender) {
+		session->server->counters.lost++;
+		log_session(session, YD_LOG_WARN, "lost", yd_error_text());
+	} else {
+		log_session(session, YD_LOG_DEBUG, "parted from",
+			    status ? yd_error_text() : "it left");
+	}
 	end_session(session, status);
 }
 
@@ -286,6 +313,7 @@ static void on_ready(void *owner, struct yd_channel *channel)
 	session->server = server;
 	session->channel = channel;
 	yd_channel_conn(channel, &session->conn);
+	yd_list_init(&session->turns.waiting);
 	yd_timer_init(&session->dismissal, dismiss);
 	yd_list_append(&server->sessions, &session->link);
 	if (server->clients < server->max_clients)

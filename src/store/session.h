@@ -15,7 +15,7 @@ struct yd_handle {
 	uint32_t number;
 	unsigned access;
 	uint64_t length;  /* when it was opened */
-	const char *name; /* for events, if it can cause any */
+	const char *name; /* that it was opened by; lasts as long as the region */
 	struct yd_mr mr;
 	struct yd_claim claim;
 };
@@ -32,7 +32,9 @@ struct yd_session {
 	unsigned owed;		   /* tickets, which keep the session from being freed */
 	struct yd_handle **handles;
 	uint32_t handle_slots;
-	unsigned locks; /* that it holds */
+	struct yd_turns turns; /* of its work in the directory */
+	uint64_t last_logged;  /* the hash of a line */
+	unsigned locks;	       /* that it holds */
 	struct yd_vigil vigil;
 };
 
@@ -50,6 +52,8 @@ typedef int yd_handler(struct yd_session *session, const struct yd_request *requ
 yd_handler yd_serve_open, yd_serve_list, yd_serve_remove;
 /* lock.c */
 yd_handler yd_serve_lock, yd_serve_unlock;
+/* status.c */
+yd_handler yd_serve_figures, yd_serve_roster;
 /* access.c */
 yd_handler yd_serve_read, yd_serve_write, yd_serve_word;
 /* flush.c */

@@ -1,4 +1,5 @@
 /* What a server's program and its clients see of each other: messages, events and eviction. */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -267,6 +268,68 @@ static void test_a_program_that_is_behind_holds_up_the_sender(void **state)
 	program_stop(program);
 }
 
+/* The server frees names as it goes, yet each outlasts its file, and blocking calls, until a poll.
+ */
+static void test_the_name_in_an_event_lasts_until_the_next_poll(void **state)
+{
+	struct program *program = program_start();
+	struct yd_client *client = NULL;
+	const char *name = NULL;
+
+	assert_ok(yd_client_connect(program->site.address,
+				    YD_OPTIONS(yd_conn_options, .queue = program->queue), &client));
+	expect(program, YD_EVENT_CONNECTED);
+	for (int made = 0, polled = 0; made < 12; made++) {
+		struct yd_remote *remote = create_region(client, temp_text("file %d", made), KIB);
+
+		assert_ok(yd_flush(remote, 0, KIB, YD_DURABLE));
+		assert_ok(yd_remote_close(remote));
+		assert_ok(yd_client_remove(client, temp_text("file %d", made)));
+		if (name)
+			assert_string_equal(name, temp_text("file %d", polled - 1));
+		for (; made % 3 && polled < made + made % 2; polled++) {
+			name = expect(program, YD_EVENT_FLUSHED).name;
+			assert_string_equal(name, temp_text("file %d", polled));
+		}
+	}
+	assert_ok(yd_client_close(client));
+	program_stop(program);
+}
+
+static void ask_for_much_and_stop(struct peer *test, const void *site)
+{
+	struct poster poster = poster_connect(site, MIB);
+	struct yd_remote *remote = create_region(poster.client, "shelf", MIB);
+
+	for (unsigned i = 0; i < 64; i++)
+		assert_ok(yd_post_read(remote, 0, poster.region, 0, MIB, 0, i));
+	peer_signal(test);
+	raise(SIGSTOP);
+}
+
+/* The server would wait an hour for it, so the others are not served by its being dropped. */
+static void test_a_client_that_stops_reading_holds_up_nobody(void **state)
+{
+	struct site site = SITE(.timeout_ms = 3600000);
+	struct peer *neighbour = peer_start_local(ask_for_much_and_stop, &site, sizeof(site));
+	struct yd_client *client = site_connect(&site);
+	static uint8_t bytes[MIB];
+	struct yd_remote *remote;
+
+	peer_await(neighbour);
+	remote = open_region(client, "shelf");
+	fill_pattern(bytes, MIB, 1);
+	assert_ok(yd_write(remote, 0, bytes, MIB));
+	assert_ok(yd_flush(remote, 0, MIB, YD_DURABLE));
+	memset(bytes, 0, MIB);
+	assert_ok(yd_read(remote, 0, MIB, bytes));
+	assert_pattern(bytes, MIB, 1);
+	assert_usable(client);
+	assert_ok(yd_client_close(client));
+	site_stop(&site);
+	peer_kill(neighbour);
+}
+
 static void test_misuse(void **state)
 {
 	struct program *program = program_start();
@@ -304,6 +367,8 @@ int main(void)
 		cmocka_unit_test(test_eviction_ends_one_client),
 		cmocka_unit_test(test_a_client_that_is_behind_refuses_sends),
 		cmocka_unit_test(test_a_program_that_is_behind_holds_up_the_sender),
+		cmocka_unit_test(test_the_name_in_an_event_lasts_until_the_next_poll),
+		cmocka_unit_test(test_a_client_that_stops_reading_holds_up_nobody),
 		cmocka_unit_test(test_misuse),
 	};
 

@@ -1,0 +1,10 @@
+/* The log of a command that serves. No peer can flood it, and a stalled reader stalls no peer. */
+#ifndef YD_CLI_LOG_H
+#define YD_CLI_LOG_H
+
+/* Writes the library's warnings to stderr. Call it before any other thread starts. */
+int cli_log_start(void);
+/* Gives the lines that are left a second to be written. */
+void cli_log_stop(void);
+
+#endif
