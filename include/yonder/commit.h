@@ -26,7 +26,7 @@ struct yd_change {
  * The remotes belong to one client, are open with YD_WRITE, and are files on a disk. Where changes
  * overlap, the later one wins. The commit comes after the client's earlier writes, and before its
  * later operations. Commits that wait together, from any clients, share their syncs. A commit's
- * size is its data, 24 bytes for each change, and the names of its regions; the server limits it.
+ * size is its data, and 24 bytes for each 256 KiB of a change or part thereof.
  * Return: 0 once the changes are durable and visible, or, with nothing changed and the connection
  * still usable,
  * -EINVAL     @count is 0, or the remotes are not all from one client

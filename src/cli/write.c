@@ -1,6 +1,9 @@
 #include <errno.h>
 #include <inttypes.h>
+#include <stdbool.h>
+#include <sys/mman.h>
 #include <unistd.h>
+#include <yonder/commit.h>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -11,6 +14,7 @@
 #include "cli/pipeline.h"
 
 static uint64_t offset;
+static bool atomic;
 
 /* Posts the next part of the input; *length is 0 at its end. */
 static int post_part(struct cli_pipeline *pipeline, int fd, struct yd_remote *remote, uint64_t at,
@@ -45,6 +49,31 @@ static int store_input(struct cli_client *client, int fd, struct yd_remote *remo
 	return yd_flush(remote, offset, written, YD_DURABLE);
 }
 
+/* Mapped, so that the input may be larger than memory. */
+static int commit_input(const struct cli_input *input, struct yd_remote *remote)
+{
+	struct yd_change change = { remote, offset, NULL, (size_t)input->length };
+	off_t start = lseek(input->fd, 0, SEEK_CUR);
+	size_t lead = (size_t)(start % sysconf(_SC_PAGESIZE));
+	char *mapping;
+	int rc;
+
+	if (!input->length)
+		return yd_commit(&change, 1);
+	if (input->length > SIZE_MAX - lead)
+		return yd_fail(-EFBIG, "the input is too large to map; nothing was written");
+	mapping = mmap(NULL, lead + change.length, PROT_READ, MAP_PRIVATE, input->fd,
+		       start - (off_t)lead);
+	if (mapping == MAP_FAILED)
+		return yd_fail(yd_errno(), "cannot map standard input: %m; pipe it in instead");
+	madvise(mapping, lead + change.length, MADV_SEQUENTIAL);
+	change.data = mapping + lead;
+	rc = yd_commit(&change, 1);
+	munmap(mapping, lead + change.length);
+	lseek(input->fd, (off_t)input->length, SEEK_CUR);
+	return rc;
+}
+
 static int refuse_range(uint64_t size)
 {
 	return yd_fail(-ERANGE,
@@ -77,10 +106,12 @@ static int write_region(struct cli_client *client)
 	rc = cli_input_open(info.length - offset, &input);
 	if (rc)
 		return rc;
-	if (yd_range_fits(info.length, offset, input.length))
-		rc = store_input(client, input.fd, remote);
-	else
+	if (!yd_range_fits(info.length, offset, input.length))
 		rc = refuse_range(info.length);
+	else if (atomic)
+		rc = commit_input(&input, remote);
+	else
+		rc = store_input(client, input.fd, remote);
 	close(input.fd);
 	return rc;
 }
@@ -92,6 +123,7 @@ static int run(char **operands)
 
 static const struct cli_option options[] = {
 	{ "offset", "N", "begin N bytes into the region", cli_parse_size, &offset },
+	{ "atomic", NULL, "all or nothing, even if either side crashes", cli_parse_flag, &atomic },
 	{ 0 },
 };
 

@@ -29,9 +29,8 @@ void yd_caller_tell(struct yd_client *client, const struct yd_request *request)
 		yd_service_fail(client->channel, rc);
 }
 
-/* Holds op until the reply comes. -EAGAIN if the window is full. */
-static int ask(struct yd_client *client, struct yd_op *op, struct yd_request *request,
-	       uint32_t length)
+int yd_caller_request(struct yd_client *client, struct yd_op *op, struct yd_request *request,
+		      uint32_t length)
 {
 	if (!has_room(client, length))
 		return -EAGAIN;
@@ -66,7 +65,7 @@ static int start_transfer(struct yd_op *op, const struct yd_opened *opened)
 			.payload_length = writes ? length : 0,
 		};
 
-		if (ask(opened->client, op, &request, length))
+		if (yd_caller_request(opened->client, op, &request, length))
 			return -EAGAIN;
 		op->offset += length;
 		op->local = (char *)op->local + length;
@@ -85,7 +84,7 @@ static int start_word(struct yd_op *op, const struct yd_opened *opened, uint8_t 
 		.expected = type == YD_REQUEST_COMPARE_SWAP ? op->expected : 0,
 	};
 
-	return ask(opened->client, op, &request, 0);
+	return yd_caller_request(opened->client, op, &request, 0);
 }
 
 static int start_flush(struct yd_op *op, const struct yd_opened *opened)
@@ -97,7 +96,7 @@ static int start_flush(struct yd_op *op, const struct yd_opened *opened)
 		.length = op->length,
 	};
 
-	return ask(opened->client, op, &request, 0);
+	return yd_caller_request(opened->client, op, &request, 0);
 }
 
 static int start_on_remote(struct yd_op *op, const struct yd_opened *opened)
@@ -121,7 +120,7 @@ static int start_on_remote(struct yd_op *op, const struct yd_opened *opened)
 
 int yd_caller_ask(struct yd_exchange *exchange, struct yd_op *op)
 {
-	int rc = ask(exchange->client, op, &exchange->request, 0);
+	int rc = yd_caller_request(exchange->client, op, &exchange->request, 0);
 
 	if (!rc)
 		place_of(exchange->client, exchange->request.id)->exchange = exchange;
@@ -224,6 +223,8 @@ static int take_reply(struct yd_client *client, const struct yd_reply *reply)
 		return yd_fail(-EPROTO, "the server answered a request that was never made");
 	if (pending->exchange)
 		complete_exchange(pending, reply);
+	else if (reply->type == YD_REQUEST_COMMIT_PART || reply->type == YD_REQUEST_COMMIT)
+		yd_commit_take_reply(pending->op, reply->status ? quote_refusal(reply) : 0);
 	else
 		rc = complete_operation(pending, reply);
 	if (!rc)

@@ -62,6 +62,9 @@ struct yd_exchange {
 extern const struct yd_delegate yd_caller_delegate;
 
 /* Sends the request, and holds op until the reply comes. -EAGAIN if the window is full. */
+int yd_caller_request(struct yd_client *client, struct yd_op *op, struct yd_request *request,
+		      uint32_t length);
+/* The same, for an exchange. */
 int yd_caller_ask(struct yd_exchange *exchange, struct yd_op *op);
 /* Asks, and waits. */
 int yd_caller_exchange(struct yd_exchange *exchange);
@@ -69,6 +72,9 @@ int yd_caller_exchange(struct yd_exchange *exchange);
 void yd_caller_tell(struct yd_client *client, const struct yd_request *request);
 /* The channel's message callback; owner is the client. */
 void yd_caller_receive(void *owner, const void *message, size_t length);
+
+/* commit_post.c: sees the reply to a part, a refusal with its sentence, before op is released. */
+void yd_commit_take_reply(struct yd_op *op, int status);
 
 /* pulse.c */
 

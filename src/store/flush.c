@@ -9,7 +9,7 @@
 #define LONE_STREAK 4
 
 struct flush {
-	struct yd_list link;
+	struct yd_sync_waiter waiter;
 	struct yd_ticket ticket;
 	uint64_t opened_length;
 	struct yd_event event;
@@ -30,30 +30,56 @@ static void run_sync(struct yd_job *job)
 	sync->removed = yd_file_is_removed(sync->fd);
 }
 
-static void answer_all(struct yd_served *file, struct yd_list *flushes)
+static void answer(struct flush *flush, struct yd_served *file, int rc)
+{
+	if (rc) {
+		yd_ticket_refuse(&flush->ticket, rc);
+	} else {
+		file->server->counters.flushes++;
+		yd_session_report(flush->ticket.session, flush->event);
+		yd_ticket_answer(&flush->ticket, 0, NULL, 0);
+	}
+	free(flush);
+}
+
+static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
+{
+	struct flush *flush = waiter->owner;
+	int rc = yd_served_failure(file);
+
+	if (!rc)
+		rc = yd_check_not_truncated(file->sync.length, flush->opened_length);
+	if (!rc && file->sync.removed)
+		rc = yd_fail(-EREMOTEIO, "the region's file was removed or replaced on the "
+					 "server, so what was written to it will not last");
+	/* Until a commit's record is retired, a replay could undo what was flushed. */
+	if (!rc && file->member)
+		yd_list_append(&file->sync.held, &waiter->link);
+	else
+		answer(flush, file, rc);
+}
+
+void yd_flushes_resume(struct yd_served *file)
 {
 	struct yd_list *node;
 
-	while ((node = yd_list_pop(flushes))) {
-		struct flush *flush = container_of(node, struct flush, link);
-		int rc = yd_served_failure(file);
+	while ((node = yd_list_pop(&file->sync.held)))
+		answer(container_of(node, struct flush, waiter.link), file,
+		       yd_served_failure(file));
+}
 
-		if (!rc)
-			rc = yd_check_not_truncated(file->sync.length, flush->opened_length);
-		if (!rc && file->sync.removed)
-			rc = yd_fail(-EREMOTEIO, "the region's file was removed or replaced on the "
-						 "server, so what was written to it will not last");
-		if (rc) {
-			yd_ticket_refuse(&flush->ticket, rc);
-		} else {
-			yd_session_report(flush->ticket.session, flush->event);
-			yd_ticket_answer(&flush->ticket, 0, NULL, 0);
-		}
-		free(flush);
+static void tell_covered(struct yd_served *file)
+{
+	struct yd_list *node;
+
+	while ((node = yd_list_pop(&file->sync.covered))) {
+		struct yd_sync_waiter *waiter = container_of(node, struct yd_sync_waiter, link);
+
+		waiter->synced(waiter, file);
 	}
 }
 
-/* Gives the waiting flushes to the next sync, and counts them. */
+/* Gives the waiters to the next sync, and counts them. */
 static size_t cover_waiting(struct yd_served *file)
 {
 	struct yd_list *node;
@@ -69,17 +95,26 @@ static void finish_sync(struct yd_job *job)
 {
 	struct yd_served *file = file_of(job);
 
-	if (file->sync.status) {
+	file->server->counters.syncs++;
+	if (file->sync.status && !file->failure)
 		yd_served_fail(file, file->sync.status);
+	if (file->failure)
 		cover_waiting(file);
-	}
-	answer_all(file, &file->sync.covered);
+	tell_covered(file);
 	if (cover_waiting(file)) {
 		yd_crew_submit(file->server->crew, job);
 		return;
 	}
 	file->sync.active = false;
 	yd_served_release(file);
+}
+
+void yd_sync_dispatch(struct yd_server *server, struct yd_job *job)
+{
+	if (server->streak >= LONE_STREAK)
+		yd_crew_step_out(server->crew, job);
+	else
+		yd_crew_submit(server->crew, job);
 }
 
 static void begin_sync(struct yd_job *job)
@@ -89,15 +124,16 @@ static void begin_sync(struct yd_job *job)
 
 	job->run = run_sync;
 	job->finish = finish_sync;
-	if (cover_waiting(file) == 1 && server->streak >= LONE_STREAK)
-		yd_crew_step_out(server->crew, job);
+	if (cover_waiting(file) == 1)
+		yd_sync_dispatch(server, job);
 	else
 		yd_crew_submit(server->crew, job);
 }
 
 /* Not begun at once, so that flushes which arrived together share the sync. */
-static void want_sync(struct yd_served *file)
+void yd_sync_await(struct yd_served *file, struct yd_sync_waiter *waiter)
 {
+	yd_list_append(&file->sync.waiting, &waiter->link);
 	if (file->sync.active)
 		return;
 	file->sync.active = true;
@@ -127,7 +163,7 @@ int yd_serve_flush(struct yd_session *session, const struct yd_request *request)
 					  .offset = request->offset,
 					  .length = request->length,
 					  .name = handle->name };
-	yd_list_append(&handle->served->sync.waiting, &flush->link);
-	want_sync(handle->served);
+	flush->waiter = (struct yd_sync_waiter){ .synced = on_synced, .owner = flush };
+	yd_sync_await(handle->served, &flush->waiter);
 	return 0;
 }

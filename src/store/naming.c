@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "core/owner.h"
+#include "store/commit.h"
 #include "store/listing.h"
 #include "store/name.h"
 #include "store/quota.h"
@@ -226,7 +227,9 @@ int yd_serve_open(struct yd_session *session, const struct yd_request *request)
 
 static int remove_in_directory(struct task *task, struct yd_directory *directory)
 {
-	return yd_directory_remove(directory, task->name);
+	int rc = yd_committer_check(task->server->committer);
+
+	return rc ? rc : yd_directory_remove(directory, task->name);
 }
 
 static void conclude_remove(struct task *task, int rc)
@@ -237,6 +240,12 @@ static void conclude_remove(struct task *task, int rc)
 	}
 	yd_served_forget_failures(task->server, false);
 	yd_ticket_answer(&task->ticket, 0, NULL, 0);
+}
+
+static void finish_remove(struct yd_job *job)
+{
+	yd_committer_end_removal(container_of(job, struct task, job)->server->committer);
+	finish_task(job);
 }
 
 int yd_serve_remove(struct yd_session *session, const struct yd_request *request)
@@ -253,9 +262,10 @@ int yd_serve_remove(struct yd_session *session, const struct yd_request *request
 			     task->name);
 	if (!rc && !task->server->directory)
 		rc = no_such_region(task);
+	task->job.finish = finish_remove;
 	if (rc)
 		conclude_task(task, rc);
-	else
+	else if (yd_committer_admit_removal(task->server->committer, &task->job))
 		submit_task(task);
 	return 0;
 }

@@ -12,6 +12,7 @@
 #define YD_ENTRY_HEADER_SIZE 10
 
 #define YD_PAYLOAD_MAX (256U << 10)
+#define YD_PART_OVERHEAD 24U /* what each part adds to its commit's size */
 #define YD_LISTING_MAX (64U << 10)
 /* What a client may have unanswered: requests, and the bytes that they read or write. */
 #define YD_WINDOW_REQUESTS 256U
@@ -34,6 +35,8 @@ enum yd_request_type {
 	YD_REQUEST_FETCH_ADD,
 	YD_REQUEST_COMPARE_SWAP,
 	YD_REQUEST_FLUSH,
+	YD_REQUEST_COMMIT_PART,
+	YD_REQUEST_COMMIT,
 	YD_REQUEST_LOCK = 16,
 	YD_REQUEST_UNLOCK,
 	YD_REQUEST_FIGURES = 20,
@@ -43,7 +46,7 @@ enum yd_request_type {
 static inline bool yd_request_waits_for_disk(uint8_t type)
 {
 	return type == YD_REQUEST_OPEN || type == YD_REQUEST_LIST || type == YD_REQUEST_REMOVE ||
-	       type == YD_REQUEST_FLUSH;
+	       type == YD_REQUEST_FLUSH || type == YD_REQUEST_COMMIT;
 }
 
 /* A decoded payload points into its message. */

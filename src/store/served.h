@@ -4,10 +4,20 @@
 
 #include "store/server.h"
 
+struct yd_served;
+
+struct yd_sync_waiter {
+	struct yd_list link;
+	/* The result is in yd_served_failure(). */
+	void (*synced)(struct yd_sync_waiter *waiter, struct yd_served *file);
+	void *owner;
+};
+
 /* At most one sync of a file runs; the flushes that come meanwhile share the next. */
 struct yd_sync {
 	struct yd_job job;
-	struct yd_list waiting, covered; /* flushes, for the next sync and for this one */
+	struct yd_list waiting, covered; /* waiters, for the next sync and for this one */
+	struct yd_list held;		 /* flushes that wait for a commit to be retired */
 	bool active;
 	int fd, status;	 /* the job's */
 	uint64_t length; /* of the file, after the job */
@@ -40,6 +50,8 @@ struct yd_served {
 	bool remembered; /* the failure holds a reference */
 	struct yd_sync sync;
 	struct yd_job closing;
+	uint64_t key;		  /* in the journal; 0 until its first commit */
+	struct yd_member *member; /* of the batch of commits that is changing it */
 };
 
 /* The template has a share's fields. On success the share takes over its hold on a region. */
@@ -67,5 +79,14 @@ static inline void yd_served_hold(struct yd_served *served)
 }
 
 void yd_served_release(struct yd_served *served);
+
+/* flush.c */
+
+/* Calls back after a sync that begins later than this call. */
+void yd_sync_await(struct yd_served *file, struct yd_sync_waiter *waiter);
+/* From a finish(): starts a job that syncs, on this thread if a lone client is being served. */
+void yd_sync_dispatch(struct yd_server *server, struct yd_job *job);
+/* Answers the flushes that were held for a batch. */
+void yd_flushes_resume(struct yd_served *file);
 
 #endif

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "core/options.h"
+#include "store/commit.h"
 #include "store/name.h"
 #include "store/quota.h"
 #include "store/session.h"
@@ -56,6 +57,8 @@ static int start(struct yd_server *server, const char *address,
 		rc = yd_disk_quota_create(options->quota, &server->quota);
 	if (!rc && options->directory)
 		rc = yd_directory_open(options->directory, server->read_only, &server->directory);
+	if (!rc && options->directory)
+		rc = yd_committer_open(server, options->directory);
 	if (rc)
 		return rc;
 	server->epoch = server->directory ? server->directory->epoch : yd_epoch_after(0);
@@ -67,6 +70,7 @@ static void free_server(struct yd_server *server)
 	yd_listener_close(server->listener);
 	yd_queue_destroy(server->queue);
 	yd_context_destroy(server->context);
+	yd_committer_close(server->committer);
 	yd_directory_close(server->directory);
 	yd_disk_quota_destroy(server->quota);
 	yd_office_close(server->office);

@@ -22,6 +22,7 @@ struct yd_server {
 	struct yd_crew *crew;
 	struct yd_office *office;
 	struct yd_directory *directory; /* NULL: only shared memory */
+	struct yd_committer *committer; /* NULL likewise */
 	struct yd_disk_quota *quota;	/* NULL: none */
 	bool read_only, no_messages;
 	unsigned max_clients, max_open;

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "channel/service.h"
 #include "core/owner.h"
+#include "store/commit.h"
 
 /* Several times what a client that keeps to its window can cause. */
 #define BACKLOG_MAX (4 * (size_t)YD_WINDOW_BYTES)
@@ -131,7 +132,8 @@ static yd_handler *const handlers[] = {
 	[YD_REQUEST_REMOVE] = yd_serve_remove,	[YD_REQUEST_READ] = yd_serve_read,
 	[YD_REQUEST_WRITE] = yd_serve_write,	[YD_REQUEST_WRITE64] = yd_serve_word,
 	[YD_REQUEST_FETCH_ADD] = yd_serve_word, [YD_REQUEST_COMPARE_SWAP] = yd_serve_word,
-	[YD_REQUEST_FLUSH] = yd_serve_flush,	[YD_REQUEST_LOCK] = yd_serve_lock,
+	[YD_REQUEST_FLUSH] = yd_serve_flush,	[YD_REQUEST_COMMIT_PART] = yd_serve_commit,
+	[YD_REQUEST_COMMIT] = yd_serve_commit,	[YD_REQUEST_LOCK] = yd_serve_lock,
 	[YD_REQUEST_UNLOCK] = yd_serve_unlock,	[YD_REQUEST_FIGURES] = yd_serve_figures,
 	[YD_REQUEST_ROSTER] = yd_serve_roster,
 };
@@ -255,6 +257,7 @@ static void end_session(struct yd_session *session, int status)
 	for (uint32_t i = 0; i < session->handle_slots; i++)
 		if (session->handles[i])
 			yd_handle_revoke(session->handles[i]);
+	yd_commit_abandon(session);
 	yd_timer_stop(&session->dismissal);
 	yd_vigil_end(session);
 	yd_list_remove(&session->link);

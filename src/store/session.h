@@ -32,9 +32,10 @@ struct yd_session {
 	unsigned owed;		   /* tickets, which keep the session from being freed */
 	struct yd_handle **handles;
 	uint32_t handle_slots;
-	struct yd_turns turns; /* of its work in the directory */
-	uint64_t last_logged;  /* the hash of a line */
-	unsigned locks;	       /* that it holds */
+	struct yd_commit *commit; /* of which parts are still to come */
+	struct yd_turns turns;	  /* of its work in the directory */
+	uint64_t last_logged;	  /* the hash of a line */
+	unsigned locks;		  /* that it holds */
 	struct yd_vigil vigil;
 };
 
@@ -58,6 +59,8 @@ yd_handler yd_serve_figures, yd_serve_roster;
 yd_handler yd_serve_read, yd_serve_write, yd_serve_word;
 /* flush.c */
 yd_handler yd_serve_flush;
+/* commit.c */
+yd_handler yd_serve_commit;
 
 int yd_sessions_listen(struct yd_server *server, const char *address,
 		       const struct yd_conn_options *options);
