@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "channel/service.h"
 #include "store/caller.h"
 #include "store/status.h"
 
@@ -13,9 +14,10 @@ struct reading {
 	uint8_t page[YD_LISTING_MAX];
 };
 
-static int malformed(void)
+static int malformed(struct yd_client *client)
 {
-	return yd_fail(-EPROTO, "the server's account of itself is malformed");
+	yd_service_fail(client->channel, yd_fail(-EPROTO, "the server sent a malformed status"));
+	return -EPROTO;
 }
 
 int yd_client_figures(struct yd_client *client, uint64_t figures[YD_FIGURES])
@@ -30,7 +32,7 @@ int yd_client_figures(struct yd_client *client, uint64_t figures[YD_FIGURES])
 	if (rc)
 		return rc;
 	if (exchange.length < sizeof(payload))
-		return malformed();
+		return malformed(client);
 	for (size_t i = 0; i < YD_FIGURES; i++)
 		figures[i] = yd_get_le64(payload + i * sizeof(uint64_t));
 	return 0;
@@ -54,12 +56,12 @@ static int fetch_page(struct yd_client *client, struct reading *reading)
 	reading->length = exchange.length;
 	reading->more = exchange.value != 0;
 	if (reading->length > sizeof(reading->page) || (reading->more && !reading->length))
-		return malformed();
+		return malformed(client);
 	return 0;
 }
 
 /* Each entry must come after the last, so that no page can be sent for ever. */
-static int read_entry(struct reading *reading)
+static int read_entry(struct yd_client *client, struct reading *reading)
 {
 	const uint8_t *from = reading->page + reading->position;
 	struct yd_roster_entry *entry = &reading->entry;
@@ -68,7 +70,7 @@ static int read_entry(struct reading *reading)
 	size_t length;
 
 	if (!yd_range_fits(reading->length, reading->position, YD_ROSTER_HEADER_SIZE))
-		return malformed();
+		return malformed(client);
 	entry->client = yd_get_le64(from);
 	entry->place = yd_get_le32(from + 8);
 	entry->open = yd_get_le32(from + 12);
@@ -78,7 +80,7 @@ static int read_entry(struct reading *reading)
 	if (entry->client < client || (entry->client == client && entry->place <= place) ||
 	    !yd_range_fits(reading->length, reading->position, YD_ROSTER_HEADER_SIZE + length) ||
 	    yd_name_decode(from + YD_ROSTER_HEADER_SIZE, length, entry->text))
-		return malformed();
+		return malformed(client);
 	reading->position += YD_ROSTER_HEADER_SIZE + length;
 	return 0;
 }
@@ -93,7 +95,7 @@ int yd_client_roster(struct yd_client *client, yd_roster_visit *visit, void *con
 	do {
 		rc = fetch_page(client, reading);
 		while (!rc && reading->position < reading->length) {
-			rc = read_entry(reading);
+			rc = read_entry(client, reading);
 			if (!rc)
 				rc = visit(context, &reading->entry);
 		}

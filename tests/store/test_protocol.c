@@ -7,6 +7,7 @@
 #include "core/owner.h"
 #include "site.h"
 #include "store/protocol.h"
+#include "store/status.h"
 
 #define PATIENCE_MS 30000
 
@@ -246,7 +247,7 @@ static void test_a_key_is_good_on_its_own_connection_only(void **state)
 /* A server that greets its client properly, and then answers everything with this. */
 struct script {
 	const char *name;
-	enum { LIST, OPEN, READ } call;
+	enum { LIST, OPEN, READ, FIGURES, ROSTER } call;
 	struct yd_reply reply; /* its id is added to the request's */
 };
 
@@ -279,6 +280,10 @@ static void follow_script(const struct script *script, const struct yd_request *
 }
 
 #define ENTRY(length, name) "\0\0\0\0\0\0\0\0" length "\0" name
+#define CLIENT(number, length)    \
+	number "\0\0\0\0\0\0\0"   \
+	       "\0\0\0\0\0\0\0\0" \
+	       "\1\1" length "\0"
 
 static const struct script scripts[] = {
 	{ "wrong id", OPEN, { YD_REQUEST_OPEN, .id = YD_WINDOW_REQUESTS } },
@@ -293,6 +298,13 @@ static const struct script scripts[] = {
 	  LIST,
 	  { YD_REQUEST_LIST, TEXT(ENTRY("\1", "x") ENTRY("\1", "y") ENTRY("\1", "z")) } },
 	{ "endless", LIST, { YD_REQUEST_LIST, .value = 1 } },
+	{ "few figures", FIGURES, { YD_REQUEST_FIGURES, TEXT("12345678") } },
+	{ "roster cut short", ROSTER, { YD_REQUEST_ROSTER, TEXT("short") } },
+	{ "address cut short", ROSTER, { YD_REQUEST_ROSTER, TEXT(CLIENT("\1", "\4") "x") } },
+	{ "same page for ever",
+	  ROSTER,
+	  { YD_REQUEST_ROSTER, .value = 1, TEXT(CLIENT("\1", "\0")) } },
+	{ "empty pages for ever", ROSTER, { YD_REQUEST_ROSTER, .value = 1 } },
 };
 
 static void serve_scripts(struct peer *test, const void *unused)
@@ -320,6 +332,13 @@ static void serve_scripts(struct peer *test, const void *unused)
 	assert_ok(yd_context_destroy(context));
 }
 
+static int ignore_entry(void *context, const struct yd_roster_entry *entry)
+{
+	(void)context;
+	(void)entry;
+	return 0;
+}
+
 static int make_call(struct yd_client *client, const struct script *script)
 {
 	static struct yd_entry entries[2];
@@ -327,6 +346,10 @@ static int make_call(struct yd_client *client, const struct script *script)
 	uint64_t word;
 	size_t count;
 
+	if (script->call == FIGURES)
+		return yd_client_figures(client, (uint64_t[YD_FIGURES]){ 0 });
+	if (script->call == ROSTER)
+		return yd_client_roster(client, ignore_entry, NULL);
 	if (script->call == LIST)
 		return yd_client_list(client, NULL, ARRAY_LEN(entries), entries, &count);
 	if (script->call == OPEN)
