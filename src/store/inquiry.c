@@ -65,7 +65,7 @@ static int read_entry(struct yd_client *client, struct reading *reading)
 {
 	const uint8_t *from = reading->page + reading->position;
 	struct yd_roster_entry *entry = &reading->entry;
-	uint64_t client = entry->client;
+	uint64_t number = entry->client;
 	uint32_t place = entry->place;
 	size_t length;
 
@@ -77,7 +77,7 @@ static int read_entry(struct yd_client *client, struct reading *reading)
 	entry->kind = from[16];
 	entry->detail = from[17];
 	length = yd_get_le16(from + 18);
-	if (entry->client < client || (entry->client == client && entry->place <= place) ||
+	if (entry->client < number || (entry->client == number && entry->place <= place) ||
 	    !yd_range_fits(reading->length, reading->position, YD_ROSTER_HEADER_SIZE + length) ||
 	    yd_name_decode(from + YD_ROSTER_HEADER_SIZE, length, entry->text))
 		return malformed(client);
