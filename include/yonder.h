@@ -5,6 +5,7 @@
 #include <yonder/channel.h>
 #include <yonder/commit.h>
 #include <yonder/core.h>
+#include <yonder/heap.h>
 #include <yonder/lock.h>
 #include <yonder/store.h>
 

@@ -1,0 +1,229 @@
+/* What a heap's commit costs beside comparing it with a copy, and how its allocator scales. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/util.h"
+#include "cli/bench/process.h"
+#include "cli/network.h"
+#include "support/rounds.h"
+
+#define PAGE ((size_t)4096)
+#define LENGTH ((size_t)1 << 30)
+#define FULL (LENGTH - LENGTH / 32 - 2 * PAGE) /* all but the header and the table of tags */
+#define CHANGED 10
+#define BLOCKS 1000000
+#define PART (BLOCKS / 10)
+#define TARGET_SPEEDUP 20
+#define TARGET_SLOWDOWN 2
+
+static struct yd_heap *heap;
+static char *data, *copy;
+
+static size_t random_page(void)
+{
+	return (size_t)random() % (FULL / PAGE);
+}
+
+static void change_pages(void)
+{
+	for (int i = 0; i < CHANGED; i++)
+		data[random_page() * PAGE]++;
+}
+
+static int commit_changes(void *subject, uint64_t count)
+{
+	int rc = 0;
+
+	(void)subject;
+	for (; count && !rc; count--) {
+		change_pages();
+		rc = yd_heap_commit(heap);
+	}
+	return rc;
+}
+
+/* Only finds the changes and notes them in the copy; it sends nothing. */
+static int compare_with_copy(void *subject, uint64_t count)
+{
+	(void)subject;
+	for (; count; count--) {
+		change_pages();
+		for (size_t at = 0; at < FULL; at += PAGE)
+			if (memcmp(data + at, copy + at, PAGE) != 0)
+				memcpy(copy + at, data + at, PAGE);
+	}
+	return 0;
+}
+
+static int time_ms(rounds_work *work, struct rounds *rounds)
+{
+	double rate = 1;
+	int rc = rounds_time(work, NULL, 1, &rate);
+
+	rounds_add(rounds, 1e3 / rate);
+	return rc;
+}
+
+/* Comparing leaves every page mapped, which is the worst case for the commit's search. */
+static int time_commits(void)
+{
+	struct rounds commits = { 0 }, compares = { 0 };
+	double speedup;
+	int rc = compare_with_copy(NULL, 1);
+
+	for (unsigned round = 0; round < rounds_wanted && !rc; round++) {
+		rc = time_ms(compare_with_copy, &compares);
+		if (!rc)
+			rc = yd_heap_commit(heap);
+		if (!rc)
+			rc = time_ms(commit_changes, &commits);
+	}
+	if (rc)
+		return rc;
+	speedup = rounds_median(&compares) / rounds_median(&commits);
+	printf("| commit of %d pages of a full 1 GiB | %.2f ms; comparing takes %.1f ms, %.1f times "
+	       "as long | at least %d times: %s |\n",
+	       CHANGED, rounds_median(&commits), rounds_median(&compares), speedup, TARGET_SPEEDUP,
+	       rounds_verdict(speedup >= TARGET_SPEEDUP));
+	return 0;
+}
+
+static int measure_commits(void)
+{
+	void *block;
+	int rc = yd_heap_alloc(heap, FULL, 0, &block);
+
+	if (rc)
+		return rc;
+	data = memset(block, 1, FULL);
+	rc = yd_heap_commit(heap);
+	if (rc)
+		return rc;
+	copy = calloc(1, FULL);
+	rc = copy ? time_commits() : yd_fail(-ENOMEM, "out of memory");
+	free(copy);
+	return rc;
+}
+
+/* Allocates PART blocks, and then looks up as many, chosen at random from all that there are. */
+static int time_part(uint64_t had, double *alloc_ns, double *lookup_ns)
+{
+	uint64_t start = yd_now(), middle;
+	void *block;
+	int rc = 0;
+
+	for (uint64_t i = 1; i <= PART && !rc; i++)
+		rc = yd_heap_alloc(heap, 64, had + i, &block);
+	middle = yd_now();
+	for (uint64_t i = 0; i < PART && !rc; i++)
+		rc = yd_heap_lookup(heap, 1 + (uint64_t)random() % (had + PART), &block, NULL);
+	*lookup_ns = (double)(yd_now() - middle) / (BLOCKS / 10.0);
+	*alloc_ns = (double)(middle - start) / (BLOCKS / 10.0);
+	return rc;
+}
+
+static void report_growth(const char *what, struct rounds ends[2])
+{
+	double first = rounds_median(&ends[0]), last = rounds_median(&ends[1]);
+
+	printf("| %s, up to a million tagged blocks | %.0f ns in the first tenth, %.0f ns in the "
+	       "last, %.2f times as long | at most %d times: %s |\n",
+	       what, first, last, last / first, TARGET_SLOWDOWN,
+	       rounds_verdict(last <= TARGET_SLOWDOWN * first));
+}
+
+static int measure_tags(void)
+{
+	struct rounds allocs[2] = { 0 }, lookups[2] = { 0 };
+
+	for (unsigned round = 0; round < rounds_wanted; round++) {
+		for (uint64_t had = 0; had < BLOCKS; had += PART) {
+			double alloc_ns, lookup_ns;
+			int rc = time_part(had, &alloc_ns, &lookup_ns);
+
+			if (rc)
+				return rc;
+			if (had && had + PART < BLOCKS)
+				continue;
+			rounds_add(&allocs[had > 0], alloc_ns);
+			rounds_add(&lookups[had > 0], lookup_ns);
+		}
+		yd_heap_abort(heap);
+	}
+	report_growth("allocation", allocs);
+	report_growth("look-up", lookups);
+	return 0;
+}
+
+static int measure(struct yd_client *client)
+{
+	struct yd_remote *remote;
+	int rc = yd_client_open(
+		client, "bench-heap",
+		YD_OPTIONS(yd_open_options, .flags = YD_CREATE | YD_EXCL, .length = LENGTH),
+		&remote);
+
+	if (rc)
+		return cli_report(rc);
+	rc = yd_heap_open(remote, NULL, &heap);
+	if (!rc) {
+		puts("| Heap | Measured | Target |\n|---|---|---|");
+		rc = measure_tags();
+	}
+	rc = cli_report(rc ? rc : measure_commits());
+	yd_heap_close(heap);
+	yd_client_remove(client, "bench-heap");
+	return rc;
+}
+
+static int serve(struct bench_process *process, const void *directory)
+{
+	struct yd_server_options options = cli_server_options(directory);
+	struct yd_server *server = NULL;
+	int rc = yd_server_start("127.0.0.1:0", &options, &server), status;
+
+	if (!rc)
+		rc = yd_server_address(server, process->address);
+	status = cli_report(rc ? rc : bench_process_announce(process));
+	if (status == CLI_DONE)
+		bench_process_linger(process);
+	yd_server_stop(server);
+	return status;
+}
+
+static int run(char **operands)
+{
+	struct yd_client *client = NULL;
+	struct bench_process server;
+	int status = bench_process_start(serve, operands[0], &server);
+
+	if (status != CLI_DONE)
+		return status;
+	status = cli_report(yd_client_connect(server.address, NULL, &client));
+	if (status == CLI_DONE)
+		status = measure(client);
+	yd_client_close(client);
+	return bench_process_finish(&server, status);
+}
+
+static const struct cli_command command = {
+	.name = "yonder-heap",
+	.operands = "DIR",
+	.min_operands = 1,
+	.max_operands = 1,
+	.summary = "Measure a heap's commits, allocations and look-ups",
+	.details = "Serves DIR, which needs 2 GiB free on a disk, and prints a Markdown table.\n"
+		   "It uses 3 GiB of memory.\n",
+	.options = { rounds_options },
+	.run = run,
+};
+
+int main(int argc, char **argv)
+{
+	return cli_run(&command, argc, argv);
+}

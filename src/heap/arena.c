@@ -1,0 +1,377 @@
+#include "heap/arena.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+#define GRAIN UINT64_C(16)
+#define HEADER ((uint64_t)sizeof(struct yd_heap_block))
+#define SMALLEST (HEADER + GRAIN)
+#define EXACT_BITS 10U /* below 1 KiB each size has a bin */
+#define STEP_BITS 3U   /* above, each power of two has eight */
+
+/* ---- Blocks ---- */
+
+/* The finaliser of SplitMix64. */
+static uint64_t mix(uint64_t value)
+{
+	value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+	return value ^ value >> 31;
+}
+
+static void *at(const struct yd_arena *arena, uint64_t offset)
+{
+	return (char *)arena->header + offset;
+}
+
+static uint64_t offset_of(const struct yd_arena *arena, const void *address)
+{
+	return (uintptr_t)address - (uintptr_t)arena->header;
+}
+
+static uint64_t size_of(const struct yd_heap_block *block)
+{
+	return block->size & ~(uint64_t)YD_BLOCK_FLAGS;
+}
+
+static uint64_t length_of(const struct yd_heap_block *block)
+{
+	return size_of(block) - HEADER - block->slack;
+}
+
+static uint32_t seal(uint64_t offset, uint64_t size)
+{
+	return (uint32_t)mix(mix(offset) + size) | 1;
+}
+
+static void set_size(struct yd_arena *arena, struct yd_heap_block *block, uint64_t size)
+{
+	block->size = size;
+	block->seal = seal(offset_of(arena, block), size);
+}
+
+static bool is_block(const struct yd_arena *arena, uint64_t offset)
+{
+	uint64_t top = YD_MIN(arena->header->top, arena->length);
+	const struct yd_heap_block *block;
+
+	if (offset % GRAIN || offset < yd_heap_first_block(arena->length) ||
+	    !yd_range_fits(top, offset, SMALLEST))
+		return false;
+	block = at(arena, offset);
+	return block->seal == seal(offset, block->size) && size_of(block) >= SMALLEST &&
+	       size_of(block) <= top - offset && block->slack < size_of(block) - HEADER;
+}
+
+/* The block at an offset that was read from the heap; if there is none, the arena is damaged. */
+static struct yd_heap_block *follow(struct yd_arena *arena, uint64_t offset)
+{
+	if (likely(is_block(arena, offset)))
+		return at(arena, offset);
+	arena->damaged = true;
+	return NULL;
+}
+
+static struct yd_heap_block *follow_as(struct yd_arena *arena, uint64_t offset, uint64_t free_flag)
+{
+	struct yd_heap_block *block = follow(arena, offset);
+
+	if (likely(block && (block->size & YD_BLOCK_FREE) == free_flag))
+		return block;
+	arena->damaged = true;
+	return NULL;
+}
+
+/* The same for a list, which 0 ends. One with more steps than there can be blocks is a loop. */
+static struct yd_heap_block *step(struct yd_arena *arena, uint64_t offset, uint64_t free_flag,
+				  uint64_t steps)
+{
+	if (steps > arena->length / SMALLEST)
+		arena->damaged = true;
+	return offset && !arena->damaged ? follow_as(arena, offset, free_flag) : NULL;
+}
+
+static struct yd_heap_block *free_or_none(struct yd_arena *arena, uint64_t offset)
+{
+	return step(arena, offset, YD_BLOCK_FREE, 0);
+}
+
+static void set_follows_free(struct yd_arena *arena, uint64_t offset, uint64_t flag)
+{
+	struct yd_heap_block *block = follow_as(arena, offset, 0);
+
+	if (block)
+		set_size(arena, block, size_of(block) | flag);
+}
+
+/* ---- Bins ---- */
+
+static unsigned bin_of(uint64_t size)
+{
+	unsigned bits = 63U - (unsigned)__builtin_clzll(size), exact = (1U << EXACT_BITS) / GRAIN;
+
+	if (bits < EXACT_BITS)
+		return (unsigned)(size / GRAIN);
+	return exact + ((bits - EXACT_BITS) << STEP_BITS) +
+	       (unsigned)(size >> (bits - STEP_BITS)) % (1U << STEP_BITS);
+}
+
+static void set_bin(struct yd_heap_header *header, unsigned bin, uint64_t first)
+{
+	uint64_t *word = &header->occupied[bin / 64], bit = UINT64_C(1) << bin % 64;
+
+	header->bins[bin] = first;
+	*word = first ? *word | bit : *word & ~bit;
+}
+
+/* Makes a free block of a range that lies between blocks in use. */
+static void bin_add(struct yd_arena *arena, uint64_t offset, uint64_t size)
+{
+	struct yd_heap_block *block = at(arena, offset), *next;
+	unsigned bin = bin_of(size);
+
+	*block = (struct yd_heap_block){ .next = arena->header->bins[bin] };
+	set_size(arena, block, size | YD_BLOCK_FREE);
+	memcpy(at(arena, offset + size - sizeof(size)), &size, sizeof(size));
+	next = free_or_none(arena, block->next);
+	if (next)
+		next->previous = offset;
+	set_bin(arena->header, bin, offset);
+	set_follows_free(arena, offset + size, YD_BLOCK_FOLLOWS_FREE);
+}
+
+/* Returns the size of the block, which ceases to be one. */
+static uint64_t bin_remove(struct yd_arena *arena, struct yd_heap_block *block)
+{
+	struct yd_heap_block *previous = free_or_none(arena, block->previous);
+	struct yd_heap_block *next = free_or_none(arena, block->next);
+	uint64_t size = size_of(block);
+
+	if (next)
+		next->previous = block->previous;
+	if (previous)
+		previous->next = block->next;
+	else
+		set_bin(arena->header, bin_of(size), block->next);
+	block->seal = 0;
+	return size;
+}
+
+/* In constant time: the first block of size's own bin if that fits, else one of a higher bin. */
+static struct yd_heap_block *quick_fit(struct yd_arena *arena, uint64_t size)
+{
+	const struct yd_heap_header *header = arena->header;
+	unsigned bin = bin_of(size);
+	struct yd_heap_block *block = free_or_none(arena, header->bins[bin]);
+
+	if (block && size_of(block) >= size)
+		return block;
+	for (bin++; bin < YD_HEAP_BINS; bin += 64 - bin % 64) {
+		uint64_t bits = header->occupied[bin / 64] >> bin % 64;
+
+		if (!bits)
+			continue;
+		block = free_or_none(arena, header->bins[bin + (unsigned)__builtin_ctzll(bits)]);
+		if (block && size_of(block) >= size)
+			return block;
+		arena->damaged = true;
+	}
+	return NULL;
+}
+
+/* The last resort of a full heap. */
+static struct yd_heap_block *search_bin(struct yd_arena *arena, uint64_t size)
+{
+	struct yd_heap_block *block = free_or_none(arena, arena->header->bins[bin_of(size)]);
+
+	for (uint64_t steps = 0; block && size_of(block) < size; steps++)
+		block = step(arena, block->next, YD_BLOCK_FREE, steps);
+	return block;
+}
+
+/* ---- Taking and giving back space ---- */
+
+static void take_from_bin(struct yd_arena *arena, struct yd_heap_block *block, uint64_t size)
+{
+	uint64_t offset = offset_of(arena, block), had = bin_remove(arena, block);
+
+	if (had - size >= SMALLEST) {
+		bin_add(arena, offset + size, had - size);
+	} else {
+		size = had;
+		set_follows_free(arena, offset + size, 0);
+	}
+	memset(block, 0, (size_t)size);
+	set_size(arena, block, size);
+}
+
+/* Space that no block has ever had is left untouched, and so costs neither memory nor a commit. */
+static struct yd_heap_block *take_from_top(struct yd_arena *arena, uint64_t size)
+{
+	struct yd_heap_header *header = arena->header;
+	struct yd_heap_block *block;
+
+	if (!yd_range_fits(arena->length, header->top, size))
+		return NULL;
+	block = at(arena, header->top);
+	memset(block, 0, (size_t)YD_MIN(size, header->reached - header->top + HEADER));
+	set_size(arena, block, size);
+	header->top += size;
+	header->reached = YD_MAX(header->reached, header->top);
+	return block;
+}
+
+static struct yd_heap_block *take(struct yd_arena *arena, uint64_t length)
+{
+	uint64_t size = HEADER + (length + GRAIN - 1) / GRAIN * GRAIN;
+	struct yd_heap_block *block = quick_fit(arena, size);
+
+	if (!block) {
+		block = take_from_top(arena, size);
+		if (block)
+			return block;
+		block = search_bin(arena, size);
+	}
+	if (block)
+		take_from_bin(arena, block, size);
+	return block;
+}
+
+/* Takes the free block that ends at offset out of its bin, and returns its size. */
+static uint64_t absorb_before(struct yd_arena *arena, uint64_t offset)
+{
+	struct yd_heap_block *block;
+	uint64_t size;
+
+	memcpy(&size, at(arena, offset - sizeof(size)), sizeof(size));
+	block = follow_as(arena, offset - size, YD_BLOCK_FREE);
+	if (block && size_of(block) == size)
+		return bin_remove(arena, block);
+	arena->damaged = true;
+	return 0;
+}
+
+static void give_back(struct yd_arena *arena, struct yd_heap_block *block)
+{
+	uint64_t start = offset_of(arena, block), end = start + size_of(block);
+	struct yd_heap_block *after;
+
+	block->seal = 0;
+	if (block->size & YD_BLOCK_FOLLOWS_FREE)
+		start -= absorb_before(arena, start);
+	if (end == arena->header->top) {
+		arena->header->top = start;
+		return;
+	}
+	after = follow(arena, end);
+	if (after && (after->size & YD_BLOCK_FREE))
+		end += bin_remove(arena, after);
+	bin_add(arena, start, end - start);
+}
+
+/* ---- Tags ---- */
+
+/* The link that holds the tag's block, or else the 0 that ends its bucket. */
+static uint64_t *find_link(struct yd_arena *arena, uint64_t tag)
+{
+	uint64_t *table = at(arena, YD_HEAP_PAGE);
+	uint64_t *link = &table[mix(tag) % yd_heap_buckets(arena->length)];
+
+	for (uint64_t steps = 0;; steps++) {
+		struct yd_heap_block *block = step(arena, *link, 0, steps);
+
+		if (!block || block->tag == tag)
+			return link;
+		link = &block->next;
+	}
+}
+
+static void forget_tag(struct yd_arena *arena, const struct yd_heap_block *block)
+{
+	uint64_t *link = find_link(arena, block->tag);
+
+	if (*link == offset_of(arena, block))
+		*link = block->next;
+	else
+		arena->damaged = true;
+}
+
+/* ---- Calls ---- */
+
+int yd_arena_status(const struct yd_arena *arena)
+{
+	if (likely(!arena->damaged))
+		return 0;
+	return yd_fail(-EBADMSG, "the heap's records of its blocks are damaged, as by a write "
+				 "outside a block; yd_heap_abort() returns to the last commit");
+}
+
+static int give_again(struct yd_heap_block *block, size_t length, void **data)
+{
+	if (length > length_of(block))
+		return yd_fail(-EEXIST,
+			       "the block with tag %" PRIu64 " has %" PRIu64
+			       " bytes, not %zu; free it first",
+			       block->tag, length_of(block), length);
+	*data = block + 1;
+	return 0;
+}
+
+int yd_arena_alloc(struct yd_arena *arena, size_t length, uint64_t tag, void **data)
+{
+	uint64_t *link = tag ? find_link(arena, tag) : NULL;
+	struct yd_heap_block *block;
+
+	if (arena->damaged)
+		return yd_arena_status(arena);
+	if (link && *link)
+		return give_again(at(arena, *link), length, data);
+	block = length < arena->length ? take(arena, length) : NULL;
+	if (arena->damaged)
+		return yd_arena_status(arena);
+	if (!block)
+		return yd_fail(-ENOMEM, "the heap of %" PRIu64 " bytes has no room for %zu more",
+			       arena->length, length);
+	block->slack = (uint32_t)(size_of(block) - HEADER - length);
+	block->tag = tag;
+	if (link)
+		*link = offset_of(arena, block);
+	*data = block + 1;
+	return 0;
+}
+
+int yd_arena_lookup(struct yd_arena *arena, uint64_t tag, void **data, size_t *length)
+{
+	uint64_t offset = *find_link(arena, tag);
+	struct yd_heap_block *block;
+
+	if (arena->damaged)
+		return yd_arena_status(arena);
+	if (!offset)
+		return yd_fail(-ENOENT, "no block has the tag %" PRIu64, tag);
+	block = at(arena, offset);
+	*data = block + 1;
+	if (length)
+		*length = (size_t)length_of(block);
+	return 0;
+}
+
+int yd_arena_free(struct yd_arena *arena, void *data)
+{
+	uint64_t offset = offset_of(arena, data) - HEADER;
+	struct yd_heap_block *block = is_block(arena, offset) ? at(arena, offset) : NULL;
+
+	if (arena->damaged)
+		return yd_arena_status(arena);
+	if (!block || (block->size & YD_BLOCK_FREE))
+		return yd_fail(-EINVAL, "%p is not a block of the heap, or is free already", data);
+	if (block->tag)
+		forget_tag(arena, block);
+	if (!arena->damaged)
+		give_back(arena, block);
+	return yd_arena_status(arena);
+}

@@ -1,0 +1,204 @@
+/* Opening a heap, and the calls that go to its allocator. */
+#include "heap/heap.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "core/options.h"
+
+#define WAIT_MS 30000 /* outlasts a server's default patience with a silent holder */
+#define CHUNK ((size_t)4 << 20)
+
+/* One pass over the region. */
+struct load {
+	struct yd_heap *heap;
+	char *chunk;
+	uint64_t region_length;
+	uint64_t page_sum;
+};
+
+static int read_chunk(struct load *load, uint64_t offset, uint64_t end, size_t *length)
+{
+	*length = (size_t)YD_MIN(end - offset, CHUNK);
+	return yd_read(load->heap->remote, offset, *length, load->chunk);
+}
+
+static int map(struct yd_heap *heap, uint64_t address, uint64_t length)
+{
+	int rc = yd_image_open(&heap->image, (uintptr_t)address, (size_t)length);
+
+	heap->arena = (struct yd_arena){ .header = (void *)heap->image.working, .length = length };
+	return rc;
+}
+
+static int check_blank(struct load *load, uint64_t end)
+{
+	size_t length;
+
+	for (uint64_t offset = 0; offset < end; offset += length) {
+		int rc = read_chunk(load, offset, end, &length);
+
+		if (rc)
+			return rc;
+		for (size_t at = 0; at < length; at += YD_HEAP_PAGE)
+			if (!yd_heap_page_is_zero(load->chunk + at))
+				return yd_fail(-EBADMSG, "the region is not a heap, or its first "
+							 "page is damaged; a new heap needs zeros");
+	}
+	return 0;
+}
+
+static int format(struct load *load, const void *address)
+{
+	uint64_t length = load->region_length / YD_HEAP_PAGE * YD_HEAP_PAGE;
+	struct yd_heap *heap = load->heap;
+	int rc;
+
+	if (length < YD_HEAP_MIN || length > YD_MIN(YD_HEAP_MAX, SIZE_MAX / 2))
+		return yd_fail(-EINVAL,
+			       "a heap needs 16 KiB to 1 TiB, and the region has %" PRIu64 " bytes",
+			       load->region_length);
+	rc = check_blank(load, length);
+	if (!rc)
+		rc = map(heap, (uintptr_t)address, length);
+	if (rc)
+		return rc;
+	yd_heap_header_init(heap->arena.header, length);
+	return yd_heap_commit(heap);
+}
+
+/* Pages of zeros are left out, and so take no memory. */
+static int keep_chunk(struct load *load, size_t offset, size_t length)
+{
+	int rc = 0;
+
+	for (size_t start = 0, end; start < length && !rc; start = end + YD_HEAP_PAGE) {
+		for (end = start; end < length && !yd_heap_page_is_zero(load->chunk + end);
+		     end += YD_HEAP_PAGE)
+			if (offset + end)
+				load->page_sum +=
+					yd_heap_page_hash(load->chunk + end, offset + end);
+		rc = yd_image_store(&load->heap->image, offset + start, load->chunk + start,
+				    end - start);
+	}
+	return rc;
+}
+
+static int recover(struct load *load)
+{
+	const struct yd_heap_header *header = (void *)load->chunk;
+	struct yd_heap *heap = load->heap;
+	uint64_t page_sum = header->page_sum;
+	int rc = yd_heap_header_check(header, load->region_length);
+	size_t length = YD_HEAP_PAGE;
+
+	if (!rc)
+		rc = map(heap, header->address, header->length);
+	if (!rc)
+		rc = keep_chunk(load, 0, length);
+	for (size_t offset = length; !rc && offset < heap->image.length; offset += length) {
+		rc = read_chunk(load, offset, heap->image.length, &length);
+		if (!rc)
+			rc = keep_chunk(load, offset, length);
+	}
+	if (!rc && load->page_sum != page_sum)
+		return yd_fail(-EBADMSG, "the heap is damaged: its pages do not match their "
+					 "checksum; restore it from a backup");
+	/* After mlockall(), the working pages were copied while they were still blank. */
+	return rc ? rc : yd_heap_abort(heap);
+}
+
+static int load_region(struct yd_heap *heap, const void *address)
+{
+	struct yd_remote_info info = { .size = sizeof(info) };
+	struct load load = { .heap = heap, .chunk = calloc(1, CHUNK) };
+	int rc = load.chunk ? yd_remote_query(heap->remote, &info)
+			    : yd_fail(-ENOMEM, "out of memory");
+
+	load.region_length = info.length;
+	if (!rc && info.length >= YD_HEAP_PAGE)
+		rc = yd_read(heap->remote, 0, YD_HEAP_PAGE, load.chunk);
+	if (!rc)
+		rc = yd_heap_page_is_zero(load.chunk) ? format(&load, address) : recover(&load);
+	free(load.chunk);
+	return rc;
+}
+
+static int read_options(const struct yd_heap_options *given, struct yd_heap_options *options)
+{
+	int rc = yd_options_read(given, "yd_heap_options", sizeof(*options), options);
+
+	if (rc)
+		return rc;
+	if ((uintptr_t)options->address % YD_HEAP_ALIGN)
+		return yd_fail(-EINVAL, "a heap's address is a multiple of 2 MiB, unlike %p",
+			       options->address);
+	if (!options->wait_ms)
+		options->wait_ms = WAIT_MS;
+	return 0;
+}
+
+int yd_heap_open(struct yd_remote *remote, const struct yd_heap_options *given,
+		 struct yd_heap **out)
+{
+	struct yd_heap_options options;
+	struct yd_heap *heap;
+	int rc = read_options(given, &options);
+
+	if (rc)
+		return rc;
+	if (!remote || !out)
+		return yd_fail(-EINVAL, "a heap needs a remote and an output");
+	heap = malloc(sizeof(*heap));
+	if (!heap)
+		return yd_fail(-ENOMEM, "out of memory");
+	*heap = (struct yd_heap){ .remote = remote, .image = YD_IMAGE_CLOSED };
+	rc = yd_lock_acquire(remote, YD_EXCLUSIVE, options.wait_ms, &heap->lock);
+	if (!rc)
+		rc = load_region(heap, options.address);
+	if (rc) {
+		char cause[YD_ERROR_MAX]; /* releasing the lock may leave a sentence of its own */
+
+		snprintf(cause, sizeof(cause), "%s", yd_error_text());
+		yd_heap_close(heap);
+		return yd_fail(rc, "%s", cause);
+	}
+	*out = heap;
+	return 0;
+}
+
+/* A lost lock is no error here: each commit has had its answer. */
+int yd_heap_close(struct yd_heap *heap)
+{
+	if (!heap)
+		return 0;
+	yd_lock_release(heap->lock);
+	yd_image_close(&heap->image);
+	free(heap);
+	return 0;
+}
+
+int yd_heap_alloc(struct yd_heap *heap, size_t length, uint64_t tag, void **block)
+{
+	if (!heap || !length || !block)
+		return yd_fail(-EINVAL, "an allocation needs a heap, a length and an output");
+	return yd_arena_alloc(&heap->arena, length, tag, block);
+}
+
+int yd_heap_lookup(struct yd_heap *heap, uint64_t tag, void **block, size_t *length)
+{
+	if (!heap || !block)
+		return yd_fail(-EINVAL, "a look-up needs a heap and an output");
+	return yd_arena_lookup(&heap->arena, tag, block, length);
+}
+
+int yd_heap_free(struct yd_heap *heap, void *block)
+{
+	if (!heap)
+		return yd_fail(-EINVAL, "the heap is NULL");
+	return block ? yd_arena_free(&heap->arena, block) : 0;
+}

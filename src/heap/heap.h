@@ -1,0 +1,19 @@
+/* An open heap. */
+#ifndef YD_HEAP_HEAP_H
+#define YD_HEAP_HEAP_H
+
+#include <yonder/heap.h>
+#include <yonder/lock.h>
+
+#include "heap/arena.h"
+#include "heap/image.h"
+
+struct yd_heap {
+	struct yd_remote *remote;
+	struct yd_lock *lock;
+	struct yd_image image;
+	struct yd_arena arena;
+	int doubt; /* the error of a commit that the server may have made all the same */
+};
+
+#endif

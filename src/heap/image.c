@@ -1,0 +1,266 @@
+#include "heap/image.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/util.h"
+#include "heap/format.h"
+
+#define GIB (UINT64_C(1) << 30)
+#define TRIES 32
+
+/* ---- Finding written pages ---- */
+
+/* <linux/fs.h>'s struct pm_scan_arg and struct page_region, which older headers lack. */
+struct scan {
+	uint64_t size, flags, start, end, walk_end, vec, vec_len, max_pages;
+	uint64_t category_inverted, category_mask, category_anyof_mask, return_mask;
+};
+
+struct scanned {
+	uint64_t start, end, categories;
+};
+
+#define SCAN _IOWR('f', 16, struct scan)
+enum { SCAN_FILE = 1 << 2, SCAN_PRESENT = 1 << 3, SCAN_SWAPPED = 1 << 4 };
+
+#define ENTRY_FILE (UINT64_C(1) << 61)
+#define ENTRY_SWAPPED (UINT64_C(1) << 62)
+#define ENTRY_PRESENT (UINT64_C(1) << 63)
+
+static int note(struct yd_image *image, size_t start, size_t end)
+{
+	end = YD_MIN(end, image->length);
+	if (image->count && image->written[image->count - 1].end == start) {
+		image->written[image->count - 1].end = end;
+		return 0;
+	}
+	if (image->count == image->capacity) {
+		size_t capacity = YD_MAX(2 * image->capacity, 32);
+		void *written = reallocarray(image->written, capacity, sizeof(*image->written));
+
+		if (!written)
+			return yd_fail(-ENOMEM, "out of memory");
+		image->written = written;
+		image->capacity = capacity;
+	}
+	image->written[image->count++] = (struct yd_image_range){ start, end };
+	return 0;
+}
+
+static int find_by_scan(struct yd_image *image, size_t length)
+{
+	uintptr_t base = (uintptr_t)image->working;
+	struct scanned found[128] = { 0 };
+	struct scan scan = {
+		.size = sizeof(scan),
+		.end = base + length,
+		.vec = (uintptr_t)found,
+		.vec_len = ARRAY_LEN(found),
+		.category_inverted = SCAN_FILE,
+		.category_mask = SCAN_FILE,
+		.category_anyof_mask = SCAN_PRESENT | SCAN_SWAPPED,
+	};
+	int rc = 0;
+
+	for (scan.start = base; scan.start < scan.end && !rc; scan.start = scan.walk_end) {
+		int count = ioctl(image->pagemap, SCAN, &scan);
+
+		if (count < 0)
+			return yd_fail(yd_errno(), "cannot scan /proc/self/pagemap: %m");
+		for (int i = 0; i < count && !rc; i++)
+			rc = note(image, (size_t)(found[i].start - base),
+				  (size_t)(found[i].end - base));
+	}
+	return rc;
+}
+
+static bool is_copy(uint64_t entry)
+{
+	return (entry & (ENTRY_PRESENT | ENTRY_SWAPPED)) && !(entry & ENTRY_FILE);
+}
+
+static int find_by_entries(struct yd_image *image, size_t length)
+{
+	size_t page = image->page_size, pages = (length + page - 1) / page;
+	size_t base = (uintptr_t)image->working / page;
+	uint64_t entries[1024];
+	int rc = 0;
+
+	for (size_t first = 0; first < pages && !rc; first += ARRAY_LEN(entries)) {
+		size_t count = YD_MIN(pages - first, ARRAY_LEN(entries));
+		size_t bytes = count * sizeof(*entries);
+
+		if (pread(image->pagemap, entries, bytes,
+			  (off_t)(base + first) * (off_t)sizeof(*entries)) != (ssize_t)bytes)
+			return yd_fail(-EIO, "cannot read /proc/self/pagemap");
+		for (size_t i = 0; i < count && !rc; i++)
+			if (is_copy(entries[i]))
+				rc = note(image, (first + i) * page, (first + i + 1) * page);
+	}
+	return rc;
+}
+
+static int find(struct yd_image *image, size_t length)
+{
+	image->count = 0;
+	if (image->way == YD_IMAGE_SCAN)
+		return find_by_scan(image, length);
+	if (image->way == YD_IMAGE_PAGEMAP)
+		return find_by_entries(image, length);
+	return note(image, 0, length);
+}
+
+int yd_image_find(struct yd_image *image)
+{
+	return find(image, image->length);
+}
+
+/* Locked memory refuses. Its copies stay, and are found each time. */
+void yd_image_settle(struct yd_image *image)
+{
+	for (size_t i = 0; i < image->count; i++)
+		madvise(image->working + image->written[i].start,
+			image->written[i].end - image->written[i].start, MADV_DONTNEED);
+}
+
+void yd_image_revert(struct yd_image *image)
+{
+	if (madvise(image->working, image->length, MADV_DONTNEED) == 0)
+		return;
+	for (size_t at = 0; at < image->length; at += YD_HEAP_PAGE)
+		if (yd_image_differs(image, at))
+			memcpy(image->working + at, image->committed + at, YD_HEAP_PAGE);
+}
+
+bool yd_image_differs(const struct yd_image *image, size_t offset)
+{
+	return memcmp(image->working + offset, image->committed + offset, YD_HEAP_PAGE) != 0;
+}
+
+/* A sandbox may lack pagemap, or fake it. So a way has to find a write before it is trusted. */
+static void choose_way(struct yd_image *image)
+{
+	image->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	*(volatile char *)image->working = 0;
+	image->way = YD_IMAGE_SCAN;
+	while (image->way != YD_IMAGE_ALL && (find(image, image->page_size) || !image->count))
+		image->way++;
+	yd_image_revert(image);
+}
+
+/* ---- Placing ---- */
+
+/* Addresses that Linux leaves alone, in order of preference. */
+static const struct window {
+	uint64_t start, length;
+} windows[] = {
+	/* Just below x86-64's executables: the only range that ASan and TSan both leave free. */
+	{ 0x550000000000, 340 * GIB },
+	{ 0x200000000000, 32768 * GIB },
+	{ 0x2000000000, 128 * GIB }, /* for addresses of 39 bits */
+	{ GIB, GIB },		     /* and of 32 */
+};
+
+static int map_at(struct yd_image *image, uint64_t address)
+{
+	void *wanted = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+	/* A hint never replaces a mapping, and unlike MAP_FIXED_NOREPLACE, sanitizers know it. */
+	void *got = mmap(wanted, image->length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+			 image->memfd, 0);
+
+	if (got == MAP_FAILED)
+		return yd_fail(yd_errno(), "cannot map a heap of %zu bytes: %m", image->length);
+	if ((uintptr_t)got == address) {
+		image->working = got;
+		return 0;
+	}
+	munmap(got, image->length);
+	return yd_fail(-EADDRINUSE,
+		       "the heap's addresses, %#" PRIx64 " to %#" PRIx64
+		       ", are taken in this process; see /proc/%d/maps, and open the heap earlier",
+		       address, address + image->length, (int)getpid());
+}
+
+static uint64_t random_address(const struct window *window, size_t length)
+{
+	uint64_t number;
+
+	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
+		number = yd_now();
+	return window->start +
+	       number % ((window->length - length) / YD_HEAP_ALIGN + 1) * YD_HEAP_ALIGN;
+}
+
+static int map_anywhere(struct yd_image *image)
+{
+	for (size_t i = 0; i < ARRAY_LEN(windows); i++) {
+		for (int try = 0; try < TRIES && image->length <= windows[i].length; try++) {
+			int rc = map_at(image, random_address(&windows[i], image->length));
+
+			if (rc != -EADDRINUSE)
+				return rc;
+		}
+	}
+	return yd_fail(-EADDRINUSE, "found no addresses for a heap of %zu bytes; give it some",
+		       image->length);
+}
+
+int yd_image_open(struct yd_image *image, uintptr_t address, size_t length)
+{
+	void *committed;
+	int rc;
+
+	image->length = length;
+	image->page_size = (size_t)sysconf(_SC_PAGESIZE);
+	image->memfd = memfd_create("yonder-heap", MFD_CLOEXEC);
+	if (image->memfd < 0 || ftruncate(image->memfd, (off_t)length))
+		return yd_fail(yd_errno(), "cannot make a heap of %zu bytes: %m", length);
+	rc = address ? map_at(image, address) : map_anywhere(image);
+	if (rc)
+		return rc;
+	committed = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, image->memfd, 0);
+	if (committed == MAP_FAILED)
+		return yd_fail(yd_errno(), "cannot map a heap of %zu bytes: %m", length);
+	image->committed = committed;
+	/* A child would see its parent's later commits in some pages, and not in others. */
+	madvise(image->working, length, MADV_DONTFORK);
+	madvise(committed, length, MADV_DONTFORK);
+	choose_way(image);
+	return 0;
+}
+
+int yd_image_store(struct yd_image *image, size_t offset, const void *data, size_t length)
+{
+	for (size_t done = 0; done < length;) {
+		ssize_t count = pwrite(image->memfd, (const char *)data + done, length - done,
+				       (off_t)(offset + done));
+
+		if (count < 0 && errno != EINTR)
+			return yd_fail(-ENOMEM, "no memory for the heap's pages: %m");
+		done += count < 0 ? 0 : (size_t)count;
+	}
+	return 0;
+}
+
+void yd_image_close(struct yd_image *image)
+{
+	if (image->working)
+		munmap(image->working, image->length);
+	if (image->committed)
+		munmap(image->committed, image->length);
+	if (image->memfd >= 0)
+		close(image->memfd);
+	if (image->pagemap >= 0)
+		close(image->pagemap);
+	free(image->written);
+}

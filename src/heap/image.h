@@ -1,0 +1,51 @@
+/*
+ * Memory that knows where it was written. A memfd holds the last commit, and the program works in
+ * a private mapping of it. The kernel copies each page at its first write, whether by the program
+ * or by a system call, and /proc/self/pagemap tells the copies from the memfd's own pages.
+ */
+#ifndef YD_HEAP_IMAGE_H
+#define YD_HEAP_IMAGE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* How written pages are found, from the fastest down. */
+enum yd_image_way {
+	YD_IMAGE_SCAN,	  /* PAGEMAP_SCAN, since Linux 6.7 */
+	YD_IMAGE_PAGEMAP, /* reading an entry for each page */
+	YD_IMAGE_ALL,	  /* without pagemap, any page may have been written */
+};
+
+struct yd_image_range {
+	size_t start, end;
+};
+
+struct yd_image {
+	char *working, *committed;
+	size_t length, page_size;
+	int memfd, pagemap;
+	enum yd_image_way way;
+	struct yd_image_range *written; /* see yd_image_find() */
+	size_t count, capacity;
+};
+
+#define YD_IMAGE_CLOSED ((struct yd_image){ .memfd = -1, .pagemap = -1 })
+
+/* Zeros at address, or if that is 0, where other processes are likely to have room as well. */
+int yd_image_open(struct yd_image *image, uintptr_t address, size_t length);
+void yd_image_close(struct yd_image *image);
+
+/* Sets committed bytes, which working shows wherever it has not been written. */
+int yd_image_store(struct yd_image *image, size_t offset, const void *data, size_t length);
+
+/* Lists in written, in order, ranges that cover every write. */
+int yd_image_find(struct yd_image *image);
+/* Whether the YD_HEAP_PAGE bytes at offset are not as committed. */
+bool yd_image_differs(const struct yd_image *image, size_t offset);
+/* Frees the copies that were found, which must by now equal the committed bytes. */
+void yd_image_settle(struct yd_image *image);
+/* Undoes every write. */
+void yd_image_revert(struct yd_image *image);
+
+#endif

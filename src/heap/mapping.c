@@ -1,0 +1,86 @@
+/* A local copy of a range of a region. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <yonder/commit.h>
+#include <yonder/heap.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+struct yd_mapping {
+	struct yd_remote *remote;
+	uint64_t offset;
+	size_t length;
+	void *memory;
+};
+
+static int check_range(struct yd_remote *remote, uint64_t offset, size_t length)
+{
+	struct yd_remote_info info = { .size = sizeof(info) };
+	int rc = yd_remote_query(remote, &info);
+
+	if (rc || yd_range_fits(info.length, offset, length))
+		return rc;
+	return yd_fail(-ERANGE, "%zu bytes at %" PRIu64 " leave a region of %" PRIu64, length,
+		       offset, info.length);
+}
+
+static int load(struct yd_mapping *mapping)
+{
+	void *memory = mmap(NULL, mapping->length, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (memory == MAP_FAILED)
+		return yd_fail(-ENOMEM, "cannot map %zu bytes: %m", mapping->length);
+	mapping->memory = memory;
+	return yd_read(mapping->remote, mapping->offset, mapping->length, memory);
+}
+
+int yd_mapping_open(struct yd_remote *remote, uint64_t offset, size_t length,
+		    struct yd_mapping **out, void **address)
+{
+	struct yd_mapping *mapping;
+	int rc;
+
+	if (!remote || !length || !out || !address)
+		return yd_fail(-EINVAL, "a mapping needs a remote, a length and both outputs");
+	rc = check_range(remote, offset, length);
+	if (rc)
+		return rc;
+	mapping = malloc(sizeof(*mapping));
+	if (!mapping)
+		return yd_fail(-ENOMEM, "out of memory");
+	*mapping = (struct yd_mapping){ .remote = remote, .offset = offset, .length = length };
+	rc = load(mapping);
+	if (rc) {
+		yd_mapping_close(mapping);
+		return rc;
+	}
+	*out = mapping;
+	*address = mapping->memory;
+	return 0;
+}
+
+int yd_mapping_commit(struct yd_mapping *mapping, const void *address, size_t length)
+{
+	uint64_t at;
+
+	if (!mapping)
+		return yd_fail(-EINVAL, "the mapping is NULL");
+	at = (uintptr_t)address - (uintptr_t)mapping->memory;
+	if (!yd_range_fits(mapping->length, at, length))
+		return yd_fail(-ERANGE, "%zu bytes at %p leave the mapping of %zu at %p", length,
+			       address, mapping->length, mapping->memory);
+	return yd_commit(
+		&(struct yd_change){ mapping->remote, mapping->offset + at, address, length }, 1);
+}
+
+int yd_mapping_close(struct yd_mapping *mapping)
+{
+	if (mapping && mapping->memory)
+		munmap(mapping->memory, mapping->length);
+	free(mapping);
+	return 0;
+}

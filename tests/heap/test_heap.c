@@ -1,0 +1,630 @@
+/* Heaps and mappings, against a server in a process of its own. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <yonder.h>
+
+#include "base/util.h"
+#include "heap/heap.h"
+#include "support/support.h"
+
+#define KIB ((size_t)1 << 10)
+#define PAGE (4 * KIB)
+#define LENGTH (256 * KIB)
+#define SLOTS 200
+
+struct site {
+	char directory[256], address[YD_ADDRESS_MAX];
+	uint64_t max_commit;
+};
+
+static struct site site;
+static struct peer *server;
+static struct yd_client *client;
+static struct yd_remote *remote;
+static struct yd_heap *heap;
+
+/* ---- The scene ---- */
+
+static void serve(struct peer *test, const void *argument)
+{
+	const struct site *where = argument;
+	char address[YD_ADDRESS_MAX];
+	struct yd_server *own = NULL;
+
+	assert_ok(yd_server_start(listen_address(),
+				  YD_OPTIONS(yd_server_options, .directory = where->directory,
+					     .max_commit = where->max_commit),
+				  &own));
+	assert_ok(yd_server_address(own, address));
+	peer_send_text(test, address);
+	peer_await(test);
+	assert_ok(yd_server_stop(own));
+}
+
+static struct yd_remote *open_region(const char *name, uint64_t length)
+{
+	struct yd_remote *opened = NULL;
+
+	assert_ok(yd_client_open(client, name,
+				 YD_OPTIONS(yd_open_options, .flags = YD_CREATE, .length = length),
+				 &opened));
+	return opened;
+}
+
+static void connect_to(const struct site *where)
+{
+	assert_ok(yd_client_connect(where->address, NULL, &client));
+	remote = open_region("heap", LENGTH);
+}
+
+static void start_server(void)
+{
+	server = peer_start(serve, &site, sizeof(site));
+	snprintf(site.address, sizeof(site.address), "%s", peer_recv_text(server));
+	connect_to(&site);
+}
+
+static void begin(uint64_t max_commit)
+{
+	site.max_commit = max_commit;
+	snprintf(site.directory, sizeof(site.directory), "%s", temp_dir());
+	start_server();
+}
+
+static void close_heap(void)
+{
+	assert_ok(yd_heap_close(heap));
+	heap = NULL;
+}
+
+static void reopen(void)
+{
+	close_heap();
+	assert_ok(yd_heap_open(remote, NULL, &heap));
+}
+
+static void end(void)
+{
+	close_heap();
+	assert_ok(yd_client_close(client));
+	peer_signal(server);
+	peer_join(server);
+}
+
+static void *alloc(size_t length, uint64_t tag)
+{
+	void *block = NULL;
+
+	assert_ok(yd_heap_alloc(heap, length, tag, &block));
+	assert_int_equal((uintptr_t)block % 16, 0);
+	return block;
+}
+
+static void *lookup(uint64_t tag, size_t wanted_length)
+{
+	void *block = NULL;
+	size_t length = 0;
+
+	assert_ok(yd_heap_lookup(heap, tag, &block, &length));
+	assert_int_equal(length, wanted_length);
+	return block;
+}
+
+static void assert_absent(uint64_t tag)
+{
+	void *block;
+
+	assert_rc(yd_heap_lookup(heap, tag, &block, NULL), -ENOENT);
+}
+
+static void assert_zeros(const void *block, size_t length)
+{
+	static const char zeros[LENGTH];
+
+	assert_true(memcmp(block, zeros, length) == 0);
+}
+
+/* ---- Mappings ---- */
+
+static void test_mapping_commits_only_its_range(void **state)
+{
+	struct yd_mapping *first, *second;
+	void *a, *b;
+
+	begin(0);
+	assert_rc(yd_mapping_open(remote, 1, LENGTH, &first, &a), -ERANGE);
+	assert_rc(yd_mapping_open(remote, UINT64_MAX, 2, &first, &a), -ERANGE);
+	assert_rc(yd_mapping_open(remote, 0, 0, &first, &a), -EINVAL);
+	assert_ok(yd_mapping_open(remote, 100, 3 * PAGE, &first, &a));
+	memset(a, 1, 3 * PAGE);
+	fill_pattern((char *)a + 7, PAGE, 1);
+	assert_rc(yd_mapping_commit(first, (char *)a + 1, 3 * PAGE), -ERANGE);
+	assert_rc(yd_mapping_commit(first, &site, 1), -ERANGE);
+	assert_ok(yd_mapping_commit(first, (char *)a + 7, PAGE));
+	assert_ok(yd_mapping_open(remote, 0, LENGTH, &second, &b));
+	assert_ok(yd_mapping_close(first));
+	assert_zeros(b, 107);
+	assert_pattern((char *)b + 107, PAGE, 1);
+	assert_zeros((char *)b + 107 + PAGE, 3 * PAGE);
+	assert_ok(yd_mapping_close(second));
+	end();
+}
+
+/* ---- The allocator ---- */
+
+static void check_tags(void)
+{
+	char *block = alloc(100, UINT64_MAX);
+	void *other;
+
+	fill_pattern(block, 100, 1);
+	assert_ptr_equal(alloc(100, UINT64_MAX), block);
+	assert_ptr_equal(alloc(1, UINT64_MAX), block);
+	assert_rc(yd_heap_alloc(heap, 101, UINT64_MAX, &other), -EEXIST);
+	assert_pattern(lookup(UINT64_MAX, 100), 100, 1);
+	assert_ptr_not_equal(alloc(1, 0), alloc(1, 0));
+	assert_absent(0);
+
+	assert_rc(yd_heap_free(heap, block + 48), -EINVAL);
+	assert_rc(yd_heap_free(heap, &other), -EINVAL);
+	assert_ok(yd_heap_free(heap, NULL));
+	assert_ok(yd_heap_free(heap, block));
+	assert_rc(yd_heap_free(heap, block), -EINVAL);
+	assert_absent(UINT64_MAX);
+	assert_rc(yd_heap_alloc(heap, 0, 0, &other), -EINVAL);
+	assert_rc(yd_heap_alloc(heap, SIZE_MAX, 0, &other), -ENOMEM);
+}
+
+static size_t whole_length(void)
+{
+	return LENGTH - yd_heap_first_block(LENGTH) - sizeof(struct yd_heap_block);
+}
+
+/* The only hole that fits is behind a smaller one of the same bin. */
+static void check_last_hole(void)
+{
+	void *small = alloc(2048, 0), *large, *block;
+
+	alloc(16, 0);
+	large = alloc(2112, 0);
+	while (yd_heap_alloc(heap, 16, 0, &block) == 0)
+		continue;
+	assert_ok(yd_heap_free(heap, large));
+	assert_ok(yd_heap_free(heap, small));
+	assert_ptr_equal(alloc(2112, 0), large);
+	assert_rc(yd_heap_alloc(heap, 2049, 0, &block), -ENOMEM);
+}
+
+static void check_overrun(void)
+{
+	char *first = alloc(16, 1);
+	void *block = alloc(16, 2);
+
+	assert_ok(yd_heap_commit(heap));
+	memset(first, 'x', 48);
+	assert_rc(yd_heap_lookup(heap, 2, &block, NULL), -EBADMSG);
+	assert_rc(yd_heap_alloc(heap, 1, 0, &block), -EBADMSG);
+	assert_rc(yd_heap_commit(heap), -EBADMSG);
+	assert_ok(yd_heap_abort(heap));
+	assert_ptr_equal(lookup(2, 16), block);
+}
+
+static void test_allocator(void **state)
+{
+	begin(0);
+	reopen();
+	check_tags();
+	assert_ok(yd_heap_abort(heap));
+	check_last_hole();
+	assert_ok(yd_heap_abort(heap));
+	check_overrun();
+	end();
+}
+
+/* ---- Against a model ---- */
+
+struct slot {
+	void *block;
+	size_t length;
+	uint64_t tag, seed;
+};
+
+struct model {
+	struct slot slots[SLOTS];
+};
+
+static void check_model(const struct model *model)
+{
+	for (size_t i = 0; i < SLOTS; i++) {
+		const struct slot *slot = &model->slots[i];
+
+		if (slot->block)
+			assert_pattern(slot->block, slot->length, slot->seed);
+		if (slot->block && slot->tag)
+			assert_ptr_equal(lookup(slot->tag, slot->length), slot->block);
+		else
+			assert_absent(i + 1);
+	}
+}
+
+static void change(struct model *model, uint64_t *random)
+{
+	uint64_t index = random_below(random, SLOTS);
+	struct slot *slot = &model->slots[index];
+
+	if (!slot->block) {
+		int rc;
+
+		slot->length = 1 + random_below(random, UINT64_C(4) << random_below(random, 14));
+		slot->tag = random_below(random, 4) ? index + 1 : 0;
+		rc = yd_heap_alloc(heap, slot->length, slot->tag, &slot->block);
+		if (rc == -ENOMEM)
+			return;
+		assert_ok(rc);
+		assert_zeros(slot->block, slot->length);
+	} else if (random_below(random, 4)) {
+		assert_pattern(slot->block, slot->length, slot->seed);
+		assert_ok(yd_heap_free(heap, slot->block));
+		slot->block = NULL;
+		return;
+	}
+	slot->seed = random_next(random);
+	fill_pattern(slot->block, slot->length, slot->seed);
+}
+
+static void play_round(struct model *committed, enum yd_image_way way, uint64_t *random)
+{
+	struct model model = *committed;
+
+	heap->image.way = YD_MAX(heap->image.way, way);
+	for (int i = 0; i < 3; i++) {
+		for (uint64_t left = random_below(random, 300); left; left--)
+			change(&model, random);
+		check_model(&model);
+		if (i == 2)
+			break;
+		if (random_below(random, 3)) {
+			assert_ok(yd_heap_commit(heap));
+			*committed = model;
+		} else {
+			assert_ok(yd_heap_abort(heap));
+			model = *committed;
+		}
+	}
+	reopen();
+	check_model(committed);
+}
+
+/* Each way of finding written pages has its turns. In the end all free space is one again. */
+static void test_model(void **state)
+{
+	const char *wanted = getenv("YONDER_TEST_ROUNDS");
+	long rounds = wanted ? strtol(wanted, NULL, 10) : 9;
+	struct model model = { 0 };
+	uint64_t random = test_seed();
+
+	begin(0);
+	reopen();
+	assert_int_not_equal(heap->image.way, YD_IMAGE_ALL);
+	for (long round = 0; round < rounds; round++)
+		play_round(&model, (enum yd_image_way)(round % 3), &random);
+	for (size_t i = 0; i < SLOTS; i++)
+		assert_ok(yd_heap_free(heap, model.slots[i].block));
+	assert_zeros(alloc(whole_length(), 0), whole_length());
+	end();
+}
+
+/* ---- Commits ---- */
+
+static void read_into(void *block, const char *text)
+{
+	const char *path = temp_text("%s/input", temp_dir());
+	int fd;
+
+	write_file(path, text, strlen(text));
+	fd = open(path, O_RDONLY);
+	assert_int_equal(read(fd, block, strlen(text)), strlen(text));
+	close(fd);
+}
+
+/* Sanitizers make mlock() do nothing. */
+static void check_locked_memory(char *block)
+{
+	assert_int_equal(syscall(SYS_mlock, block, 1), 0);
+	*block = 'a';
+	assert_ok(yd_heap_commit(heap));
+	*block = 'b';
+	block[2 * PAGE] = 'b';
+	assert_ok(yd_heap_abort(heap));
+	assert_int_equal(*block, 'a');
+	assert_int_equal(block[2 * PAGE], 0);
+}
+
+/* More separate pages than one scan reports, in more pages than one read of pagemap covers. */
+static void check_scattered(char *block, size_t pages, enum yd_image_way way)
+{
+	heap->image.way = YD_MAX(heap->image.way, way);
+	for (size_t i = 1; i < pages; i += 8)
+		block[i * PAGE] = (char)(way + 1);
+	assert_ok(yd_heap_commit(heap));
+	assert_ok(yd_image_find(&heap->image));
+	assert_int_equal(heap->image.count, 0);
+	reopen();
+	for (size_t i = 1; i < pages; i += 8)
+		assert_int_equal(block[i * PAGE], way + 1);
+}
+
+static void test_every_write_is_found(void **state)
+{
+	size_t pages = 1100;
+	char *block;
+	int status;
+
+	begin(0);
+	remote = open_region("large", 1200 * PAGE + 5);
+	reopen();
+	block = alloc(pages * PAGE, 1);
+	check_scattered(block, pages, YD_IMAGE_SCAN);
+	check_scattered(block, pages, YD_IMAGE_PAGEMAP);
+	read_into(block + 4 * PAGE, "from a system call");
+	if (!fork())
+		syscall(SYS_exit_group, msync(heap->image.working, PAGE, MS_ASYNC) == 0);
+	assert_true(wait(&status) > 0);
+	assert_int_equal(status, 0);
+	assert_ok(yd_heap_commit(heap));
+	check_locked_memory(block);
+	reopen();
+	assert_string_equal(block + 4 * PAGE, "from a system call");
+	end();
+}
+
+static void test_refused_commit_keeps_the_heap(void **state)
+{
+	char *block;
+
+	begin(16 * PAGE);
+	reopen();
+	block = alloc(32 * PAGE, 1);
+	fill_pattern(block, 32 * PAGE, 1);
+	assert_rc(yd_heap_commit(heap), -EFBIG);
+	assert_pattern(block, 32 * PAGE, 1);
+	memset(block + PAGE, 0, 31 * PAGE);
+	assert_ok(yd_heap_commit(heap));
+	reopen();
+	assert_pattern(lookup(1, 32 * PAGE), PAGE, 1);
+	assert_zeros(block + PAGE, 31 * PAGE);
+	end();
+}
+
+static void hold_heap(struct peer *test, const void *argument)
+{
+	char **root;
+
+	connect_to(argument);
+	reopen();
+	root = alloc(sizeof(*root), 1);
+	*root = alloc(PAGE, 0);
+	fill_pattern(*root, PAGE, 1);
+	assert_ok(yd_heap_commit(heap));
+	fill_pattern(*root, PAGE, 2);
+	alloc(1, 2);
+	peer_signal(test);
+	peer_await(test);
+}
+
+static void test_pointers_outlive_client_and_server(void **state)
+{
+	struct peer *holder;
+	char **root;
+
+	begin(0);
+	holder = peer_start(hold_heap, &site, sizeof(site));
+	peer_await(holder);
+	assert_rc(yd_heap_open(remote, YD_OPTIONS(yd_heap_options, .wait_ms = 1), &heap), -EBUSY);
+	peer_kill(holder);
+	reopen();
+	root = lookup(1, sizeof(*root));
+	assert_pattern(*root, PAGE, 1);
+	assert_absent(2);
+
+	fill_pattern(*root, PAGE, 3);
+	assert_ok(yd_heap_commit(heap));
+	peer_kill(server);
+	fill_pattern(*root, PAGE, 4);
+	assert_int_not_equal(yd_heap_commit(heap), 0);
+	assert_pattern(*root, PAGE, 4);
+	assert_ok(yd_heap_abort(heap));
+	assert_int_not_equal(yd_heap_commit(heap), 0);
+	close_heap();
+	assert_ok(yd_client_close(client));
+	start_server();
+	reopen();
+	assert_pattern(*root, PAGE, 3);
+	end();
+}
+
+/* ---- Opening ---- */
+
+static void test_address(void **state)
+{
+	struct yd_heap_options options = { .size = sizeof(options) };
+	char *address;
+
+	begin(0);
+	reopen();
+	options.address = address = heap->image.working;
+	close_heap();
+	assert_ptr_equal(mmap(address + PAGE, PAGE, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+			 address + PAGE);
+	address[PAGE] = 'x';
+	assert_rc(yd_heap_open(remote, NULL, &heap), -EADDRINUSE);
+	assert_contains(yd_last_error(), temp_text("%p", address));
+	assert_int_equal(address[PAGE], 'x');
+	munmap(address + PAGE, PAGE);
+	reopen();
+	close_heap();
+
+	assert_rc(yd_heap_open(open_region("tiny", 3 * PAGE), NULL, &heap), -EINVAL);
+	remote = open_region("placed", 4 * PAGE);
+	assert_rc(
+		yd_heap_open(remote, YD_OPTIONS(yd_heap_options, .address = address + PAGE), &heap),
+		-EINVAL);
+	assert_ok(yd_heap_open(remote, &options, &heap));
+	assert_in_range((uintptr_t)alloc(1, 0), (uintptr_t)address, (uintptr_t)address + 4 * PAGE);
+	end();
+}
+
+/* 16 KiB at 0x550000000000: tag 1 points to tag 2's text, and there is a hole between them. */
+static char *read_sample(size_t *length)
+{
+	const char *file = __FILE__;
+	int folder = (int)(strrchr(file, '/') - file);
+
+	return read_file(temp_text("%.*s/heap-v1.bin", folder, file), length);
+}
+
+static const char *serve_file(const char *name, const void *bytes, size_t length)
+{
+	const char *path = temp_text("%s/%s", site.directory, name);
+
+	write_file(path, bytes, length);
+	remote = open_region(name, 0);
+	return path;
+}
+
+static void test_stored_sample(void **state)
+{
+	size_t length;
+	char *sample = read_sample(&length), **root;
+
+	begin(0);
+	serve_file("sample", sample, length);
+	free(sample);
+	reopen();
+	root = lookup(1, sizeof(*root));
+	assert_ptr_equal(*root, lookup(2, 5000));
+	assert_string_equal(*root + 4000, "a heap of version 1");
+	assert_ptr_equal(alloc(2000, 0), (char *)root + 48);
+	assert_ok(yd_heap_free(heap, *root));
+	assert_ok(yd_heap_commit(heap));
+	end();
+}
+
+struct damage {
+	const char *name;
+	size_t offset, count; /* of bytes that are set */
+	int byte, want;
+	const char *says;
+	size_t cut;
+	bool resealed;
+};
+
+static void check_refused(const struct damage *row)
+{
+	size_t length;
+	char *bytes = read_sample(&length), *after;
+	const char *path;
+
+	memset(bytes + row->offset, row->byte, row->count);
+	if (row->resealed)
+		yd_heap_header_seal((void *)bytes);
+	path = serve_file(row->name, bytes, length - row->cut);
+	if (yd_heap_open(remote, NULL, &heap) != row->want || !strstr(yd_last_error(), row->says))
+		fail_msg("%s: %s", row->name, yd_last_error());
+	after = read_file(path, NULL);
+	assert_memory_equal(after, bytes, length - row->cut);
+	free(after);
+	free(bytes);
+}
+
+static void test_damage_is_refused(void **state)
+{
+	static const struct damage rows[] = {
+		{ "magic", 0, 1, 'x', -EBADMSG, "not a heap" },
+		{ "first page lost", 0, PAGE, 0, -EBADMSG, "not a heap" },
+		{ "newer", 8, 1, 2, -EPROTONOSUPPORT, "version 2" },
+		{ "other pointers", 12, 1, 4, -EPROTONOSUPPORT, "pointer size" },
+		{ "end of header", PAGE - 1, 1, 1, -EBADMSG, "header is damaged" },
+		{ "unaligned address", 24, 1, 1, -EBADMSG, "header is damaged", 0, true },
+		{ "huge length", 38, 1, 1, -EBADMSG, "header is damaged", 0, true },
+		{ "top outside", 52, 1, 1, -EBADMSG, "header is damaged", 0, true },
+		{ "page lost", 2 * PAGE, PAGE, 0, -EBADMSG, "checksum" },
+		{ "unused byte", 4 * PAGE - 1, 1, 1, -EBADMSG, "checksum" },
+		{ "truncated", 0, 0, 0, -EBADMSG, "cut to", PAGE },
+	};
+
+	begin(0);
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++)
+		check_refused(&rows[i]);
+	end();
+}
+
+/* ---- Wrong records under right checksums ---- */
+
+static void use_blindly(uint64_t *random)
+{
+	uint64_t tag = 1 + random_below(random, 40);
+	size_t length = 1 + random_below(random, 200);
+	uintptr_t base = (uintptr_t)heap->image.working;
+	void *block;
+	int rc = yd_heap_alloc(heap, length, tag, &block);
+
+	if (rc == 0)
+		assert_true(yd_range_fits(heap->image.length, (uintptr_t)block - base, length));
+	if (rc == 0 && random_below(random, 2))
+		rc = yd_heap_free(heap, block);
+	assert_true(rc == 0 || rc == -EBADMSG || rc == -EEXIST || rc == -ENOMEM || rc == -EINVAL);
+}
+
+static void test_nonsense_stays_in_the_heap(void **state)
+{
+	uint64_t random = test_seed(), noticed = 0, *words;
+
+	begin(0);
+	remote = open_region("small", 4 * PAGE);
+	reopen();
+	words = (void *)heap->image.working;
+	for (int i = 0; i < 100; i++)
+		use_blindly(&random);
+	assert_ok(yd_heap_commit(heap));
+	for (int round = 0; round < 300; round++) {
+		for (int i = 0; i < 8; i++) {
+			uint64_t *word = &words[8 + random_below(&random, 1200)];
+
+			*word = i % 2 ? random_next(&random) >> random_below(&random, 64)
+				      : words[512 + random_below(&random, 64)];
+		}
+		for (int i = 0; i < 50; i++)
+			use_blindly(&random);
+		noticed += heap->arena.damaged;
+		assert_ok(yd_heap_abort(heap));
+	}
+	assert_true(noticed > 0);
+	end();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_mapping_commits_only_its_range),
+		cmocka_unit_test(test_allocator),
+		cmocka_unit_test(test_model),
+		cmocka_unit_test(test_every_write_is_found),
+		cmocka_unit_test(test_refused_commit_keeps_the_heap),
+		cmocka_unit_test(test_pointers_outlive_client_and_server),
+		cmocka_unit_test(test_address),
+		cmocka_unit_test(test_stored_sample),
+		cmocka_unit_test(test_damage_is_refused),
+		cmocka_unit_test(test_nonsense_stays_in_the_heap),
+	};
+
+	return run_all(tests);
+}
