@@ -13,7 +13,7 @@ set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_
 # The programs of these folders open no connection, so the link makes no difference to them.
 set(linkless_folders base support)
 # Those of these folders do not run on the kernel's devices.
-set(software_folders run soft system verbs)
+set(software_folders crash run soft system verbs)
 # The scripts of these folders run the programs of examples/.
 set(example_folders examples foreign)
 
@@ -139,3 +139,12 @@ foreach(source ${test_sources})
 	endif()
 	add_test_program(${folder} ${source})
 endforeach()
+
+# This test has the store's sources compiled again, for a simulated disk in place of file.c.
+file(GLOB store_sources CONFIGURE_DEPENDS src/store/*.c)
+list(FILTER store_sources EXCLUDE REGEX "/file\\.c$")
+add_library(simulated_store OBJECT EXCLUDE_FROM_ALL ${store_sources})
+target_link_libraries(simulated_store PRIVATE internals)
+target_compile_options(simulated_store PRIVATE -O0 -include ${PROJECT_SOURCE_DIR}/tests/crash/seam.h)
+set_target_properties(simulated_store PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(crash_test_power_shm PRIVATE simulated_store)

@@ -1,0 +1,40 @@
+/*
+ * Included before each file of src/store when that is compiled for the simulated disk. It lists
+ * every place that syncs, so that the test can take them away one at a time.
+ */
+#ifndef YD_TESTS_SEAM_H
+#define YD_TESTS_SEAM_H
+
+#include "core/owner.h"
+#include "store/file.h"
+
+struct sync_site {
+	const char *file;
+	long line;
+};
+
+int disk_sync(int fd, const struct sync_site *site);
+
+#define THIS_SYNC_SITE                                                        \
+	__extension__({                                                       \
+		static const struct sync_site here = { __FILE__, __LINE__ };  \
+		static const struct sync_site *const listed                   \
+			__attribute__((section("sync_sites"), used)) = &here; \
+		listed;                                                       \
+	})
+
+#define yd_file_sync(fd) disk_sync(fd, THIS_SYNC_SITE)
+#define yd_file_sync_data(fd) disk_sync(fd, THIS_SYNC_SITE)
+
+/* The software device would write to files by itself, so it poses as an adapter, which cannot. */
+static inline const struct yd_conn_facts *facts_without_files(const struct yd_conn *conn)
+{
+	struct yd_conn_facts *facts = (struct yd_conn_facts *)yd_conn_facts(conn);
+
+	facts->files = false;
+	return facts;
+}
+
+#define yd_conn_facts(conn) facts_without_files(conn)
+
+#endif

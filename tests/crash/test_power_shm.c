@@ -1,0 +1,447 @@
+/* Power cuts and disk errors, with the store's own code on a simulated disk. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/util.h"
+#include "store/journal.h"
+#include "story.h"
+
+/* The linker makes these. NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*) */
+extern const struct sync_site *const __start_sync_sites[], *const __stop_sync_sites[];
+
+static const struct step names_and_flushes[] = {
+	{ START },
+	{ CREATE, { { A } } },
+	{ FLUSH, { { A, 0, 3 } } },
+	{ CREATE, { { NESTED } } },
+	{ FLUSH, { { NESTED, 7, 1 } } },
+	{ REMOVE, { { A } } },
+	{ PLANT, { { FOREIGN } } },
+	{ FLUSH, { { FOREIGN, 2, 2 } } },
+	{ START },
+	{ CREATE, { { A } } },
+	{ REMOVE, { { NESTED } } },
+	{ END },
+};
+
+static const struct step commits[] = {
+	{ START },
+	{ CREATE, { { A } } },
+	{ CREATE, { { B } } },
+	{ COMMIT, { { A, 0, 2 }, { B, 3, 2 }, { A, 6, 1 } } },
+	{ FLUSH, { { A, 1, 2 } } }, /* which no replay may undo */
+	{ COMMIT, { { B, 0, 4 }, { A, 4, 1 } } },
+	{ COMMIT, { { B, 2, 1 } } }, /* shorter than the record before it */
+	{ REMOVE, { { B } } },
+	{ CREATE, { { B } } }, /* which no replay may reach */
+	{ START },
+	{ COMMIT, { { A, 0, 1 }, { B, 7, 1 } } },
+	{ FLUSH, { { B, 7, 1 } } },
+	{ END },
+};
+
+static const struct step commits_together[] = {
+	{ START },
+	{ CREATE, { { A } } },
+	{ CREATE, { { B } } },
+	{ POST, { { A, 0, 2 }, { B, 0, 1 } } },
+	{ POST, { { A, 1, 2 }, { B, 1, 1 } } },
+	{ POST, { { B, 0, 3 } } },
+	{ POST, { { A, 2, 2 }, { B, 2, 2 } } },
+	{ FLUSH, { { A, 0, 4 } } },
+	{ POST, { { A, 6, 1 }, { B, 6, 1 } } },
+	{ POST, { { A, 6, 2 } } },
+	{ END },
+};
+
+/* One that the server spools to its disk as it arrives. */
+static const struct step large_commit[] = {
+	{ START },
+	{ CREATE, { { LARGE } } },
+	{ CREATE, { { A } } },
+	{ COMMIT, { { LARGE, 0, 7 }, { A, 0, 1 } } },
+	{ COMMIT, { { A, 0, 2 } } },
+	{ END },
+};
+
+/* Each change is tried again, at once and after a restart. */
+static const struct step insisting[] = {
+	{ START },
+	{ CREATE, { { A } } },
+	{ CREATE, { { B } } },
+	{ COMMIT, { { A, 0, 2 }, { B, 0, 1 } } },
+	{ COMMIT, { { A, 1, 2 }, { B, 1, 1 } } },
+	{ COMMIT, { { A, 2, 2 }, { B, 2, 1 } } },
+	{ FLUSH, { { A, 1, 1 } } },
+	{ FLUSH, { { A, 2, 1 } } },
+	{ START },
+	{ COMMIT, { { A, 7, 1 }, { B, 7, 1 } } },
+	{ FLUSH, { { A, 3, 1 } } },
+	{ END },
+};
+
+static const struct step *const stories[] = { names_and_flushes, commits, commits_together,
+					      large_commit };
+
+struct trial {
+	const struct story *story;
+	struct cut cut;
+	unsigned depth; /* how many recoveries in a row are cut short too */
+	char finding[1024];
+};
+
+static size_t recoveries;
+
+static bool is_thorough(void)
+{
+	return getenv("YONDER_TEST_LONG");
+}
+
+static bool survives(struct disk *remains, const char *how, void *context)
+{
+	struct trial *trial = context;
+	struct cut again = { remains->count, trial->cut.removed, is_thorough() };
+	const char *wrong;
+	bool good;
+
+	recoveries++;
+	disk_use(remains, (struct fault){ 0 });
+	wrong = story_verify(trial->story, trial->cut.position);
+	if (wrong)
+		snprintf(trial->finding, sizeof(trial->finding), "%s", wrong);
+	good = !wrong;
+	if (trial->depth) {
+		trial->depth--;
+		while (good && again.position++ < remains->count)
+			good = cut_every_way(remains, again, survives, trial);
+		trial->depth++;
+	}
+	if (!good) {
+		size_t used = strlen(trial->finding);
+
+		snprintf(trial->finding + used, sizeof(trial->finding) - used, "; after a crash %s",
+			 how);
+	}
+	return good;
+}
+
+/* Crashes at each position from that of the trial's cut on. */
+static bool survives_all(struct trial *trial)
+{
+	const struct disk *disk = &trial->story->disk;
+
+	for (; trial->cut.position <= disk->count; trial->cut.position++) {
+		/* A large commit is slow to check, and has most at stake just before each sync. */
+		if (trial->story->steps == large_commit && !is_thorough() &&
+		    trial->cut.position < disk->count &&
+		    disk->ops[trial->cut.position].type != OP_SYNC)
+			continue;
+		if (!cut_every_way(disk, trial->cut, survives, trial))
+			return false;
+	}
+	return true;
+}
+
+static void print_history(const struct story *story)
+{
+	static const char *const types[] = { "write", "grow", "truncate",
+					     "name",  "sync", "failed sync" };
+
+	for (size_t i = 0; i < story->disk.count; i++) {
+		const struct op *op = &story->disk.ops[i];
+
+		for (size_t step = 0; step < story->count; step++)
+			if (story->outcomes[step].begun == i)
+				print_error("step %zu gives %d\n", step,
+					    story->outcomes[step].status);
+		print_error("%4zu: %s of %d, %zu+%zu %s\n", i, types[op->type], op->node,
+			    (size_t)op->offset, (size_t)op->length, op->name);
+	}
+}
+
+static void assert_survives_all(struct trial *trial)
+{
+	if (survives_all(trial))
+		return;
+	print_history(trial->story);
+	fail_msg("%s", trial->finding);
+}
+
+static void run_without_faults(struct story *story, const struct step *steps)
+{
+	story_run(story, steps, (struct fault){ 0 });
+	for (size_t i = 0; i < story->count; i++)
+		assert_ok(story->outcomes[i].status);
+}
+
+static void test_power_cut_anywhere(void **state)
+{
+	for (size_t i = 0; i < ARRAY_LEN(stories); i++) {
+		struct story story;
+		struct trial trial = { &story, { .random_ways = is_thorough() ? 16 : 3 } };
+
+		run_without_faults(&story, stories[i]);
+		trial.depth =
+			stories[i] == commits || (is_thorough() && stories[i] != large_commit);
+		assert_survives_all(&trial);
+		story_free(&story);
+	}
+	print_message("%zu crashes recovered from\n", recoveries);
+}
+
+/* A sync that only recovery makes is missed only if recovery is cut short. */
+static bool is_missed(const struct story *told, size_t count, const struct sync_site *site)
+{
+	for (unsigned depth = 0; depth <= 1; depth++) {
+		for (size_t i = 0; i < count; i++) {
+			struct trial trial = { &told[i], { 0, site, 2 }, depth };
+
+			if (survives_all(&trial))
+				continue;
+			print_message("without %s:%ld, %s\n", strrchr(site->file, '/') + 1,
+				      site->line, trial.finding);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void test_removing_any_sync_is_caught(void **state)
+{
+	const struct sync_site *const *sites = __start_sync_sites;
+	size_t count = ((uintptr_t)__stop_sync_sites - (uintptr_t)sites) / sizeof(void *);
+	struct story told[2];
+
+	assert_true(count > 0);
+	run_without_faults(&told[0], commits);
+	run_without_faults(&told[1], names_and_flushes);
+	for (size_t i = 0; i < count; i++)
+		if (!is_missed(told, ARRAY_LEN(told), sites[i]))
+			fail_msg("nothing is lost without the sync at %s:%ld", sites[i]->file,
+				 sites[i]->line);
+	for (size_t i = 0; i < ARRAY_LEN(told); i++)
+		story_free(&told[i]);
+}
+
+/* The step during which the disk first failed, or the story's length. */
+static size_t find_unlucky(const struct story *story)
+{
+	size_t step = 0;
+
+	while (step < story->count && !story->outcomes[step].met_fault)
+		step++;
+	return step;
+}
+
+static void assert_reported(const struct story *story, size_t step, int error)
+{
+	/* It may have been that of a later commit, posted with this one. */
+	while (!story->outcomes[step].status && story->steps[step].action == POST)
+		step++;
+	if (story->outcomes[step].status == -error)
+		return;
+	print_history(story);
+	fail_msg("step %zu does not report \"%s\"", step, strerror(error));
+}
+
+/* Of a region or the journal, that is: a draft is thrown away. */
+static bool has_failed_sync(const struct disk *disk)
+{
+	for (const struct op *op = disk->ops; op < disk->ops + disk->count; op++)
+		if (op->type == OP_FAILED_SYNC && op->node % 2 == 0)
+			return !yd_file_is_removed(FD_BASE + op->node);
+	return false;
+}
+
+static void assert_reported_until_restart(const struct story *story, size_t unlucky)
+{
+	enum action action = story->steps[unlucky].action;
+	size_t step = unlucky + 1;
+
+	if (action < FLUSH)
+		return;
+	for (; step < story->count && story->steps[step].action != START; step++)
+		if (story->steps[step].action == action && has_failed_sync(&story->disk))
+			assert_int_not_equal(story->outcomes[step].status, 0);
+	for (; step < story->count; step++)
+		assert_ok(story->outcomes[step].status);
+}
+
+/* False once the story ends before the fault comes. */
+static bool try_fault(const struct step *steps, struct fault fault)
+{
+	struct story story;
+	struct trial trial = { &story, { .random_ways = is_thorough() ? 4 : 0 } };
+	size_t unlucky;
+
+	story_run(&story, steps, fault);
+	unlucky = find_unlucky(&story);
+	if (unlucky < story.count) {
+		assert_reported(&story, unlucky, fault.error);
+		if (steps == insisting && !fault.lasting)
+			assert_reported_until_restart(&story, unlucky);
+		trial.cut.position = steps == insisting || (is_thorough() && steps != large_commit)
+					     ? story.outcomes[unlucky].begun
+					     : story.disk.count;
+		assert_survives_all(&trial);
+	}
+	story_free(&story);
+	return unlucky < story.count;
+}
+
+/* Fails the first change or sync, then the second, and so on. */
+static void try_faults(const struct step *steps, struct fault fault)
+{
+	while (try_fault(steps, fault))
+		fault.after++;
+	assert_true(fault.after > 10);
+}
+
+static void test_disk_errors(void **state)
+{
+	try_faults(insisting, (struct fault){ EIO });
+	try_faults(insisting, (struct fault){ ENOSPC, .lasting = true });
+	try_faults(names_and_flushes, (struct fault){ ENOSPC });
+	try_faults(commits_together, (struct fault){ ENOSPC });
+	for (size_t i = 0; is_thorough() && i < ARRAY_LEN(stories); i++) {
+		try_faults(stories[i], (struct fault){ EIO });
+		try_faults(stories[i], (struct fault){ EIO, .lasting = true });
+	}
+}
+
+/* ---- Damage ---- */
+
+static const struct step one_commit[] = {
+	{ START },
+	{ CREATE, { { A } } },
+	{ CREATE, { { NESTED } } },
+	{ COMMIT, { { A, 7, 1 }, { NESTED, 0, 1 } } },
+	{ END },
+};
+
+/* A disk on which the commit's record is sealed, and nothing of it is applied. */
+struct sealed {
+	struct story story;
+	size_t position, length;
+	int node;
+	uint8_t journal[8 * SECTOR];
+};
+
+static bool is_seal(const struct op *op)
+{
+	return op->type == OP_WRITE && !op->offset && op->length == YD_JOURNAL_HEADER_SIZE &&
+	       yd_get_le32(op->data + 16) == YD_RECORD_SEALED;
+}
+
+static void seal(struct sealed *sealed)
+{
+	struct disk until;
+
+	run_without_faults(&sealed->story, one_commit);
+	until = sealed->story.disk;
+	while (until.count && !is_seal(&until.ops[until.count - 1]))
+		until.count--;
+	assert_true(until.count > 0);
+	sealed->position = until.count;
+	sealed->node = until.ops[until.count - 1].node;
+	disk_use(&until, (struct fault){ 0 });
+	sealed->length =
+		(size_t)disk_load(".yonder/journal", sizeof(sealed->journal), sealed->journal);
+	assert_in_range(sealed->length, YD_JOURNAL_BODY, sizeof(sealed->journal));
+}
+
+/* Recovers with another journal. A refusal must name it, and change neither it nor a region. */
+static int recover_with(const struct sealed *sealed, const uint8_t *journal, size_t length)
+{
+	struct disk disk = { 0 };
+	size_t before;
+	int rc;
+
+	for (size_t i = 0; i < sealed->position; i++) {
+		struct op op = sealed->story.disk.ops[i];
+
+		op.owned = NULL;
+		if (op.node != sealed->node)
+			disk_append(&disk, &op);
+	}
+	disk_append(&disk, &(struct op){ OP_WRITE, sealed->node, true, 0, length, journal });
+	before = disk.count;
+	disk_use(&disk, (struct fault){ 0 });
+	rc = recover_disk();
+	if (rc)
+		assert_contains(yd_error_text(), "simulated/.yonder/journal");
+	/* Files are numbered as they are made, so only the new state has a higher number. */
+	for (const struct op *op = disk.ops + before; rc && op < disk.ops + disk.count; op++)
+		assert_true(op->type == OP_NAME ? strcmp(op->name, YD_JOURNAL_FILE) != 0
+						: op->type == OP_SYNC || op->node > sealed->node);
+	assert_int_equal(disk_load("a", 0, &(char){ 0 }), CELLS * 2 * SECTOR);
+	assert_int_equal(disk_load("new/er/c", 0, &(char){ 0 }), CELLS * 2 * SECTOR);
+	disk_free(&disk);
+	return rc;
+}
+
+static void test_any_damage_to_a_journal_is_refused(void **state)
+{
+	static struct sealed sealed;
+
+	seal(&sealed);
+	assert_ok(recover_with(&sealed, sealed.journal, sealed.length));
+	for (size_t at = 0; at < sealed.length; at++) {
+		bool is_padding = at >= YD_JOURNAL_HEADER_SIZE && at < YD_JOURNAL_BODY;
+		int want = at / 4 == 3 ? -EPROTONOSUPPORT : -EBADMSG;
+
+		assert_rc(recover_with(&sealed, sealed.journal, at), -EBADMSG);
+		sealed.journal[at] ^= 0x10;
+		assert_rc(recover_with(&sealed, sealed.journal, sealed.length),
+			  is_padding ? 0 : want);
+		sealed.journal[at] ^= 0x10;
+	}
+	story_free(&sealed.story);
+}
+
+/* Wrong numbers and names under right checksums are refused, or stay within the regions. */
+static void test_a_journal_is_not_trusted(void **state)
+{
+	static struct sealed sealed;
+	uint8_t journal[sizeof(sealed.journal)];
+	uint64_t random = test_seed();
+	unsigned refusals = 0;
+
+	seal(&sealed);
+	for (unsigned i = 0; i < 1000; i++) {
+		const size_t places[] = { 16 + random_below(&random, 32),
+					  YD_JOURNAL_BODY + random_below(&random, YD_ENTRY_SIZE),
+					  sealed.length - 1 - random_below(&random, 60) };
+		int rc;
+
+		memcpy(journal, sealed.journal, sizeof(journal));
+		journal[places[i % 3]] = (uint8_t)(random_next(&random) >> (56 + i % 8));
+		yd_put_le64(journal + 48, XXH3_64bits(journal + YD_JOURNAL_BODY,
+						      sealed.length - YD_JOURNAL_BODY));
+		yd_put_le64(journal + 56, XXH3_64bits(journal, 56));
+		rc = recover_with(&sealed, journal, sealed.length);
+		if (rc)
+			assert_rc(rc, -EBADMSG);
+		refusals += rc != 0;
+	}
+	assert_in_range(refusals, 100, 999);
+	story_free(&sealed.story);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_power_cut_anywhere),
+		cmocka_unit_test(test_removing_any_sync_is_caught),
+		cmocka_unit_test(test_disk_errors),
+		cmocka_unit_test(test_any_damage_to_a_journal_is_refused),
+		cmocka_unit_test(test_a_journal_is_not_trusted),
+	};
+
+	return run_all(tests);
+}
