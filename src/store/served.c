@@ -197,8 +197,6 @@ static void free_served(struct yd_job *job)
 {
 	struct yd_served *served = container_of(job, struct yd_served, closing);
 
-	yd_list_for_each(node, &served->names)
-		free(container_of(node, struct kept_name, link));
 	free(served->name);
 	free(served);
 }
@@ -208,6 +206,8 @@ void yd_served_release(struct yd_served *served)
 	if (--served->references)
 		return;
 	yd_list_remove(&served->link);
+	yd_list_for_each(node, &served->names)
+		free(container_of(node, struct kept_name, link));
 	served->closing = (struct yd_job){ .run = close_file, .finish = free_served };
 	/* The last close of a removed file frees its blocks, which takes time. */
 	if (served->is_file)
