@@ -1,0 +1,403 @@
+/* Commits, on a disk that this program's own fdatasync() can stall and break. */
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "site.h"
+
+#define PIPELINED 50
+#define JOURNAL ".yonder/journal"
+
+/* A commit to one region makes these syncs. */
+enum { JOURNAL_SYNC = 1, REGION_SYNC, RETIRING_SYNC };
+
+static struct {
+	atomic_uint syncs, stall_at, fail_at;
+	sem_t stalled, released;
+} disk;
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int fdatasync(int fd)
+{
+	unsigned number = ++disk.syncs;
+
+	if (number == disk.stall_at) {
+		sem_post(&disk.stalled);
+		sem_wait(&disk.released);
+	}
+	if (number != disk.fail_at)
+		return (int)syscall(SYS_fdatasync, fd);
+	errno = EIO;
+	return -1;
+}
+
+static uint64_t stall_sync(struct host *host, uint64_t nth)
+{
+	disk.stall_at = disk.syncs + (unsigned)nth;
+	return disk.syncs;
+}
+
+static uint64_t fail_sync(struct host *host, uint64_t nth)
+{
+	disk.fail_at = disk.syncs + (unsigned)nth;
+	return 0;
+}
+
+enum disk_command { COUNT_SYNCS, AWAIT_STALL, RELEASE };
+
+static uint64_t control_disk(struct host *host, uint64_t command)
+{
+	if (command == AWAIT_STALL)
+		sem_wait(&disk.stalled);
+	else if (command == RELEASE)
+		sem_post(&disk.released);
+	return disk.syncs;
+}
+
+static void assert_file_begins(const struct site *site, const char *name, const char *text)
+{
+	char *found = read_file(site_path(site, name), NULL);
+
+	assert_string_equal(found, text);
+	free(found);
+}
+
+static int commit_text(struct yd_remote *remote, const char *text)
+{
+	return yd_commit(&(struct yd_change){ remote, 0, text, strlen(text) + 1 }, 1);
+}
+
+/* Returns once the server has been sent the commit, and stands at its nth sync. */
+static void stall_commit(const struct site *site, const struct yd_change *changes, size_t count,
+			 unsigned nth)
+{
+	site_call(site, stall_sync, nth);
+	assert_ok(yd_post_commit(changes, count, 0, 0));
+	site_call(site, control_disk, AWAIT_STALL);
+}
+
+static int try_to_serve(const struct site *site, bool read_only)
+{
+	struct yd_server *server = NULL;
+	int rc = yd_server_start(listen_address(),
+				 YD_OPTIONS(yd_server_options, .directory = site->options.directory,
+					    .read_only = read_only),
+				 &server);
+
+	yd_server_stop(server);
+	return rc;
+}
+
+static void test_random_commits_match_a_model(void **state)
+{
+	static const size_t lengths[] = { 0, 1, 4 * KIB, 256 * KIB, 256 * KIB + 1 };
+	static uint8_t models[2][5 * MIB], source[5 * MIB];
+	static const char *const names[] = { "a", "deep/down/b" };
+	struct site site = SITE(.shares = false);
+	struct yd_client *client = site_connect(&site);
+	struct yd_remote *remotes[] = { create_region(client, names[0], sizeof(source)),
+					create_region(client, names[1], sizeof(source)) };
+	uint64_t seed = test_seed();
+
+	fill_pattern(source, sizeof(source), 1);
+	for (unsigned round = 0; round < 12; round++) {
+		struct yd_change changes[6];
+		size_t count = 1 + random_below(&seed, ARRAY_LEN(changes));
+
+		for (size_t i = 0; i < count; i++) {
+			/* One is too large for the server's memory, and so is spooled. */
+			size_t length = round == 3 && !i
+						? 4 * MIB + 5
+						: lengths[random_below(&seed, ARRAY_LEN(lengths))];
+			size_t which = random_below(&seed, 2), to = random_below(&seed, MIB / 2);
+
+			changes[i] =
+				(struct yd_change){ remotes[which], to,
+						    source + random_below(&seed, KIB), length };
+			memcpy(models[which] + to, changes[i].data, length);
+		}
+		assert_ok(yd_commit(changes, count));
+	}
+	peer_kill(site.peer);
+	assert_ok(yd_client_close(client));
+	for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+		void *found = read_file(site_path(&site, names[i]), NULL);
+
+		assert_true(memcmp(found, models[i], sizeof(source)) == 0);
+		free(found);
+	}
+}
+
+static void test_a_refused_commit_changes_nothing(void **state)
+{
+	struct site site = SITE(.shares = true);
+	struct yd_client *client = site_connect(&site), *other = site_connect(&site);
+	struct yd_remote *good = create_region(client, "good", KIB), *sealed = NULL;
+
+	assert_ok(yd_client_open(client, "good", YD_OPTIONS(yd_open_options, .access = YD_READ),
+				 &sealed));
+	const struct {
+		struct yd_change change;
+		int want;
+		const char *cause;
+	} rows[] = {
+		{ { NULL, 0, "x", 1 }, -EINVAL, "change 1" },
+		{ { good, 0, NULL, 1 }, -EINVAL, "NULL" },
+		{ { good, KIB, "x", 1 }, -ERANGE, "change 1" },
+		{ { good, UINT64_MAX, "xy", 2 }, -ERANGE, "change 1" },
+		{ { sealed, 0, "x", 1 }, -EACCES, "change 1" },
+		{ { open_region(other, "good"), 0, "x", 1 }, -EINVAL, "another client" },
+		{ { open_region(client, "heap"), 0, "x", 1 }, -EOPNOTSUPP, "disk" },
+		{ { create_region(client, "gone", KIB), 0, "x", 1 },
+		  -EREMOTEIO,
+		  "'gone' was removed" },
+		{ { create_region(client, "anew", KIB), 0, "x", 1 },
+		  -EREMOTEIO,
+		  "'anew' was removed" },
+		{ { create_region(client, "cut", KIB), 0, "x", 1 }, -EREMOTEIO, "truncated" },
+	};
+
+	assert_ok(yd_client_remove(other, "gone"));
+	assert_ok(yd_client_remove(other, "anew"));
+	create_region(other, "anew", KIB);
+	assert_ok(truncate(site_path(&site, "cut"), 8));
+	assert_rc(yd_commit(NULL, 1), -EINVAL);
+	assert_rc(yd_commit(&rows[1].change, 0), -EINVAL);
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		struct yd_change changes[] = { { good, 0, "bad", 3 }, rows[i].change };
+
+		assert_rc(yd_commit(changes, 2), rows[i].want);
+		assert_contains(yd_last_error(), rows[i].cause);
+	}
+	assert_file_begins(&site, "good", "");
+	assert_ok(commit_text(good, "fine"));
+	assert_ok(yd_remote_close(good));
+	assert_ok(yd_client_close(other));
+	assert_ok(yd_client_close(client));
+	site_stop(&site);
+}
+
+static void test_the_limit_and_the_event(void **state)
+{
+	static const char bytes[3 * MIB];
+	struct yd_event event = { 0 };
+	char address[YD_ADDRESS_MAX];
+	struct yd_context *context;
+	struct yd_server *server;
+	struct yd_client *client;
+	struct yd_remote *remote;
+	struct yd_queue *queue;
+	size_t count = 1;
+
+	assert_ok(yd_context_create(NULL, &context));
+	assert_ok(yd_queue_create(context, &queue));
+	assert_ok(yd_server_start(listen_address(),
+				  YD_OPTIONS(yd_server_options, .directory = temp_dir(),
+					     .max_commit = KIB + 24, .queue = queue),
+				  &server));
+	assert_ok(yd_server_address(server, address));
+	assert_ok(yd_client_connect(address, NULL, &client));
+	remote = create_region(client, "a", sizeof(bytes));
+	assert_rc(yd_commit(&(struct yd_change){ remote, 0, bytes, KIB + 1 }, 1), -EFBIG);
+	assert_rc(yd_commit(&(struct yd_change){ remote, 0, bytes, sizeof(bytes) }, 1), -EFBIG);
+	assert_contains(yd_last_error(), "limit of 1048");
+	assert_ok(yd_commit(&(struct yd_change){ remote, 7, bytes, KIB }, 1));
+	while (count && event.type != YD_EVENT_FLUSHED)
+		assert_ok(yd_queue_poll(queue, 1, 30000, &event, &count));
+	assert_int_equal(count, 1);
+	assert_string_equal(event.name, "a");
+	assert_int_equal(event.offset, 7);
+	assert_int_equal(event.length, KIB);
+	assert_ok(yd_remote_close(remote));
+	assert_ok(yd_client_close(client));
+	assert_ok(yd_server_stop(server));
+	assert_ok(yd_queue_destroy(queue));
+	assert_ok(yd_context_destroy(context));
+}
+
+/* Also gives posts time to travel. */
+static void assert_quiet(const struct poster *poster)
+{
+	struct yd_event event;
+	size_t count = 1;
+
+	assert_ok(yd_queue_poll(poster->queue, 1, 100, &event, &count));
+	assert_int_equal(count, 0);
+}
+
+static void test_posted_commits_keep_their_order_and_share_syncs(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, KIB);
+	struct yd_remote *remote = create_region(poster.client, "a", KIB);
+	struct yd_remote *gone = create_region(poster.client, "gone", KIB);
+	struct yd_change changes[PIPELINED];
+	uint8_t values[PIPELINED];
+
+	assert_ok(yd_client_remove(poster.client, "gone"));
+	for (uint8_t i = 0; i < PIPELINED; i++) {
+		values[i] = i;
+		changes[i] = (struct yd_change){ i == 7 ? gone : remote, 0, &values[i], 1 };
+	}
+	stall_commit(&site, changes, 1, JOURNAL_SYNC);
+	for (uint64_t i = 1; i < PIPELINED; i++)
+		assert_ok(yd_post_commit(&changes[i], 1, YD_MORE, i));
+	assert_rc(yd_remote_close(gone), -EBUSY);
+	assert_ok(yd_post_read(remote, 0, poster.region, 0, 1, 0, PIPELINED));
+	assert_quiet(&poster);
+	site_call(&site, control_disk, RELEASE);
+	for (uint64_t i = 0; i <= PIPELINED; i++)
+		poster_expect(&poster, i, i == 7 ? -EREMOTEIO : 0);
+	assert_int_equal(poster.bytes[0], PIPELINED - 1);
+	/* Two batches, unless some commits were still on their way; alone they would take 147. */
+	assert_in_range(site_call(&site, control_disk, COUNT_SYNCS), 6, 2 * PIPELINED);
+	assert_ok(yd_remote_close(gone));
+	poster_close(&poster);
+	site_stop(&site);
+}
+
+/* A replay would undo the write, so its flush must wait until there can be none. */
+static void test_a_flush_waits_for_the_retirement(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct poster committer = poster_connect(&site, KIB), flusher = poster_connect(&site, KIB);
+	struct yd_change change = { create_region(committer.client, "a", KIB), 0, "old", 3 };
+	struct yd_remote *remote = open_region(flusher.client, "a");
+
+	stall_commit(&site, &change, 1, RETIRING_SYNC);
+	assert_ok(yd_write(remote, 0, "new", 3));
+	assert_ok(yd_post_flush(remote, 0, 3, YD_DURABLE, 0, 1));
+	assert_quiet(&flusher);
+	site_call(&site, control_disk, RELEASE);
+	poster_expect(&flusher, 1, 0);
+	poster_expect(&committer, 0, 0);
+	peer_kill(site.peer);
+	poster_close(&committer);
+	poster_close(&flusher);
+	assert_ok(try_to_serve(&site, false));
+	assert_file_begins(&site, "a", "new");
+}
+
+static void test_a_failed_sync_stays_failed_until_recovery(void **state)
+{
+	for (unsigned nth = JOURNAL_SYNC; nth <= RETIRING_SYNC; nth++) {
+		struct site site = SITE(.shares = false);
+		struct yd_client *client = site_connect(&site);
+		struct yd_remote *remote = create_region(client, "a", KIB);
+
+		assert_ok(commit_text(remote, "old"));
+		site_call(&site, fail_sync, nth);
+		assert_rc(commit_text(remote, "new"), -EIO);
+		assert_rc(commit_text(create_region(client, "b", KIB), "new"), -EIO);
+		assert_contains(yd_last_error(), "restart");
+		assert_rc(yd_client_remove(client, "a"), -EIO);
+		assert_rc(yd_flush(remote, 0, 3, YD_DURABLE), -EIO);
+		assert_ok(yd_client_close(client));
+		site_stop(&site);
+		assert_ok(try_to_serve(&site, false));
+		assert_file_begins(&site, "a", "new");
+		assert_file_begins(&site, "b", "");
+	}
+}
+
+/* Leaves a journal that changes "a" and "b", and the files as they were before. */
+static struct site crash_in_commit(unsigned nth)
+{
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, KIB);
+	struct yd_change changes[] = { { create_region(poster.client, "a", 4), 0, "new", 3 },
+				       { create_region(poster.client, "b", 4), 0, "new", 3 } };
+
+	assert_ok(commit_text(changes[0].remote, "old"));
+	stall_commit(&site, changes, 2, nth);
+	peer_kill(site.peer);
+	poster_close(&poster);
+	write_file(site_path(&site, "a"), "old", 4);
+	write_file(site_path(&site, "b"), "old", 4);
+	return site;
+}
+
+static void test_a_torn_record_is_dropped(void **state)
+{
+	struct site site = crash_in_commit(JOURNAL_SYNC);
+	size_t length;
+	char *journal = read_file(site_path(&site, JOURNAL), &length);
+
+	write_file(site_path(&site, JOURNAL), journal, length - 1);
+	assert_ok(try_to_serve(&site, false));
+	assert_file_begins(&site, "a", "old");
+
+	write_file(site_path(&site, JOURNAL), journal, length);
+	assert_ok(try_to_serve(&site, false));
+	assert_file_begins(&site, "a", "new");
+	assert_file_begins(&site, "b", "new");
+	free(journal);
+}
+
+static void test_a_damaged_journal_is_refused_untouched(void **state)
+{
+	static const struct {
+		size_t offset;
+		int want;
+	} rows[] = {
+		{ 0, -EBADMSG },  { 13, -EPROTONOSUPPORT }, { 16, -EBADMSG },
+		{ 63, -EBADMSG }, { 512, -EBADMSG },	    { 537, -EBADMSG },
+	};
+	struct site site = crash_in_commit(REGION_SYNC);
+	const char *path = site_path(&site, JOURNAL);
+	size_t length;
+	char *journal = read_file(path, &length);
+
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		char *after;
+
+		journal[rows[i].offset] ^= 1;
+		write_file(path, journal, length);
+		assert_rc(try_to_serve(&site, false), rows[i].want);
+		assert_contains(yd_last_error(), path);
+		after = read_file(path, NULL);
+		assert_memory_equal(after, journal, length);
+		free(after);
+		journal[rows[i].offset] ^= 1;
+	}
+	write_file(path, journal, length);
+	assert_rc(try_to_serve(&site, true), -EROFS);
+	assert_file_begins(&site, "a", "old");
+	assert_ok(try_to_serve(&site, false));
+	assert_file_begins(&site, "a", "new");
+	assert_ok(try_to_serve(&site, true));
+	free(journal);
+}
+
+static void test_recovery_spares_a_file_that_was_replaced(void **state)
+{
+	struct site site = crash_in_commit(REGION_SYNC);
+
+	write_file(site_path(&site, "other"), "own", 4);
+	assert_ok(rename(site_path(&site, "other"), site_path(&site, "b")));
+	assert_ok(try_to_serve(&site, false));
+	assert_file_begins(&site, "a", "new");
+	assert_file_begins(&site, "b", "own");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_random_commits_match_a_model),
+		cmocka_unit_test(test_a_refused_commit_changes_nothing),
+		cmocka_unit_test(test_the_limit_and_the_event),
+		cmocka_unit_test(test_posted_commits_keep_their_order_and_share_syncs),
+		cmocka_unit_test(test_a_flush_waits_for_the_retirement),
+		cmocka_unit_test(test_a_failed_sync_stays_failed_until_recovery),
+		cmocka_unit_test(test_a_torn_record_is_dropped),
+		cmocka_unit_test(test_a_damaged_journal_is_refused_untouched),
+		cmocka_unit_test(test_recovery_spares_a_file_that_was_replaced),
+	};
+
+	sem_init(&disk.stalled, 0, 0);
+	sem_init(&disk.released, 0, 0);
+	return run_all(tests);
+}
