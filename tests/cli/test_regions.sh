@@ -59,6 +59,12 @@ kinds_of_input() {
 	equal "$(<dir/a)" abcdef
 	yonder write "$url/a" </proc/sys/kernel/ostype
 	equal "$(<dir/a)" Linux
+	{ read -r && yonder write --atomic "$url/a"; } <file
+	printf XY | yonder write --atomic --offset 4 "$url/a"
+	yonder write --atomic "$url/a" </dev/null
+	exits 1 'nothing was written' "$YONDER" write --atomic "$url/a" <file
+	equal "$(<dir/a)" abcdXY
+	test -s dir/.yonder/journal
 }
 
 a_long_pipe() {

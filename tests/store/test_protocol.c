@@ -131,6 +131,17 @@ static const struct {
 	{ "write, no right", -EACCES, { YD_REQUEST_WRITE, .handle = 1, TEXT("x") } },
 	{ "word, no right", -EACCES, { YD_REQUEST_WRITE64, .handle = 2, .operand = 1 } },
 	{ "add, no right", -EACCES, { YD_REQUEST_FETCH_ADD, .handle = 1, .operand = 1 } },
+	{ "commit, no right",
+	  -EACCES,
+	  { YD_REQUEST_COMMIT, .handle = 1, .length = 25, TEXT("x") } },
+	{ "commit past end",
+	  -ERANGE,
+	  { YD_REQUEST_COMMIT, .offset = MIB, .length = 25, TEXT("x") } },
+	{ "commit of no size", -EINVAL, { YD_REQUEST_COMMIT, TEXT("x") } },
+	{ "commit overruns", -EINVAL, { YD_REQUEST_COMMIT, .length = 24, TEXT("x") } },
+	{ "commit falls short", -EINVAL, { YD_REQUEST_COMMIT, .length = 26, TEXT("x") } },
+	{ "commit not begun", -EINVAL, { YD_REQUEST_COMMIT, .operand = 1, TEXT("x") } },
+	{ "endless commit", -EFBIG, { YD_REQUEST_COMMIT_PART, .length = UINT64_MAX } },
 	{ "flush of memory", -EOPNOTSUPP, { YD_REQUEST_FLUSH, .handle = 2 } },
 };
 
