@@ -69,7 +69,7 @@ static int time_ms(rounds_work *work, struct rounds *rounds)
 	return rc;
 }
 
-/* Comparing leaves every page mapped, which is the worst case for the commit's search. */
+/* Comparing maps every page, which is the worst start for the commit's search. */
 static int time_commits(void)
 {
 	struct rounds commits = { 0 }, compares = { 0 };

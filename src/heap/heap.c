@@ -108,8 +108,9 @@ static int recover(struct load *load)
 	if (!rc && load->page_sum != page_sum)
 		return yd_fail(-EBADMSG, "the heap is damaged: its pages do not match their "
 					 "checksum; restore it from a backup");
-	/* After mlockall(), the working pages were copied while they were still blank. */
-	return rc ? rc : yd_heap_abort(heap);
+	if (!rc)
+		yd_image_reload(&heap->image);
+	return rc;
 }
 
 static int load_region(struct yd_heap *heap, const void *address)

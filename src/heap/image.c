@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/userfaultfd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -17,6 +19,7 @@
 
 #define GIB (UINT64_C(1) << 30)
 #define TRIES 32
+#define UNMAP_INTERVAL 16
 
 /* ---- Finding written pages ---- */
 
@@ -31,7 +34,10 @@ struct scanned {
 };
 
 #define SCAN _IOWR('f', 16, struct scan)
-enum { SCAN_FILE = 1 << 2, SCAN_PRESENT = 1 << 3, SCAN_SWAPPED = 1 << 4 };
+enum { SCAN_WRITTEN = 1 << 1, SCAN_FILE = 1 << 2, SCAN_PRESENT = 1 << 3, SCAN_SWAPPED = 1 << 4 };
+
+/* UFFD_USER_MODE_ONLY and UFFD_FEATURE_WP_ASYNC, likewise. */
+enum { WATCH_UNPRIVILEGED = 1, WATCH_ASYNC = 1 << 15 };
 
 #define ENTRY_FILE (UINT64_C(1) << 61)
 #define ENTRY_SWAPPED (UINT64_C(1) << 62)
@@ -66,12 +72,16 @@ static int find_by_scan(struct yd_image *image, size_t length)
 		.end = base + length,
 		.vec = (uintptr_t)found,
 		.vec_len = ARRAY_LEN(found),
-		.category_inverted = SCAN_FILE,
-		.category_mask = SCAN_FILE,
-		.category_anyof_mask = SCAN_PRESENT | SCAN_SWAPPED,
 	};
 	int rc = 0;
 
+	if (image->way == YD_IMAGE_WATCH) {
+		/* The kernel has a fast path for exactly this question. */
+		scan.category_mask = scan.return_mask = SCAN_WRITTEN;
+	} else {
+		scan.category_mask = scan.category_inverted = SCAN_FILE;
+		scan.category_anyof_mask = SCAN_PRESENT | SCAN_SWAPPED;
+	}
 	for (scan.start = base; scan.start < scan.end && !rc; scan.start = scan.walk_end) {
 		int count = ioctl(image->pagemap, SCAN, &scan);
 
@@ -113,7 +123,7 @@ static int find_by_entries(struct yd_image *image, size_t length)
 static int find(struct yd_image *image, size_t length)
 {
 	image->count = 0;
-	if (image->way == YD_IMAGE_SCAN)
+	if (image->way <= YD_IMAGE_SCAN)
 		return find_by_scan(image, length);
 	if (image->way == YD_IMAGE_PAGEMAP)
 		return find_by_entries(image, length);
@@ -125,21 +135,58 @@ int yd_image_find(struct yd_image *image)
 	return find(image, image->length);
 }
 
-/* Locked memory refuses. Its copies stay, and are found each time. */
+/* A page that is not protected counts as written, so a failure here costs only time. */
+static void protect(struct yd_image *image, size_t start, size_t end, bool on)
+{
+	size_t length = (end - start + image->page_size - 1) / image->page_size * image->page_size;
+	struct uffdio_writeprotect order = {
+		.range = { (uintptr_t)image->working + start, length },
+		.mode = on ? UFFDIO_WRITEPROTECT_MODE_WP : 0,
+	};
+
+	if (image->watch >= 0)
+		ioctl(image->watch, UFFDIO_WRITEPROTECT, &order);
+}
+
+/* Locked memory refuses, and keeps its copies. */
+static bool drop(struct yd_image *image, size_t start, size_t end)
+{
+	return madvise(image->working + start, end - start, MADV_DONTNEED) == 0;
+}
+
 void yd_image_settle(struct yd_image *image)
 {
-	for (size_t i = 0; i < image->count; i++)
-		madvise(image->working + image->written[i].start,
-			image->written[i].end - image->written[i].start, MADV_DONTNEED);
+	for (size_t i = 0; i < image->count; i++) {
+		drop(image, image->written[i].start, image->written[i].end);
+		protect(image, image->written[i].start, image->written[i].end, true);
+	}
+	/* Unwatched, a page that was read once would slow down every later search. */
+	if (image->way != YD_IMAGE_WATCH && ++image->settled % UNMAP_INTERVAL == 0)
+		drop(image, 0, image->length);
+}
+
+static void revert_range(struct yd_image *image, size_t start, size_t end)
+{
+	if (!drop(image, start, end))
+		for (size_t at = start; at < end; at += YD_HEAP_PAGE)
+			if (yd_image_differs(image, at))
+				memcpy(image->working + at, image->committed + at, YD_HEAP_PAGE);
+	protect(image, start, end, true);
+}
+
+void yd_image_reload(struct yd_image *image)
+{
+	revert_range(image, 0, image->length);
 }
 
 void yd_image_revert(struct yd_image *image)
 {
-	if (madvise(image->working, image->length, MADV_DONTNEED) == 0)
+	if (yd_image_find(image)) {
+		yd_image_reload(image);
 		return;
-	for (size_t at = 0; at < image->length; at += YD_HEAP_PAGE)
-		if (yd_image_differs(image, at))
-			memcpy(image->working + at, image->committed + at, YD_HEAP_PAGE);
+	}
+	for (size_t i = 0; i < image->count; i++)
+		revert_range(image, image->written[i].start, image->written[i].end);
 }
 
 bool yd_image_differs(const struct yd_image *image, size_t offset)
@@ -147,15 +194,43 @@ bool yd_image_differs(const struct yd_image *image, size_t offset)
 	return memcmp(image->working + offset, image->committed + offset, YD_HEAP_PAGE) != 0;
 }
 
+/* The kernel lifts the protection of a page by itself, for a system call too: nobody listens. */
+static bool start_watching(struct yd_image *image)
+{
+	size_t pages = (image->length + image->page_size - 1) / image->page_size;
+	struct uffdio_api api = { .api = UFFD_API, .features = WATCH_ASYNC };
+	struct uffdio_register order = {
+		.range = { (uintptr_t)image->working, pages * image->page_size },
+		.mode = UFFDIO_REGISTER_MODE_WP,
+	};
+
+	image->watch = (int)syscall(SYS_userfaultfd, O_CLOEXEC | WATCH_UNPRIVILEGED);
+	return image->watch >= 0 && ioctl(image->watch, UFFDIO_API, &api) == 0 &&
+	       ioctl(image->watch, UFFDIO_REGISTER, &order) == 0;
+}
+
+void yd_image_fall_back(struct yd_image *image, enum yd_image_way way)
+{
+	if (way <= image->way)
+		return;
+	protect(image, 0, image->length, false);
+	if (image->watch >= 0)
+		close(image->watch);
+	image->watch = -1;
+	image->way = way;
+}
+
 /* A sandbox may lack pagemap, or fake it. So a way has to find a write before it is trusted. */
 static void choose_way(struct yd_image *image)
 {
 	image->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	if (!start_watching(image))
+		yd_image_fall_back(image, YD_IMAGE_SCAN);
+	protect(image, 0, image->page_size, true);
 	*(volatile char *)image->working = 0;
-	image->way = YD_IMAGE_SCAN;
 	while (image->way != YD_IMAGE_ALL && (find(image, image->page_size) || !image->count))
-		image->way++;
-	yd_image_revert(image);
+		yd_image_fall_back(image, image->way + 1);
+	yd_image_reload(image);
 }
 
 /* ---- Placing ---- */
@@ -262,5 +337,7 @@ void yd_image_close(struct yd_image *image)
 		close(image->memfd);
 	if (image->pagemap >= 0)
 		close(image->pagemap);
+	if (image->watch >= 0)
+		close(image->watch);
 	free(image->written);
 }

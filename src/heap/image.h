@@ -12,6 +12,7 @@
 
 /* How written pages are found, from the fastest down. */
 enum yd_image_way {
+	YD_IMAGE_WATCH,	  /* as the next, but only reading bits that a userfaultfd keeps */
 	YD_IMAGE_SCAN,	  /* PAGEMAP_SCAN, since Linux 6.7 */
 	YD_IMAGE_PAGEMAP, /* reading an entry for each page */
 	YD_IMAGE_ALL,	  /* without pagemap, any page may have been written */
@@ -24,20 +25,25 @@ struct yd_image_range {
 struct yd_image {
 	char *working, *committed;
 	size_t length, page_size;
-	int memfd, pagemap;
+	int memfd, pagemap, watch;
+	unsigned settled;
 	enum yd_image_way way;
 	struct yd_image_range *written; /* see yd_image_find() */
 	size_t count, capacity;
 };
 
-#define YD_IMAGE_CLOSED ((struct yd_image){ .memfd = -1, .pagemap = -1 })
+#define YD_IMAGE_CLOSED ((struct yd_image){ .memfd = -1, .pagemap = -1, .watch = -1 })
 
 /* Zeros at address, or if that is 0, where other processes are likely to have room as well. */
 int yd_image_open(struct yd_image *image, uintptr_t address, size_t length);
 void yd_image_close(struct yd_image *image);
 
-/* Sets committed bytes, which working shows wherever it has not been written. */
+/* Goes over to way, unless the present one is slower. */
+void yd_image_fall_back(struct yd_image *image, enum yd_image_way way);
+
+/* Sets committed bytes. Working shows them all after a reload. */
 int yd_image_store(struct yd_image *image, size_t offset, const void *data, size_t length);
+void yd_image_reload(struct yd_image *image);
 
 /* Lists in written, in order, ranges that cover every write. */
 int yd_image_find(struct yd_image *image);

@@ -283,7 +283,7 @@ static void play_round(struct model *committed, enum yd_image_way way, uint64_t 
 {
 	struct model model = *committed;
 
-	heap->image.way = YD_MAX(heap->image.way, way);
+	yd_image_fall_back(&heap->image, way);
 	for (int i = 0; i < 3; i++) {
 		for (uint64_t left = random_below(random, 300); left; left--)
 			change(&model, random);
@@ -306,7 +306,7 @@ static void play_round(struct model *committed, enum yd_image_way way, uint64_t 
 static void test_model(void **state)
 {
 	const char *wanted = getenv("YONDER_TEST_ROUNDS");
-	long rounds = wanted ? strtol(wanted, NULL, 10) : 9;
+	long rounds = wanted ? strtol(wanted, NULL, 10) : 8;
 	struct model model = { 0 };
 	uint64_t random = test_seed();
 
@@ -314,7 +314,7 @@ static void test_model(void **state)
 	reopen();
 	assert_int_not_equal(heap->image.way, YD_IMAGE_ALL);
 	for (long round = 0; round < rounds; round++)
-		play_round(&model, (enum yd_image_way)(round % 3), &random);
+		play_round(&model, (enum yd_image_way)(round % (YD_IMAGE_ALL + 1)), &random);
 	for (size_t i = 0; i < SLOTS; i++)
 		assert_ok(yd_heap_free(heap, model.slots[i].block));
 	assert_zeros(alloc(whole_length(), 0), whole_length());
@@ -350,7 +350,7 @@ static void check_locked_memory(char *block)
 /* More separate pages than one scan reports, in more pages than one read of pagemap covers. */
 static void check_scattered(char *block, size_t pages, enum yd_image_way way)
 {
-	heap->image.way = YD_MAX(heap->image.way, way);
+	yd_image_fall_back(&heap->image, way);
 	for (size_t i = 1; i < pages; i += 8)
 		block[i * PAGE] = (char)(way + 1);
 	assert_ok(yd_heap_commit(heap));
@@ -371,6 +371,7 @@ static void test_every_write_is_found(void **state)
 	remote = open_region("large", 1200 * PAGE + 5);
 	reopen();
 	block = alloc(pages * PAGE, 1);
+	check_scattered(block, pages, YD_IMAGE_WATCH);
 	check_scattered(block, pages, YD_IMAGE_SCAN);
 	check_scattered(block, pages, YD_IMAGE_PAGEMAP);
 	read_into(block + 4 * PAGE, "from a system call");
