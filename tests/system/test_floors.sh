@@ -7,13 +7,15 @@ source "$(dirname "$0")/lib.sh"
 floors='base soft device core channel store heap preload cli'
 
 # Prints each forbidden include under the current folder. <yonder/NAME.h> is on floor NAME, and
-# <yonder.h>, which includes them all, is on the top one.
+# <yonder.h>, which includes them all, is on the top one. Commits and locks are part of the store.
 violations() {
 	# shellcheck disable=SC2016 # an awk program
 	find src include -name '*.[ch]' -print0 | xargs -0 awk -v floors="$floors" '
 		function folder(path) {
 			if (path == "yonder.h")
 				return top
+			if (path ~ /^yonder\/(commit|lock)\.h$/)
+				return "store"
 			if (sub(/^yonder\//, "", path))
 				sub(/\.h$/, "", path)
 			else
