@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Locks: each region of a store has one, which any number of clients share or one has alone.
  *

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <sys/stat.h>
 
 #include "site.h"
 
@@ -250,6 +250,25 @@ static void test_a_waiter_gives_up_on_a_stopped_server(void **state)
 	peer_kill(site.peer);
 }
 
+/* A directory in the way of the state's draft stands for a disk that fails. */
+static void use_up_tokens(const struct site *site, struct locker *locker)
+{
+	const char *draft = site_path(site, ".yonder/state.new");
+	const char *content = site_path(site, ".yonder/state.new/content");
+	int grants = 0;
+
+	assert_int_equal(mkdir(draft, 0700), 0);
+	write_file(content, "", 0);
+	for (; acquire(locker, YD_EXCLUSIVE, 0) == 0; grants++) {
+		assert_true(grants < 1024);
+		assert_ok(yd_lock_release(locker->lock));
+	}
+	assert_contains(yd_last_error(), "cannot record its lock tokens");
+	assert_ok(acquire(locker, YD_SHARED, 0));
+	assert_int_equal(remove(content), 0);
+	assert_int_equal(remove(draft), 0);
+}
+
 /* The stored epoch is far ahead of the clock, and the grants outnumber what one epoch covers. */
 static void test_tokens_grow_across_a_crash_whatever_the_clock(void **state)
 {
@@ -265,7 +284,9 @@ static void test_tokens_grow_across_a_crash_whatever_the_clock(void **state)
 
 		site = site_start(&site.options);
 		locker = join(site.address);
-		for (int i = run == 1 ? 1100 : 2; i > 0; i--) {
+		if (run == 1)
+			use_up_tokens(&site, &locker);
+		for (int i = 0; i < 3; i++) {
 			assert_ok(yd_lock_release(locker.lock));
 			assert_ok(acquire(&locker, YD_EXCLUSIVE, 0));
 			token = token_of(&locker);
