@@ -8,6 +8,7 @@
 
 #define NAME "guarded"
 #define PATIENCE_MS 60000
+#define BULK (128 * KIB)
 #define CROWD 64
 #define CROWD_WRITERS 8
 #define WRITER_TURNS 3
@@ -214,6 +215,74 @@ static void test_a_death_frees_only_that_holders_lock(void **state)
 	site_stop(&site);
 }
 
+/* Commits one number after another to both ends of the region, and the bulk between. */
+static void commit_for_ever(struct peer *test, const void *address)
+{
+	static uint64_t words[BULK / sizeof(uint64_t)];
+	struct locker locker = join(address);
+
+	locker.remote = open_region(locker.client, "bulk");
+	assert_ok(acquire(&locker, YD_EXCLUSIVE, -1));
+	for (uint64_t number = 1;; number++) {
+		words[0] = words[ARRAY_LEN(words) - 1] = number;
+		assert_ok(yd_commit(&(struct yd_change){ locker.remote, 0, words, BULK }, 1));
+		if (number == 1)
+			peer_signal(test);
+	}
+}
+
+static uint64_t word_at(struct yd_remote *remote, uint64_t offset)
+{
+	uint64_t word = 0;
+
+	assert_ok(yd_read(remote, offset, sizeof(word), &word));
+	return word;
+}
+
+static void test_a_dead_holders_commit_is_settled_before_the_next_grant(void **state)
+{
+	struct site site = SITE(0);
+	struct locker heir = join(site.address);
+	struct yd_remote *other = heir.remote;
+	struct peer *victim;
+	uint64_t number;
+
+	heir.remote = create_region(heir.client, "bulk", BULK);
+	victim = peer_start(commit_for_ever, site.address, sizeof(site.address));
+	peer_await(victim);
+	/* Time for the victim's next commit to reach the server. */
+	assert_rc(acquire(&heir, YD_EXCLUSIVE, 1), -EBUSY);
+	peer_kill(victim);
+	assert_ok(acquire(&heir, YD_EXCLUSIVE, PATIENCE_MS));
+	number = word_at(heir.remote, 0);
+	/* A commit that was still under way would be applied no later than this one. */
+	assert_ok(yd_commit(&(struct yd_change){ other, 0, "later", 5 }, 1));
+	assert_int_equal(word_at(heir.remote, 0), number);
+	assert_int_equal(word_at(heir.remote, BULK - sizeof(number)), number);
+	yd_client_close(heir.client);
+	site_stop(&site);
+}
+
+static void test_a_release_follows_posted_commits(void **state)
+{
+	static const uint64_t number = 7;
+	struct site site = SITE(0);
+	struct locker heir = join(site.address);
+	struct poster poster = poster_connect(&site, KIB);
+	struct yd_change change = { open_region(poster.client, NAME), 0, &number, sizeof(number) };
+	struct yd_lock *lock;
+
+	assert_ok(yd_lock_acquire(change.remote, YD_EXCLUSIVE, 0, &lock));
+	assert_ok(yd_post_commit(&change, 1, 0, 1));
+	assert_ok(yd_lock_release(lock));
+	assert_ok(acquire(&heir, YD_SHARED, 0));
+	assert_int_equal(word_at(heir.remote, 0), number);
+	poster_expect(&poster, 1, 0);
+	poster_close(&poster);
+	yd_client_close(heir.client);
+	site_stop(&site);
+}
+
 static void test_an_idle_holder_keeps_the_lock_and_a_stopped_one_loses_it(void **state)
 {
 	int timeout_ms = link_is("hardware") ? 3000 : 1000;
@@ -390,6 +459,8 @@ int main(void)
 		cmocka_unit_test(test_refusals),
 		cmocka_unit_test(test_readers_do_not_pass_a_waiting_writer),
 		cmocka_unit_test(test_a_death_frees_only_that_holders_lock),
+		cmocka_unit_test(test_a_dead_holders_commit_is_settled_before_the_next_grant),
+		cmocka_unit_test(test_a_release_follows_posted_commits),
 		cmocka_unit_test(test_an_idle_holder_keeps_the_lock_and_a_stopped_one_loses_it),
 		cmocka_unit_test(test_a_waiter_gives_up_on_a_stopped_server),
 		cmocka_unit_test(test_tokens_grow_across_a_crash_whatever_the_clock),
