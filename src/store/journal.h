@@ -61,7 +61,7 @@ int yd_journal_open(struct yd_directory *directory, const char *path, struct yd_
 void yd_journal_close(struct yd_journal *journal);
 /* Opens the file that has this name now, unless it is shorter than length. Sets no sentence. */
 int yd_journal_find(const struct yd_journal *journal, const char *name, bool writable,
-		    uint64_t length, int *fd);
+		    uint64_t length, int *out);
 
 /* journal.c */
 
