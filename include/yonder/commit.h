@@ -27,6 +27,7 @@ struct yd_change {
  * overlap, the later one wins. The commit comes after the client's earlier writes, and before its
  * later operations. Commits that wait together, from any clients, share their syncs. A commit's
  * size is its data, and 24 bytes for each 256 KiB of a change or part thereof.
+ * The server's YD_EVENT_FLUSHED comes once for each region, with a range around its changes.
  * Return: 0 once the changes are durable and visible, or, with nothing changed and the connection
  * still usable,
  * -EINVAL     @count is 0, or the remotes are not all from one client

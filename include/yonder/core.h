@@ -95,7 +95,7 @@ enum yd_event_type {
 	YD_EVENT_REQUEST,   /* a listener has a peer to accept */
 	YD_EVENT_CONNECTED, /* a nonblocking start has succeeded */
 	YD_EVENT_MESSAGE,   /* a channel or server has a message to receive */
-	YD_EVENT_FLUSHED,   /* server: a client's flush made a range durable */
+	YD_EVENT_FLUSHED,   /* server: a client's flush or commit made a range durable */
 	YD_EVENT_CLOSED,    /* status is the first failure, or 0 */
 };
 
