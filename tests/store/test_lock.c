@@ -1,14 +1,16 @@
 /* Locks: exclusion, order, time-outs, tokens, and holders that die or fall silent. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "site.h"
 
 #define NAME "guarded"
 #define PATIENCE_MS 60000
-#define BULK (128 * KIB)
 #define CROWD 64
 #define CROWD_WRITERS 8
 #define WRITER_TURNS 3
@@ -215,27 +217,55 @@ static void test_a_death_frees_only_that_holders_lock(void **state)
 	site_stop(&site);
 }
 
-/* Commits one number after another to both ends of the region, and the bulk between. */
-static void commit_for_ever(struct peer *test, const void *address)
-{
-	static uint64_t words[BULK / sizeof(uint64_t)];
-	struct locker locker = join(address);
+/* The server's disk, whose next sync can be stalled. */
+static struct {
+	atomic_bool stall_next;
+	sem_t stalled, released;
+} disk;
 
-	locker.remote = open_region(locker.client, "bulk");
-	assert_ok(acquire(&locker, YD_EXCLUSIVE, -1));
-	for (uint64_t number = 1;; number++) {
-		words[0] = words[ARRAY_LEN(words) - 1] = number;
-		assert_ok(yd_commit(&(struct yd_change){ locker.remote, 0, words, BULK }, 1));
-		if (number == 1)
-			peer_signal(test);
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int fdatasync(int fd)
+{
+	if (atomic_exchange(&disk.stall_next, false)) {
+		sem_post(&disk.stalled);
+		sem_wait(&disk.released);
 	}
+	return (int)syscall(SYS_fdatasync, fd);
 }
 
-static uint64_t word_at(struct yd_remote *remote, uint64_t offset)
+enum disk_command { STALL_NEXT, AWAIT_STALL, RELEASE };
+
+static uint64_t control_disk(struct host *host, uint64_t command)
+{
+	if (command == STALL_NEXT) {
+		sem_init(&disk.stalled, 0, 0);
+		sem_init(&disk.released, 0, 0);
+		disk.stall_next = true;
+	} else if (command == AWAIT_STALL) {
+		sem_wait(&disk.stalled);
+	} else {
+		sem_post(&disk.released);
+	}
+	return 0;
+}
+
+static const uint64_t number = 7;
+
+static void commit_under_lock(struct peer *test, const void *address)
+{
+	struct locker locker = join(address);
+
+	assert_ok(acquire(&locker, YD_EXCLUSIVE, -1));
+	peer_signal(test);
+	peer_await(test);
+	assert_ok(yd_commit(&(struct yd_change){ locker.remote, 0, &number, sizeof(number) }, 1));
+}
+
+static uint64_t first_word(struct yd_remote *remote)
 {
 	uint64_t word = 0;
 
-	assert_ok(yd_read(remote, offset, sizeof(word), &word));
+	assert_ok(yd_read(remote, 0, sizeof(word), &word));
 	return word;
 }
 
@@ -243,29 +273,23 @@ static void test_a_dead_holders_commit_is_settled_before_the_next_grant(void **s
 {
 	struct site site = SITE(0);
 	struct locker heir = join(site.address);
-	struct yd_remote *other = heir.remote;
-	struct peer *victim;
-	uint64_t number;
+	struct peer *victim = peer_start(commit_under_lock, site.address, sizeof(site.address));
 
-	heir.remote = create_region(heir.client, "bulk", BULK);
-	victim = peer_start(commit_for_ever, site.address, sizeof(site.address));
 	peer_await(victim);
-	/* Time for the victim's next commit to reach the server. */
-	assert_rc(acquire(&heir, YD_EXCLUSIVE, 1), -EBUSY);
+	site_call(&site, control_disk, STALL_NEXT);
+	peer_signal(victim);
+	site_call(&site, control_disk, AWAIT_STALL);
 	peer_kill(victim);
+	assert_rc(acquire(&heir, YD_EXCLUSIVE, 100), -EBUSY);
+	site_call(&site, control_disk, RELEASE);
 	assert_ok(acquire(&heir, YD_EXCLUSIVE, PATIENCE_MS));
-	number = word_at(heir.remote, 0);
-	/* A commit that was still under way would be applied no later than this one. */
-	assert_ok(yd_commit(&(struct yd_change){ other, 0, "later", 5 }, 1));
-	assert_int_equal(word_at(heir.remote, 0), number);
-	assert_int_equal(word_at(heir.remote, BULK - sizeof(number)), number);
+	assert_int_equal(first_word(heir.remote), number);
 	yd_client_close(heir.client);
 	site_stop(&site);
 }
 
 static void test_a_release_follows_posted_commits(void **state)
 {
-	static const uint64_t number = 7;
 	struct site site = SITE(0);
 	struct locker heir = join(site.address);
 	struct poster poster = poster_connect(&site, KIB);
@@ -276,7 +300,7 @@ static void test_a_release_follows_posted_commits(void **state)
 	assert_ok(yd_post_commit(&change, 1, 0, 1));
 	assert_ok(yd_lock_release(lock));
 	assert_ok(acquire(&heir, YD_SHARED, 0));
-	assert_int_equal(word_at(heir.remote, 0), number);
+	assert_int_equal(first_word(heir.remote), number);
 	poster_expect(&poster, 1, 0);
 	poster_close(&poster);
 	yd_client_close(heir.client);
