@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/bench/process.h"
+#include "cli/io.h"
 #include "cli/network.h"
 #include "support/rounds.h"
 
@@ -304,15 +305,13 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 
 static int run(char **operands)
 {
-	const char *parent = getenv("TMPDIR");
 	struct bench_process server;
 	int status;
 
 	(void)operands;
 	if (!log_size || log_size % RECORD)
 		return cli_usage("--size must be a multiple of 1K");
-	snprintf(directory, sizeof(directory), "%s/yonder-store.XXXXXX",
-		 parent && *parent ? parent : "/var/tmp");
+	snprintf(directory, sizeof(directory), "%s/yonder-store.XXXXXX", cli_temp_directory());
 	if (!mkdtemp(directory))
 		return cli_report(yd_fail(-EIO, "cannot make %s: %m", directory));
 	status = bench_process_start(run_server, NULL, &server);
