@@ -51,6 +51,11 @@ int yd_queue_push(struct yd_queue *queue, const void *source, const struct yd_ev
 	return 0;
 }
 
+size_t yd_queue_backlog(const struct yd_queue *queue)
+{
+	return queue->events.count;
+}
+
 void yd_queue_forget(struct yd_queue *queue, const void *source)
 {
 	struct yd_event_ring *ring = &queue->events;

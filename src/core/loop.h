@@ -27,6 +27,8 @@ int yd_queue_wait(struct yd_queue *queue, bool (*ready)(void *argument), void *a
 /* Copies the event for the user. source is any pointer, to forget it by. -ENOMEM if it is lost. */
 int yd_queue_push(struct yd_queue *queue, const void *source, const struct yd_event *event);
 void yd_queue_forget(struct yd_queue *queue, const void *source);
+/* How many events the user has yet to take. */
+size_t yd_queue_backlog(const struct yd_queue *queue);
 
 /* Fires once for each start. The callback may free the timer, and destroy any connection. */
 struct yd_timer {

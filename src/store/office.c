@@ -61,10 +61,33 @@ static bool is_limited(const struct yd_event *event)
 	return event->type == YD_EVENT_CONNECTED || event->type == YD_EVENT_FLUSHED;
 }
 
+/*
+ * The queue is first in, first out. So once it has given out an event that was pushed after a look,
+ * there has been a poll since, and the events that were taken before that look are done with.
+ */
+static void free_stale_names(struct yd_office *office)
+{
+	uint64_t taken = office->pushed - YD_MIN(office->pushed, yd_queue_backlog(office->queue));
+
+	if (taken <= office->seen_pushed)
+		return;
+	yd_list_for_each(node, &office->named) {
+		struct notice *notice = container_of(node, struct notice, link);
+
+		if (notice->number >= office->seen_taken)
+			break;
+		yd_list_remove(node);
+		free(notice);
+	}
+	office->seen_taken = taken;
+	office->seen_pushed = office->pushed;
+}
+
 static void push_notices(struct yd_bell *bell)
 {
 	struct yd_office *office = container_of(bell, struct yd_office, bell);
 
+	free_stale_names(office);
 	pthread_mutex_lock(&office->lock);
 	yd_list_for_each(node, &office->notices) {
 		struct notice *notice = container_of(node, struct notice, link);
