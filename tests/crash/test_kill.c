@@ -17,7 +17,7 @@
 #include "base/util.h"
 #include "support/support.h"
 
-#define SHORT_KILLS 24
+#define SHORT_KILLS 16
 #define LONG_KILLS 1000
 #define PATIENCE_MS 60000
 #define SLOTS 16

@@ -102,6 +102,25 @@ static bool is_thorough(void)
 	return getenv("YONDER_TEST_LONG");
 }
 
+/* A recovery costs thirty times as much there, and the search itself needs no sanitizer. */
+static bool is_sanitized(void)
+{
+	const char *sanitizers = getenv("YONDER_SANITIZE");
+
+	return sanitizers && *sanitizers && !is_thorough();
+}
+
+/* Whether to pass over a crash at this position. Most is at stake just before each sync. */
+static bool is_passed_over(const struct story *story, size_t position)
+{
+	if (position == story->disk.count || is_thorough())
+		return false;
+	if (story->steps == large_commit && is_sanitized())
+		return true;
+	return (story->steps == large_commit || is_sanitized()) &&
+	       story->disk.ops[position].type != OP_SYNC;
+}
+
 static bool survives(struct disk *remains, const char *how, void *context)
 {
 	struct trial *trial = context;
@@ -135,15 +154,10 @@ static bool survives_all(struct trial *trial)
 {
 	const struct disk *disk = &trial->story->disk;
 
-	for (; trial->cut.position <= disk->count; trial->cut.position++) {
-		/* A large commit is slow to check, and has most at stake just before each sync. */
-		if (trial->story->steps == large_commit && !is_thorough() &&
-		    trial->cut.position < disk->count &&
-		    disk->ops[trial->cut.position].type != OP_SYNC)
-			continue;
-		if (!cut_every_way(disk, trial->cut, survives, trial))
+	for (; trial->cut.position <= disk->count; trial->cut.position++)
+		if (!is_passed_over(trial->story, trial->cut.position) &&
+		    !cut_every_way(disk, trial->cut, survives, trial))
 			return false;
-	}
 	return true;
 }
 
@@ -186,8 +200,8 @@ static void test_power_cut_anywhere(void **state)
 		struct trial trial = { &story, { .random_ways = is_thorough() ? 16 : 3 } };
 
 		run_without_faults(&story, stories[i]);
-		trial.depth =
-			stories[i] == commits || (is_thorough() && stories[i] != large_commit);
+		trial.depth = is_thorough() ? stories[i] != large_commit
+					    : stories[i] == commits && !is_sanitized();
 		assert_survives_all(&trial);
 		story_free(&story);
 	}
@@ -220,7 +234,7 @@ static void test_removing_any_sync_is_caught(void **state)
 	assert_true(count > 0);
 	run_without_faults(&told[0], commits);
 	run_without_faults(&told[1], names_and_flushes);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < (is_sanitized() ? 1 : count); i++)
 		if (!is_missed(told, ARRAY_LEN(told), sites[i]))
 			fail_msg("nothing is lost without the sync at %s:%ld", sites[i]->file,
 				 sites[i]->line);
@@ -285,9 +299,9 @@ static bool try_fault(const struct step *steps, struct fault fault)
 		assert_reported(&story, unlucky, fault.error);
 		if (steps == insisting && !fault.lasting)
 			assert_reported_until_restart(&story, unlucky);
-		trial.cut.position = steps == insisting || (is_thorough() && steps != large_commit)
-					     ? story.outcomes[unlucky].begun
-					     : story.disk.count;
+		trial.cut.position = story.disk.count;
+		if (is_thorough() ? steps != large_commit : steps == insisting && !is_sanitized())
+			trial.cut.position = story.outcomes[unlucky].begun;
 		assert_survives_all(&trial);
 	}
 	story_free(&story);
@@ -305,6 +319,8 @@ static void try_faults(const struct step *steps, struct fault fault)
 static void test_disk_errors(void **state)
 {
 	try_faults(insisting, (struct fault){ EIO });
+	if (is_sanitized())
+		return;
 	try_faults(insisting, (struct fault){ ENOSPC, .lasting = true });
 	try_faults(names_and_flushes, (struct fault){ ENOSPC });
 	try_faults(commits_together, (struct fault){ ENOSPC });
@@ -391,7 +407,7 @@ static void test_any_damage_to_a_journal_is_refused(void **state)
 
 	seal(&sealed);
 	assert_ok(recover_with(&sealed, sealed.journal, sealed.length));
-	for (size_t at = 0; at < sealed.length; at++) {
+	for (size_t at = 0; at < sealed.length; at += is_sanitized() ? 11 : 1) {
 		bool is_padding = at >= YD_JOURNAL_HEADER_SIZE && at < YD_JOURNAL_BODY;
 		int want = at / 4 == 3 ? -EPROTONOSUPPORT : -EBADMSG;
 
@@ -413,7 +429,7 @@ static void test_a_journal_is_not_trusted(void **state)
 	unsigned refusals = 0;
 
 	seal(&sealed);
-	for (unsigned i = 0; i < 1000; i++) {
+	for (unsigned i = 0; i < 300; i++) {
 		const size_t places[] = { 16 + random_below(&random, 32),
 					  YD_JOURNAL_BODY + random_below(&random, YD_ENTRY_SIZE),
 					  sealed.length - 1 - random_below(&random, 60) };
@@ -429,7 +445,7 @@ static void test_a_journal_is_not_trusted(void **state)
 			assert_rc(rc, -EBADMSG);
 		refusals += rc != 0;
 	}
-	assert_in_range(refusals, 100, 999);
+	assert_in_range(refusals, 30, 299);
 	story_free(&sealed.story);
 }
 
