@@ -23,9 +23,9 @@ static int status_of(long result)
 	return result < 0 ? yd_errno() : 0;
 }
 
-static int open_at(int parent, const char *name, int flags, int *fd)
+static int open_at(int parent, const char *name, int flags, mode_t mode, int *fd)
 {
-	int opened = (int)TEMP_FAILURE_RETRY(openat(parent, name, flags | O_CLOEXEC, 0666));
+	int opened = (int)TEMP_FAILURE_RETRY(openat(parent, name, flags | O_CLOEXEC, mode));
 
 	if (opened < 0)
 		return yd_errno();
@@ -35,12 +35,12 @@ static int open_at(int parent, const char *name, int flags, int *fd)
 
 int yd_file_open_root(const char *path, int *fd)
 {
-	return open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, fd);
+	return open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0, fd);
 }
 
 int yd_file_open_directory(int parent, const char *name, int *fd)
 {
-	return open_at(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, fd);
+	return open_at(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0, fd);
 }
 
 int yd_file_open(int parent, const char *name, bool writable, int *fd)
@@ -48,12 +48,17 @@ int yd_file_open(int parent, const char *name, bool writable, int *fd)
 	/* The name may have become a FIFO or a terminal since the caller looked at it. */
 	int harmless = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
 
-	return open_at(parent, name, (writable ? O_RDWR : O_RDONLY) | harmless, fd);
+	return open_at(parent, name, (writable ? O_RDWR : O_RDONLY) | harmless, 0, fd);
 }
 
 int yd_file_create(int parent, const char *name, int *fd)
 {
-	return open_at(parent, name, O_RDWR | O_CREAT | O_EXCL, fd);
+	return open_at(parent, name, O_RDWR | O_CREAT | O_EXCL, 0666, fd);
+}
+
+int yd_file_create_private(int parent, const char *name, int *fd)
+{
+	return open_at(parent, name, O_RDWR | O_CREAT | O_EXCL, 0600, fd);
 }
 
 void yd_file_close(int fd)

@@ -23,6 +23,8 @@ int yd_file_open_directory(int parent, const char *name, int *fd);
 int yd_file_open(int parent, const char *name, bool writable, int *fd);
 /* -EEXIST if the name is taken. */
 int yd_file_create(int parent, const char *name, int *fd);
+/* The same, for its owner alone. */
+int yd_file_create_private(int parent, const char *name, int *fd);
 /* Accepts -1. */
 void yd_file_close(int fd);
 

@@ -99,7 +99,7 @@ int yd_record_begin_draft(struct yd_directory *directory, struct yd_record *reco
 		return rc;
 	snprintf(record->draft, sizeof(record->draft), "draft-journal-%" PRIuFAST64,
 		 directory->drafts++);
-	rc = yd_file_create(directory->state, record->draft, &record->fd);
+	rc = yd_file_create_private(directory->state, record->draft, &record->fd);
 	return rc ? disk_failed(rc, "create a journal") : 0;
 }
 

@@ -169,6 +169,11 @@ int yd_file_create(int parent, const char *name, int *fd)
 	return make_node(parent, name, false, fd);
 }
 
+int yd_file_create_private(int parent, const char *name, int *fd)
+{
+	return yd_file_create(parent, name, fd);
+}
+
 int yd_file_make_directory(int parent, const char *name)
 {
 	return make_node(parent, name, true, &(int){ 0 });

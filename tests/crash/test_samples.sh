@@ -63,6 +63,7 @@ torn_records_are_dropped() {
 	serve
 	printf again | yonder write --atomic "$url/a"
 	equal "$(contents)" 'again........... ................'
+	equal "$(stat --format %a dir/.yonder/journal)" 600
 }
 
 bad_journals_are_refused() {
