@@ -54,7 +54,10 @@ int yd_committer_open(struct yd_server *server, const char *path);
 void yd_committer_close(struct yd_committer *committer);
 /* Takes a whole commit, and in time uses its ticket up. */
 void yd_committer_submit(struct yd_committer *committer, struct yd_commit *commit);
-/* Fails, with a sentence, once only recovery can settle the journal. A removal's job may ask. */
+/*
+ * Fails, with a sentence, once only recovery can settle the journal. A removal's job may ask.
+ * Accepts NULL.
+ */
 int yd_committer_check(const struct yd_committer *committer);
 
 /* Whether the caller may submit the removal now; if not, the committer does so later. */

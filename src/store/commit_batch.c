@@ -178,6 +178,8 @@ static void give_up(struct yd_batch *batch)
 {
 	yd_log(YD_LOG_WARN, "%s; no commit or removal is possible until a restart",
 	       batch->sentence);
+	yd_error_set("%s; repair its disk, then restart it", batch->sentence);
+	snprintf(batch->sentence, sizeof(batch->sentence), "%s", yd_error_text());
 	batch->committer->failure = batch->status;
 	for (uint32_t i = 0; i < batch->member_count; i++)
 		if (!batch->members[i].status && !batch->members[i].file->failure)
@@ -219,7 +221,10 @@ static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
 {
 	struct yd_batch *batch = waiter->owner;
 
-	note_status(batch, yd_served_failure(file));
+	if (file->failure)
+		note_status(batch,
+			    yd_fail(file->failure, "the server cannot sync " YD_QUOTED ": %s",
+				    file->member->entry.name, strerror(-file->failure)));
 	if (--batch->unsynced)
 		return;
 	batch->job = (struct yd_job){ .run = run_retire, .finish = conclude };
@@ -323,7 +328,7 @@ void yd_committer_submit(struct yd_committer *committer, struct yd_commit *commi
 
 int yd_committer_check(const struct yd_committer *committer)
 {
-	if (!committer->failure)
+	if (!committer || !committer->failure)
 		return 0;
 	return yd_fail(
 		committer->failure,
@@ -373,6 +378,7 @@ void yd_committer_close(struct yd_committer *committer)
 {
 	if (!committer)
 		return;
+	yd_journal_tidy(&committer->journal);
 	yd_journal_close(&committer->journal);
 	free(committer->batch);
 	free(committer);

@@ -34,6 +34,7 @@ struct yd_journal {
 	struct yd_directory *directory;
 	int fd; /* -1 until a record needs it */
 	struct yd_journal_header header;
+	bool recovered;
 	bool unsettled; /* recovery might replay the record */
 	uint8_t *buffer;
 };
@@ -58,6 +59,8 @@ struct yd_record {
 
 /* Finishes the commits that a crash interrupted. Close the journal whatever the result. */
 int yd_journal_open(struct yd_directory *directory, const char *path, struct yd_journal *journal);
+/* Removes the journal's file, unless recovery needs it. */
+void yd_journal_tidy(struct yd_journal *journal);
 void yd_journal_close(struct yd_journal *journal);
 /* Opens the file that has this name now, unless it is shorter than length. Sets no sentence. */
 int yd_journal_find(const struct yd_journal *journal, const char *name, bool writable,

@@ -249,10 +249,12 @@ int yd_journal_open(struct yd_directory *directory, const char *path, struct yd_
 	if (directory->state < 0)
 		return 0;
 	rc = yd_file_open(directory->state, YD_JOURNAL_FILE, !directory->read_only, &journal->fd);
-	if (rc == -ENOENT)
+	journal->recovered = rc == -ENOENT;
+	if (journal->recovered)
 		return 0;
 	if (!rc)
 		rc = recover(&recovery);
+	journal->recovered = !rc;
 	if (rc)
 		rc = explain(&recovery, path, rc);
 	for (uint32_t i = 0; i < recovery.count; i++)
@@ -263,6 +265,16 @@ int yd_journal_open(struct yd_directory *directory, const char *path, struct yd_
 	yd_file_close(journal->fd);
 	journal->fd = -1;
 	return rc;
+}
+
+/*
+ * Only its owner can read a journal, so one that stayed would keep another user from serving the
+ * directory read-only. No sync: should a crash bring it back, it has nothing to replay.
+ */
+void yd_journal_tidy(struct yd_journal *journal)
+{
+	if (journal->recovered && !journal->unsettled && !journal->directory->read_only)
+		yd_file_remove(journal->directory->state, YD_JOURNAL_FILE);
 }
 
 void yd_journal_close(struct yd_journal *journal)

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "core/lane.h"
+#include "store/commit.h"
 #include "store/name.h"
 
 struct kept_name {
@@ -155,8 +156,8 @@ int yd_served_fd(const struct yd_served *file)
 
 void yd_served_fail(struct yd_served *file, int status)
 {
-	yd_log(YD_LOG_WARN, "the sync of inode %llu failed: %s", (unsigned long long)file->inode,
-	       strerror(-status));
+	yd_log(YD_LOG_WARN, "recent writes to inode %llu may be lost: %s",
+	       (unsigned long long)file->inode, strerror(-status));
 	file->failure = status;
 	file->remembered = !file->server->stopping;
 	if (file->remembered)
@@ -167,6 +168,9 @@ int yd_served_failure(const struct yd_served *served)
 {
 	if (!served->failure)
 		return 0;
+	if (yd_committer_check(served->server->committer))
+		return yd_fail(served->failure, "recent writes to the region may be lost: %s",
+			       yd_error_text());
 	return yd_fail(served->failure,
 		       "the server could not sync the region (%s), so recent writes may be lost; "
 		       "repair its disk, then restart it or remove the region",

@@ -281,6 +281,14 @@ static void test_a_flush_waits_for_the_retirement(void **state)
 	assert_file_begins(&site, "a", "new");
 }
 
+/* Removals are refused, so advice to remove the region would lead nowhere. */
+static void assert_advises_a_restart(int rc)
+{
+	assert_rc(rc, -EIO);
+	assert_contains(yd_last_error(), "restart");
+	assert_null(strstr(yd_last_error(), "or remove"));
+}
+
 static void test_a_failed_sync_stays_failed_until_recovery(void **state)
 {
 	for (unsigned nth = JOURNAL_SYNC; nth <= RETIRING_SYNC; nth++) {
@@ -290,13 +298,15 @@ static void test_a_failed_sync_stays_failed_until_recovery(void **state)
 
 		assert_ok(commit_text(remote, "old"));
 		site_call(&site, fail_sync, nth);
-		assert_rc(commit_text(remote, "new"), -EIO);
-		assert_rc(commit_text(create_region(client, "b", KIB), "new"), -EIO);
-		assert_contains(yd_last_error(), "restart");
-		assert_rc(yd_client_remove(client, "a"), -EIO);
+		assert_advises_a_restart(commit_text(remote, "new"));
+		assert_advises_a_restart(commit_text(create_region(client, "b", KIB), "new"));
+		assert_advises_a_restart(yd_client_remove(client, "a"));
+		assert_advises_a_restart(
+			yd_client_open(client, "a", NULL, &(struct yd_remote *){ 0 }));
 		assert_rc(yd_flush(remote, 0, 3, YD_DURABLE), -EIO);
 		assert_ok(yd_client_close(client));
 		site_stop(&site);
+		assert_ok(access(site_path(&site, JOURNAL), F_OK));
 		assert_ok(try_to_serve(&site, false));
 		assert_file_begins(&site, "a", "new");
 		assert_file_begins(&site, "b", "");
@@ -318,6 +328,23 @@ static struct site crash_in_commit(unsigned nth)
 	write_file(site_path(&site, "a"), "old", 4);
 	write_file(site_path(&site, "b"), "old", 4);
 	return site;
+}
+
+/* Another user could not read it, and so could not serve the directory read-only. */
+static void test_an_orderly_stop_leaves_no_journal(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct yd_client *client = site_connect(&site);
+
+	assert_ok(commit_text(create_region(client, "a", KIB), "new"));
+	assert_ok(access(site_path(&site, JOURNAL), F_OK));
+	assert_ok(yd_client_close(client));
+	site_stop(&site);
+	assert_int_equal(access(site_path(&site, JOURNAL), F_OK), -1);
+
+	site = crash_in_commit(REGION_SYNC);
+	assert_ok(try_to_serve(&site, false));
+	assert_int_equal(access(site_path(&site, JOURNAL), F_OK), -1);
 }
 
 static void test_a_torn_record_is_dropped(void **state)
@@ -392,6 +419,7 @@ int main(void)
 		cmocka_unit_test(test_posted_commits_keep_their_order_and_share_syncs),
 		cmocka_unit_test(test_a_flush_waits_for_the_retirement),
 		cmocka_unit_test(test_a_failed_sync_stays_failed_until_recovery),
+		cmocka_unit_test(test_an_orderly_stop_leaves_no_journal),
 		cmocka_unit_test(test_a_torn_record_is_dropped),
 		cmocka_unit_test(test_a_damaged_journal_is_refused_untouched),
 		cmocka_unit_test(test_recovery_spares_a_file_that_was_replaced),
