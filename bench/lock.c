@@ -12,6 +12,22 @@
 static enum yd_link chosen_link;
 static cpu_set_t all_cpus;
 
+/* Until an empty message. */
+static int echo_through(struct yd_server *server)
+{
+	for (;;) {
+		uint64_t word, peer;
+		size_t length;
+		int rc = yd_server_recv(server, sizeof(word), -1, &word, &length, &peer);
+
+		if (rc || !length)
+			return rc;
+		rc = yd_server_send(server, peer, &word, length);
+		if (rc)
+			return rc;
+	}
+}
+
 static int serve_locks(struct bench_process *process, const void *argument)
 {
 	static uint64_t word;
@@ -26,6 +42,8 @@ static int serve_locks(struct bench_process *process, const void *argument)
 		rc = yd_server_address(server, process->address);
 	if (!rc)
 		rc = bench_process_announce(process);
+	if (!rc)
+		rc = echo_through(server);
 	if (!rc)
 		bench_process_linger(process);
 	rc = cli_report(rc);
@@ -93,36 +111,45 @@ static int send_and_receive(void *channel, uint64_t count)
 	return rc;
 }
 
-/* The two take turns, so that a change in the machine's load falls on both. */
-static int compare(struct yd_remote *remote, struct yd_channel *channel)
+static void print_rows(double lock_us, double echo_us, double relay_us)
 {
-	struct rounds locks = { 0 }, echoes = { 0 };
-	double lock_us, echo_us;
-
-	for (unsigned i = 0; i < rounds_wanted; i++) {
-		double lock_rate, echo_rate;
-		int rc = rounds_time(lock_and_unlock, remote, BATCH, &lock_rate);
-
-		if (!rc)
-			rc = rounds_time(send_and_receive, channel, BATCH, &echo_rate);
-		if (rc)
-			return rc;
-		rounds_add(&locks, 1e6 / lock_rate);
-		rounds_add(&echoes, 1e6 / echo_rate);
-	}
-	lock_us = rounds_median(&locks);
-	echo_us = rounds_median(&echoes);
 	printf("| Lock and unlock, uncontended | %s | %.2f µs: %.2f message round trips of %.2f µs "
 	       "| at most %.1f: %s |\n",
 	       cli_link_name(chosen_link), lock_us, lock_us / echo_us, echo_us, TARGET_ROUND_TRIPS,
 	       rounds_verdict(lock_us <= TARGET_ROUND_TRIPS * echo_us));
+	printf("| The same, beside an echo by the server's program | %s "
+	       "| %.2f round trips of %.2f µs | none |\n",
+	       cli_link_name(chosen_link), lock_us / relay_us, relay_us);
+}
+
+/* The three take turns, so that a change in the machine's load falls on all. */
+static int compare(struct yd_remote *remote, struct yd_channel *channel,
+		   struct yd_channel *to_server)
+{
+	struct rounds locks = { 0 }, echoes = { 0 }, relays = { 0 };
+
+	for (unsigned i = 0; i < rounds_wanted; i++) {
+		double lock_rate, echo_rate, relay_rate;
+		int rc = rounds_time(lock_and_unlock, remote, BATCH, &lock_rate);
+
+		if (!rc)
+			rc = rounds_time(send_and_receive, channel, BATCH, &echo_rate);
+		if (!rc)
+			rc = rounds_time(send_and_receive, to_server, BATCH, &relay_rate);
+		if (rc)
+			return rc;
+		rounds_add(&locks, 1e6 / lock_rate);
+		rounds_add(&echoes, 1e6 / echo_rate);
+		rounds_add(&relays, 1e6 / relay_rate);
+	}
+	print_rows(rounds_median(&locks), rounds_median(&echoes), rounds_median(&relays));
 	return 0;
 }
 
 static int connect_and_compare(const char *server_address, const char *echo_address)
 {
 	const struct yd_conn_options *options = YD_OPTIONS(yd_conn_options, .link = chosen_link);
-	struct yd_channel *channel = NULL;
+	struct yd_channel *channel = NULL, *to_server;
 	struct yd_client *client = NULL;
 	struct yd_remote *remote;
 	int rc = yd_client_connect(server_address, options, &client);
@@ -132,7 +159,11 @@ static int connect_and_compare(const char *server_address, const char *echo_addr
 	if (!rc)
 		rc = yd_channel_connect(echo_address, options, &channel);
 	if (!rc)
-		rc = compare(remote, channel);
+		rc = yd_client_channel(client, &to_server);
+	if (!rc)
+		rc = compare(remote, channel, to_server);
+	if (!rc)
+		rc = yd_channel_send(to_server, "", 0);
 	rc = cli_report(rc);
 	yd_channel_close(channel);
 	yd_client_close(client);
@@ -180,7 +211,8 @@ static const struct cli_command command = {
 	.operands = "",
 	.summary = "Measure a lock and unlock against a message round trip",
 	.details = "Prints a Markdown table, for shm and for loopback TCP. The round trip is a\n"
-		   "blocking echo of 8 bytes over a channel.\n",
+		   "blocking echo of 8 bytes over a channel. A second row has the echo\n"
+		   "made by the server's program, through yd_server_recv() and yd_server_send().\n",
 	.options = { rounds_options },
 	.run = run,
 };

@@ -160,8 +160,10 @@ static const char *take_frame(struct yd_channel *channel, struct yd_slot *slot)
 void yd_frame_arrived(struct yd_work *work)
 {
 	struct yd_slot *slot = container_of(work, struct yd_slot, work);
-	const char *fault = take_frame(slot->channel, slot);
+	const char *fault;
 
+	yd_mail_deliver(slot->channel); /* letters are older than any frame */
+	fault = take_frame(slot->channel, slot);
 	slot->channel->heard = true;
 	slot->channel->frames_used++;
 	if (unlikely(fault))

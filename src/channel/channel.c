@@ -126,6 +126,11 @@ static void on_flush(void *owner)
 	yd_frame_post(owner, 0);
 }
 
+static void on_turn(void *owner)
+{
+	yd_mail_deliver(owner);
+}
+
 static void on_report(void *owner)
 {
 	yd_inbox_report(owner);
@@ -172,6 +177,7 @@ static void on_release(void *owner)
 const struct yd_owner_ops yd_channel_owner_ops = {
 	.connected = on_connected,
 	.flush = on_flush,
+	.turn = on_turn,
 	.report = on_report,
 	.closed = on_closed,
 	.release = on_release,

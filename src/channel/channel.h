@@ -38,9 +38,6 @@ struct yd_pull {
 struct yd_stream {
 	/* Credits for sending, as counters that wrap. */
 	uint32_t spent, returned;
-	/* Those that our frames have cost since the start, and those of the peer's that are used
-	 * up. */
-	uint32_t used, used_up;
 	/* The peer's credits: those of frames not yet used up, and those to give back. */
 	uint32_t held, owed;
 	/* Frames that have arrived, and the next record's place in the first. */
@@ -65,6 +62,8 @@ struct yd_channel {
 	const struct yd_conn_facts *facts;
 	enum yd_channel_state state;
 	struct yd_stream streams[YD_STREAMS];
+	/* In both streams since the start: what our frames cost, and the peer's that are done. */
+	uint32_t credits_used, credits_used_up;
 	uint64_t max_message, peer_max_message;
 
 	/* Sending. */
@@ -205,6 +204,7 @@ void yd_frame_arrived(struct yd_work *work);
 void yd_inbox_advance(struct yd_channel *channel, enum yd_stream_id id);
 /* NULL, with the connection failed, for lack of memory. */
 struct yd_parcel *yd_inbox_new_parcel(struct yd_channel *channel, uint64_t length);
+void yd_inbox_give_to_service(struct yd_channel *channel, const void *message, size_t length);
 /* Queues a whole message for the user. */
 void yd_inbox_keep(struct yd_channel *channel, struct yd_parcel *parcel);
 /* Pushes the next message's event, if it is due. */

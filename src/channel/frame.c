@@ -135,7 +135,7 @@ bool yd_frame_begin(struct yd_channel *channel, enum yd_stream_id id, uint32_t c
 	if (!yd_frame_can_begin(channel, id, cost))
 		return false;
 	channel->streams[id].spent += cost;
-	channel->streams[id].used += cost;
+	channel->credits_used += cost;
 	take_slot(channel, id);
 	yd_conn_want_flush(channel->conn);
 	return true;

@@ -32,18 +32,20 @@ static void pass_record(struct yd_channel *channel, struct yd_stream *stream)
 	stream->cursor = 0;
 	stream->held -= cost;
 	stream->owed += cost;
-	stream->used_up += cost;
-	if (channel->mail.in && stream == &channel->streams[YD_STREAM_USER])
-		atomic_store_explicit(&channel->mail.in->credits_used, stream->used_up,
+	channel->credits_used_up += cost;
+	if (channel->mail.in)
+		atomic_store_explicit(&channel->mail.in->credits_used, channel->credits_used_up,
 				      memory_order_release);
 	slot->work.length = channel->frame_size;
 	yd_work_receive(channel->conn, &slot->work);
 }
 
-static void give_to_service(struct yd_channel *channel, const void *message, size_t length)
+void yd_inbox_give_to_service(struct yd_channel *channel, const void *message, size_t length)
 {
-	if (!channel->closing && !yd_conn_has_ended(channel->conn))
-		channel->service->message(channel->service_owner, message, length);
+	if (channel->closing || yd_conn_has_ended(channel->conn))
+		return;
+	yd_mail_invite(channel, YD_STREAM_SERVICE, length);
+	channel->service->message(channel->service_owner, message, length);
 }
 
 struct yd_parcel *yd_inbox_new_parcel(struct yd_channel *channel, uint64_t length)
@@ -79,7 +81,7 @@ static void finish_parcel(struct yd_channel *channel, struct yd_stream *stream)
 
 	stream->growing = NULL;
 	if (stream == &channel->streams[YD_STREAM_SERVICE]) {
-		give_to_service(channel, parcel->bytes, parcel->length);
+		yd_inbox_give_to_service(channel, parcel->bytes, parcel->length);
 		free(parcel);
 		return;
 	}
@@ -191,7 +193,8 @@ static bool use_record(struct yd_channel *channel, enum yd_stream_id id, const u
 	if (id == YD_STREAM_USER && !user_stream_may_advance(channel, record[0]))
 		return false;
 	if (id == YD_STREAM_SERVICE && record[0] == YD_RECORD_MESSAGE) {
-		give_to_service(channel, record + YD_RECORD_HEADER, yd_record_length(record));
+		yd_inbox_give_to_service(channel, record + YD_RECORD_HEADER,
+					 yd_record_length(record));
 		return true;
 	}
 	if (record[0] == YD_RECORD_NUDGE)
@@ -219,7 +222,8 @@ void yd_inbox_advance(struct yd_channel *channel, enum yd_stream_id id)
 		return;
 	yd_frame_repay(channel);
 	if (id == YD_STREAM_USER && !channel->announced &&
-	    (stream->first || !yd_list_empty(&channel->parcels) || yd_mail_peek(&channel->mail)))
+	    (stream->first || !yd_list_empty(&channel->parcels) ||
+	     yd_mail_peek(&channel->mail, YD_STREAM_USER)))
 		yd_conn_want_report(channel->conn);
 }
 
@@ -269,7 +273,7 @@ bool yd_inbox_peek(const struct yd_channel *channel, size_t *length)
 		*length = container_of(channel->parcels.next, struct yd_parcel, link)->length;
 		return true;
 	}
-	letter = yd_mail_peek(&channel->mail);
+	letter = yd_mail_peek(&channel->mail, YD_STREAM_USER);
 	if (letter) {
 		*length = yd_letter_length(letter);
 		return true;
@@ -309,7 +313,7 @@ static bool take_record(struct yd_channel *channel, struct yd_stream *stream, vo
 bool yd_inbox_take(struct yd_channel *channel, void *buffer, size_t length)
 {
 	struct yd_stream *stream = &channel->streams[YD_STREAM_USER];
-	const struct yd_letter *letter = yd_mail_peek(&channel->mail);
+	const struct yd_letter *letter = yd_mail_peek(&channel->mail, YD_STREAM_USER);
 
 	channel->announced = false;
 	channel->mail.flowing = letter;
@@ -319,15 +323,14 @@ bool yd_inbox_take(struct yd_channel *channel, void *buffer, size_t length)
 		yd_mail_take(&channel->mail, letter, buffer, YD_MIN(length, YD_LETTER_MAX));
 	else if (!take_record(channel, stream, buffer))
 		return false;
-	if (channel->mail.in && length <= YD_LETTER_MAX)
-		yd_lookout_propose(channel->facts->queue, &channel->mail.lookout);
+	yd_mail_invite(channel, YD_STREAM_USER, length);
 	/* Usually another whole message is next, or nothing is, and its event is all there is to
 	 * see to. */
 	if (stream->first && next_record(stream)[0] == YD_RECORD_MESSAGE && stream->cursor &&
 	    channel->state == YD_CHANNEL_OPEN)
 		yd_conn_want_report(channel->conn);
 	else if (!letter || stream->first || !yd_list_empty(&channel->parcels) ||
-		 yd_mail_peek(&channel->mail))
+		 yd_mail_peek(&channel->mail, YD_STREAM_USER))
 		yd_inbox_advance(channel, YD_STREAM_USER);
 	return true;
 }

@@ -9,8 +9,10 @@ static void look(struct yd_lookout *lookout)
 {
 	struct yd_channel *channel = channel_of(lookout);
 
-	if (!channel->announced && yd_mail_peek(&channel->mail))
+	if (!channel->announced && yd_mail_peek(&channel->mail, YD_STREAM_USER))
 		yd_conn_want_report(channel->conn);
+	else if (yd_mail_peek(&channel->mail, YD_STREAM_SERVICE))
+		yd_conn_want_turn(channel->conn);
 }
 
 /*
@@ -31,6 +33,7 @@ void yd_mail_open(struct yd_channel *channel)
 
 	if (!yd_conn_open_mailboxes(channel->conn, &mail->mailboxes))
 		return;
+	mail->stream = channel->service ? YD_STREAM_SERVICE : YD_STREAM_USER;
 	mail->in = mail->mailboxes.in;
 	mail->out = mail->mailboxes.out;
 	mail->lookout = (struct yd_lookout){ .look = look, .watch = watch };
@@ -55,15 +58,20 @@ static bool has_room(struct yd_mail *mail)
 	return mail->sent - mail->seen_taken < YD_LETTERS;
 }
 
-bool yd_mail_send(struct yd_channel *channel, const void *message, size_t length)
+static bool has_frames_out(const struct yd_channel *channel)
+{
+	return atomic_load_explicit(&channel->mail.out->credits_used, memory_order_acquire) !=
+	       channel->credits_used;
+}
+
+bool yd_mail_send(struct yd_channel *channel, enum yd_stream_id id, const void *message,
+		  size_t length)
 {
 	struct yd_mail *mail = &channel->mail;
 	struct yd_letter *letter;
 
-	if (!mail->out || length > YD_LETTER_MAX || !is_watched(mail->out) ||
-	    atomic_load_explicit(&mail->out->credits_used, memory_order_acquire) !=
-		    channel->streams[YD_STREAM_USER].used ||
-	    !yd_frame_can_begin(channel, YD_STREAM_USER, 1) || !has_room(mail))
+	if (!mail->out || mail->stream != id || length > YD_LETTER_MAX || !is_watched(mail->out) ||
+	    has_frames_out(channel) || !yd_frame_can_begin(channel, id, 1) || !has_room(mail))
 		return false;
 	letter = &mail->out->letters[mail->sent % YD_LETTERS];
 	if (length)
@@ -71,7 +79,7 @@ bool yd_mail_send(struct yd_channel *channel, const void *message, size_t length
 	atomic_store_explicit(&letter->length, (uint32_t)length, memory_order_relaxed);
 	atomic_store_explicit(&letter->number, ++mail->sent, memory_order_release);
 	soft_fence(memory_order_seq_cst);
-	if (unlikely(!is_watched(mail->out)) && yd_frame_begin(channel, YD_STREAM_USER, 1))
+	if (unlikely(!is_watched(mail->out)) && yd_frame_begin(channel, id, 1))
 		yd_frame_add(channel, YD_RECORD_NUDGE, 0);
 	return true;
 }
@@ -80,7 +88,8 @@ bool yd_mail_set_aside(struct yd_channel *channel)
 {
 	const struct yd_letter *letter;
 
-	for (int i = 0; i < YD_LETTERS && (letter = yd_mail_peek(&channel->mail)); i++) {
+	for (int i = 0; i < YD_LETTERS && (letter = yd_mail_peek(&channel->mail, YD_STREAM_USER));
+	     i++) {
 		struct yd_parcel *parcel = yd_inbox_new_parcel(channel, yd_letter_length(letter));
 
 		if (!parcel)
@@ -89,4 +98,26 @@ bool yd_mail_set_aside(struct yd_channel *channel)
 		yd_inbox_keep(channel, parcel);
 	}
 	return true;
+}
+
+void yd_mail_invite(struct yd_channel *channel, enum yd_stream_id id, size_t length)
+{
+	if (channel->mail.in && channel->mail.stream == id && length <= YD_LETTER_MAX)
+		yd_lookout_propose(channel->facts->queue, &channel->mail.lookout);
+}
+
+/* The service gets a copy, which the peer cannot change under it. */
+void yd_mail_deliver(struct yd_channel *channel)
+{
+	struct yd_mail *mail = &channel->mail;
+	const struct yd_letter *letter;
+
+	for (int i = 0; i < YD_LETTERS && (letter = yd_mail_peek(mail, YD_STREAM_SERVICE)); i++) {
+		_Alignas(uint64_t) uint8_t message[YD_LETTER_MAX];
+		size_t length = yd_letter_length(letter);
+
+		yd_mail_take(mail, letter, message, length);
+		channel->heard = true;
+		yd_inbox_give_to_service(channel, message, length);
+	}
 }

@@ -1,12 +1,15 @@
 /*
  * Mail: on shm, a short message goes straight into a cache line that its receiver is spinning on.
  *
- * It is sent only while the receiver says that it is watching, and has used up every frame of the
- * user's stream. So mail is always older than the frames, and newer than the parcels.
+ * It is sent only while the receiver says that it is watching, and has used up every frame. So mail
+ * is always older than the frames, and newer than the parcels.
+ *
+ * It serves one stream: the service's if the channel has one, else the user's.
  */
 #ifndef YD_CHANNEL_MAIL_H
 #define YD_CHANNEL_MAIL_H
 
+#include "channel/record.h"
 #include "core/loop.h"
 #include "soft/view.h"
 
@@ -31,6 +34,7 @@ _Static_assert(sizeof(struct yd_mailbox) <= SOFT_MAILBOX_SIZE, "a mailbox fits t
 
 struct yd_mail {
 	struct yd_mailbox *in, *out; /* NULL on other links */
+	enum yd_stream_id stream;
 	uint32_t sent, seen_taken, taken;
 	bool flowing; /* the last message came by mail */
 	struct yd_lookout lookout;
@@ -42,16 +46,21 @@ struct yd_channel;
 void yd_mail_open(struct yd_channel *channel);
 void yd_mail_close(struct yd_channel *channel);
 /* False if the message has to go in a frame. No earlier operation may be unfinished. */
-bool yd_mail_send(struct yd_channel *channel, const void *message, size_t length);
+bool yd_mail_send(struct yd_channel *channel, enum yd_stream_id id, const void *message,
+		  size_t length);
+/* Gives the service its letters. Only from the poll. */
+void yd_mail_deliver(struct yd_channel *channel);
+/* A message has been taken. If it would have fitted a letter, the next ones may come by mail. */
+void yd_mail_invite(struct yd_channel *channel, enum yd_stream_id id, size_t length);
 /* Moves all letters to the heap, so that the frames behind them can be used. */
 bool yd_mail_set_aside(struct yd_channel *channel);
 
-/* The next letter, or NULL. */
-static inline const struct yd_letter *yd_mail_peek(const struct yd_mail *mail)
+/* The stream's next letter, or NULL. */
+static inline const struct yd_letter *yd_mail_peek(const struct yd_mail *mail, enum yd_stream_id id)
 {
 	const struct yd_letter *letter;
 
-	if (!mail->in)
+	if (!mail->in || mail->stream != id)
 		return NULL;
 	letter = &mail->in->letters[mail->taken % YD_LETTERS];
 	return atomic_load_explicit(&letter->number, memory_order_acquire) == mail->taken + 1

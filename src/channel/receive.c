@@ -29,7 +29,7 @@ static int await_message(struct yd_channel *channel, int timeout_ms, size_t *len
 	if (rc || yd_inbox_peek(channel, length))
 		return rc;
 	for (int i = 0; timeout_ms && channel->mail.flowing && i < MAIL_SPINS; i++)
-		if (yd_mail_peek(&channel->mail) && yd_inbox_peek(channel, length))
+		if (yd_mail_peek(&channel->mail, YD_STREAM_USER) && yd_inbox_peek(channel, length))
 			return 0;
 	rc = yd_queue_wait(channel->facts->queue, message_or_end, channel, timeout_ms);
 	if (yd_inbox_peek(channel, length))

@@ -236,7 +236,7 @@ static inline bool send_at_once(struct yd_channel *channel, const void *message,
 		     length > channel->peer_max_message || !fits_one_frame(channel, length) ||
 		     !yd_op_can_skip(channel->conn, &sender, flags)))
 		return false;
-	if (flags & YD_MORE || !yd_mail_send(channel, message, length)) {
+	if (flags & YD_MORE || !yd_mail_send(channel, YD_STREAM_USER, message, length)) {
 		body = add_message(channel, YD_STREAM_USER, length);
 		if (!body)
 			return false;
@@ -315,11 +315,26 @@ static int send_or_queue(struct yd_channel *channel, enum yd_stream_id id, const
 	return 0;
 }
 
+/* A letter would overtake whatever is queued, here or in the device. */
+static bool mail_to_service(struct yd_channel *channel, const void *header, size_t header_length,
+			    const void *payload, size_t payload_length)
+{
+	uint8_t message[YD_LETTER_MAX];
+
+	if (!channel->mail.out || header_length + payload_length > sizeof(message) ||
+	    channel->closing || yd_service_backlog(channel) || !yd_conn_is_drained(channel->conn))
+		return false;
+	join(message, header, header_length, payload, payload_length);
+	return yd_mail_send(channel, YD_STREAM_SERVICE, message, header_length + payload_length);
+}
+
 int yd_service_send(struct yd_channel *channel, const void *header, size_t header_length,
 		    const void *payload, size_t payload_length)
 {
 	if (!yd_range_fits(YD_SERVICE_MESSAGE_MAX, header_length, payload_length))
 		return yd_fail(-EMSGSIZE, "a request exceeds %u bytes", YD_SERVICE_MESSAGE_MAX);
+	if (mail_to_service(channel, header, header_length, payload, payload_length))
+		return 0;
 	return send_or_queue(channel, YD_STREAM_SERVICE, header, header_length, payload,
 			     payload_length);
 }

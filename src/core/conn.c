@@ -52,6 +52,7 @@ static void set_owner(struct yd_conn *conn, const struct yd_conn_setup *setup)
 	conn->owner_ops = (struct yd_owner_ops){
 		.connected = ops->connected ? ops->connected : ignore,
 		.flush = ops->flush ? ops->flush : ignore,
+		.turn = ops->turn ? ops->turn : ignore,
 		.report = ops->report ? ops->report : ignore,
 		.closed = ops->closed ? ops->closed : ignore_closed,
 		.release = ignore, /* until the connection is whole */
@@ -340,6 +341,17 @@ void yd_conn_want_flush(struct yd_conn *conn)
 {
 	conn->wants_flush = true;
 	yd_conn_attend(conn);
+}
+
+void yd_conn_want_turn(struct yd_conn *conn)
+{
+	conn->wants_turn = true;
+	yd_conn_attend(conn);
+}
+
+bool yd_conn_is_drained(const struct yd_conn *conn)
+{
+	return conn->state == YD_CONN_UP && conn->sq.done == conn->sq.posted && !conn->sq.waiting;
 }
 
 void yd_conn_want_report(struct yd_conn *conn)

@@ -89,7 +89,7 @@ struct yd_stall {
 struct yd_conn {
 	enum yd_conn_state state;
 	bool deaf; /* later completions are not to be believed */
-	bool wants_flush;
+	bool wants_flush, wants_turn;
 	bool passive, was_up;
 	bool answered; /* the device took the request or the acceptance */
 	unsigned keys; /* domain->index */

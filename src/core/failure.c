@@ -176,6 +176,10 @@ static void take_down(struct yd_conn *conn)
 
 void yd_conn_serve(struct yd_conn *conn)
 {
+	if (conn->wants_turn) {
+		conn->wants_turn = false;
+		conn->owner_ops.turn(conn->owner);
+	}
 	if (conn->state == YD_CONN_ENDING) {
 		take_down(conn);
 	} else if (conn->state < YD_CONN_ENDING) {

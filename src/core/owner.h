@@ -21,6 +21,8 @@ struct yd_owner_ops {
 	void (*connected)(void *owner);
 	/* Post whatever was held back; see yd_conn_want_flush(). */
 	void (*flush)(void *owner);
+	/* See yd_conn_want_turn(). */
+	void (*turn)(void *owner);
 	/* The user is polling: push the events that were put off; see yd_conn_want_report(). */
 	void (*report)(void *owner);
 	/*
@@ -107,8 +109,13 @@ void yd_conn_count(struct yd_conn *conn, uint64_t bytes_out, uint64_t bytes_in);
  * first. Cheap.
  */
 void yd_conn_want_flush(struct yd_conn *conn);
+/* Asks for one turn(), from the poll's next chores. Cheap. */
+void yd_conn_want_turn(struct yd_conn *conn);
 /* Asks for one report(), from yd_queue_poll() alone, when no other event is waiting. Cheap. */
 void yd_conn_want_report(struct yd_conn *conn);
+
+/* Whether the connection is up, and all that it has given the device is complete. */
+bool yd_conn_is_drained(const struct yd_conn *conn);
 
 /* Whether the context may use an adapter that has this local address. Leaves no sentence. */
 bool yd_adapter_has_address(struct yd_context *context, const union yd_address *local);

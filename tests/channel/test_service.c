@@ -1,16 +1,27 @@
 /* The service stream, which the store uses, beside the user's. */
 #include "base/error.h"
 #include "channel/service.h"
+#include "core/loop.h"
 #include "pair.h"
+
+#define BURSTS 200
 
 struct end {
 	struct yd_channel *channel;
-	uint64_t messages;
+	uint64_t messages, sent;
 	bool closed, released;
 	int status;
 };
 
 static const size_t lengths[] = { 0, 1, 8240, 8241, 300000, 7, YD_SERVICE_MESSAGE_MAX - 8, 100 };
+
+/* After the table, most are short enough for mail, and every 23rd is just too long. */
+static size_t length_of(uint64_t number)
+{
+	if (number < ARRAY_LEN(lengths))
+		return lengths[number];
+	return number % 23 ? number % 49 : 49;
+}
 
 static void on_ready(void *owner, struct yd_channel *channel)
 {
@@ -24,8 +35,8 @@ static void check_message(void *owner, const void *message, size_t length)
 	const uint64_t *number = message;
 
 	assert_int_equal(*number, end->messages++);
-	assert_int_equal(length, sizeof(*number) + lengths[*number]);
-	assert_pattern(number + 1, lengths[*number], *number);
+	assert_int_equal(length, sizeof(*number) + length_of(*number));
+	assert_pattern(number + 1, length_of(*number), *number);
 }
 
 static void echo_message(void *owner, const void *message, size_t length)
@@ -111,6 +122,41 @@ static void test_service_flows_while_the_users_stream_is_full(void **state)
 	assert_ok(yd_context_destroy(context));
 }
 
+static bool all_echoed(void *argument)
+{
+	const struct end *end = argument;
+
+	return end->messages == end->sent || end->closed;
+}
+
+/* On shm they switch between mail and frames. */
+static void test_bursts_of_short_messages_keep_their_order(void **state)
+{
+	struct yd_context *context;
+	struct yd_queue *queue = open_queue(&context);
+	struct peer *peer = peer_start(serve, NULL, 0);
+	static char payload[YD_SERVICE_MESSAGE_MAX];
+	struct yd_channel *channel;
+	struct end end = { 0 };
+
+	assert_ok(yd_service_connect(peer_recv_text(peer),
+				     YD_OPTIONS(yd_conn_options, .queue = queue), &client_ops, &end,
+				     &channel));
+	for (unsigned burst = 0; burst < BURSTS; burst++) {
+		for (unsigned left = burst % 4 ? 1 : 1 + burst % 50; left--; end.sent++) {
+			fill_pattern(payload, length_of(end.sent), end.sent);
+			assert_ok(yd_service_send(channel, &end.sent, sizeof(end.sent), payload,
+						  length_of(end.sent)));
+		}
+		assert_ok(yd_queue_wait(queue, all_echoed, &end, -1));
+		assert_false(end.closed);
+	}
+	assert_ok(yd_channel_close(channel));
+	assert_int_equal(peer_recv_u64(peer), 0);
+	peer_join(peer);
+	assert_ok(yd_context_destroy(context));
+}
+
 static void test_service_refuses_plain_clients_and_sees_failures(void **state)
 {
 	struct peer *peer = peer_start(serve, NULL, 0);
@@ -135,6 +181,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_service_flows_while_the_users_stream_is_full),
+		cmocka_unit_test(test_bursts_of_short_messages_keep_their_order),
 		cmocka_unit_test(test_service_refuses_plain_clients_and_sees_failures),
 	};
 
