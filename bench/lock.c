@@ -212,7 +212,8 @@ static const struct cli_command command = {
 	.summary = "Measure a lock and unlock against a message round trip",
 	.details = "Prints a Markdown table, for shm and for loopback TCP. The round trip is a\n"
 		   "blocking echo of 8 bytes over a channel. A second row has the echo\n"
-		   "made by the server's program, through yd_server_recv() and yd_server_send().\n",
+		   "made by the server's program, through yd_server_recv() and yd_server_send(),\n"
+		   "which includes two hand-overs between threads that share a CPU.\n",
 	.options = { rounds_options },
 	.run = run,
 };
