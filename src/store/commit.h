@@ -35,6 +35,11 @@ struct yd_committer {
 	struct yd_list waiting;
 	struct yd_batch *batch;
 	bool busy;
+	/* The files of the last record, until its retirement is durable. Their names are not kept.
+	 */
+	struct yd_journal_file *lingering;
+	uint32_t lingering_count;
+	struct yd_list flushes; /* that wait for that */
 	/* A batch and a removal never run together, so a live record's names keep their files. */
 	unsigned removing;
 	struct yd_list removals;
@@ -60,6 +65,9 @@ void yd_committer_submit(struct yd_committer *committer, struct yd_commit *commi
  */
 int yd_committer_check(const struct yd_committer *committer);
 
+/* Whether no replay can undo a flush of the file. If one can, yd_flush_resume() follows later. */
+bool yd_committer_admit_flush(struct yd_committer *committer, const struct yd_served *file,
+			      struct yd_sync_waiter *flush);
 /* Whether the caller may submit the removal now; if not, the committer does so later. */
 bool yd_committer_admit_removal(struct yd_committer *committer, struct yd_job *job);
 void yd_committer_end_removal(struct yd_committer *committer);

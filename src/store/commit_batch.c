@@ -1,6 +1,7 @@
 /*
  * Makes commits, one batch at a time. A batch is all the commits that were waiting, and is one
- * record: a job journals and applies it, its files are synced side by side, and a job retires it.
+ * record: a job journals and applies it, its files are synced side by side, and it is retired.
+ * The retirement becomes durable with the next record, or when a flush or a removal needs it.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -98,9 +99,20 @@ static bool screen(struct yd_batch *batch)
 	return any;
 }
 
+static uint64_t body_length(const struct yd_batch *batch)
+{
+	uint64_t length = 0;
+
+	yd_list_for_each(node, &batch->commits)
+		length += commit_of(node)->size;
+	for (uint32_t i = 0; i < batch->file_count; i++)
+		length += YD_ENTRY_SIZE + strlen(batch->files[i].name) + 1;
+	return length;
+}
+
 static int gather(struct yd_batch *batch, struct yd_record *record)
 {
-	int rc = yd_record_begin(&batch->committer->journal, record);
+	int rc = yd_record_begin(&batch->committer->journal, body_length(batch), record);
 
 	yd_list_for_each(node, &batch->commits) {
 		const struct yd_commit *commit = commit_of(node);
@@ -128,11 +140,11 @@ static void run_apply(struct yd_job *job)
 	yd_record_discard(journal->directory, record);
 }
 
-static void run_retire(struct yd_job *job)
+static void run_settle(struct yd_job *job)
 {
 	struct yd_batch *batch = batch_of(job);
 
-	note_status(batch, yd_journal_retire(&batch->committer->journal));
+	note_status(batch, yd_journal_settle(&batch->committer->journal));
 }
 
 /* ---- On the leader ---- */
@@ -190,10 +202,8 @@ static void empty(struct yd_batch *batch)
 {
 	struct yd_list *node;
 
-	for (uint32_t i = 0; i < batch->member_count; i++) {
+	for (uint32_t i = 0; i < batch->member_count; i++)
 		batch->members[i].file->member = NULL;
-		yd_flushes_resume(batch->members[i].file);
-	}
 	while ((node = yd_list_pop(&batch->commits)))
 		yd_commit_free(commit_of(node));
 	free(batch->members);
@@ -204,7 +214,6 @@ static void conclude(struct yd_job *job)
 {
 	struct yd_batch *batch = batch_of(job);
 	struct yd_committer *committer = batch->committer;
-	struct yd_list *node;
 
 	if (committer->journal.unsettled && !committer->failure)
 		give_up(batch);
@@ -212,9 +221,22 @@ static void conclude(struct yd_job *job)
 		answer(batch, commit_of(each));
 	empty(batch);
 	committer->busy = false;
-	for (; (node = yd_list_pop(&committer->removals)); committer->removing++)
-		yd_crew_submit(committer->server->crew, container_of(node, struct yd_job, link));
 	want_batch(committer);
+}
+
+static void set_lingering(struct yd_committer *committer, struct yd_journal_file *files,
+			  uint32_t count)
+{
+	free(committer->lingering);
+	committer->lingering = files;
+	committer->lingering_count = count;
+}
+
+static void retire(struct yd_batch *batch)
+{
+	note_status(batch, yd_journal_retire(&batch->committer->journal));
+	set_lingering(batch->committer, batch->files, batch->file_count);
+	batch->files = NULL;
 }
 
 static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
@@ -227,11 +249,9 @@ static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
 				    file->member->entry.name, strerror(-file->failure)));
 	if (--batch->unsynced)
 		return;
-	batch->job = (struct yd_job){ .run = run_retire, .finish = conclude };
-	if (batch->status)
-		conclude(&batch->job);
-	else
-		yd_sync_dispatch(file->server, &batch->job);
+	if (!batch->status)
+		retire(batch);
+	conclude(&batch->job);
 }
 
 static void sync_members(struct yd_job *job)
@@ -310,13 +330,56 @@ static void begin(struct yd_job *job)
 		yd_sync_dispatch(committer->server, job);
 }
 
+static void end_settling(struct yd_job *job)
+{
+	struct yd_batch *batch = batch_of(job);
+	struct yd_committer *committer = batch->committer;
+	struct yd_list *node;
+
+	if (batch->status)
+		give_up(batch);
+	if (!committer->failure)
+		set_lingering(committer, NULL, 0);
+	while ((node = yd_list_pop(&committer->flushes)))
+		yd_flush_resume(container_of(node, struct yd_sync_waiter, link),
+				yd_committer_check(committer));
+	for (; (node = yd_list_pop(&committer->removals)); committer->removing++)
+		yd_crew_submit(committer->server->crew, container_of(node, struct yd_job, link));
+	committer->busy = false;
+	want_batch(committer);
+}
+
+static void begin_settling(struct yd_job *job)
+{
+	struct yd_batch *batch = batch_of(job);
+	struct yd_committer *committer = batch->committer;
+
+	*batch = (struct yd_batch){ .job = { .run = run_settle, .finish = end_settling },
+				    .committer = committer };
+	if (committer->failure)
+		end_settling(job);
+	else
+		yd_sync_dispatch(committer->server, job);
+}
+
+static bool needs_settling(const struct yd_committer *committer)
+{
+	return !yd_list_empty(&committer->flushes) || !yd_list_empty(&committer->removals) ||
+	       (!committer->failure && yd_journal_is_oversized(&committer->journal));
+}
+
 /* Not begun at once, so that commits which arrived together share the batch. */
 static void want_batch(struct yd_committer *committer)
 {
-	if (committer->busy || committer->removing || yd_list_empty(&committer->waiting))
+	if (committer->busy || committer->removing)
+		return;
+	if (needs_settling(committer))
+		committer->batch->job.finish = begin_settling;
+	else if (!yd_list_empty(&committer->waiting))
+		committer->batch->job.finish = begin;
+	else
 		return;
 	committer->busy = true;
-	committer->batch->job.finish = begin;
 	yd_crew_defer(committer->server->crew, &committer->batch->job);
 }
 
@@ -336,10 +399,29 @@ int yd_committer_check(const struct yd_committer *committer)
 		strerror(-committer->failure));
 }
 
+static bool may_be_replayed(const struct yd_committer *committer, const struct yd_served *file)
+{
+	for (uint32_t i = 0; i < committer->lingering_count; i++)
+		if (committer->lingering[i].identity == file->id)
+			return true;
+	return file->member;
+}
+
+bool yd_committer_admit_flush(struct yd_committer *committer, const struct yd_served *file,
+			      struct yd_sync_waiter *flush)
+{
+	if (!committer || !may_be_replayed(committer, file))
+		return true;
+	yd_list_append(&committer->flushes, &flush->link);
+	want_batch(committer);
+	return false;
+}
+
 bool yd_committer_admit_removal(struct yd_committer *committer, struct yd_job *job)
 {
-	if (committer->busy || !yd_list_empty(&committer->waiting)) {
+	if (committer->busy || committer->lingering || !yd_list_empty(&committer->waiting)) {
 		yd_list_append(&committer->removals, &job->link);
+		want_batch(committer);
 		return false;
 	}
 	committer->removing++;
@@ -369,6 +451,7 @@ int yd_committer_open(struct yd_server *server, const char *path)
 	};
 	batch->committer = committer;
 	yd_list_init(&committer->waiting);
+	yd_list_init(&committer->flushes);
 	yd_list_init(&committer->removals);
 	server->committer = committer;
 	return yd_journal_open(server->directory, path, &committer->journal);
@@ -380,6 +463,7 @@ void yd_committer_close(struct yd_committer *committer)
 		return;
 	yd_journal_tidy(&committer->journal);
 	yd_journal_close(&committer->journal);
+	free(committer->lingering);
 	free(committer->batch);
 	free(committer);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "store/session.h"
+#include "store/commit.h"
 
 /* A client that made this many requests in a row has the server to itself. */
 #define LONE_STREAK 4
@@ -11,6 +11,7 @@
 struct flush {
 	struct yd_sync_waiter waiter;
 	struct yd_ticket ticket;
+	struct yd_served *file; /* held, while the committer has the flush */
 	uint64_t opened_length;
 	struct yd_event event;
 };
@@ -52,20 +53,21 @@ static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
 	if (!rc && file->sync.removed)
 		rc = yd_fail(-EREMOTEIO, "the region's file was removed or replaced on the "
 					 "server, so what was written to it will not last");
-	/* Until a commit's record is retired, a replay could undo what was flushed. */
-	if (!rc && file->member)
-		yd_list_append(&file->sync.held, &waiter->link);
-	else
+	if (rc || yd_committer_admit_flush(file->server->committer, file, waiter)) {
 		answer(flush, file, rc);
+		return;
+	}
+	flush->file = file;
+	yd_served_hold(file);
 }
 
-void yd_flushes_resume(struct yd_served *file)
+void yd_flush_resume(struct yd_sync_waiter *waiter, int rc)
 {
-	struct yd_list *node;
+	struct flush *flush = waiter->owner;
+	struct yd_served *file = flush->file;
 
-	while ((node = yd_list_pop(&file->sync.held)))
-		answer(container_of(node, struct flush, waiter.link), file,
-		       yd_served_failure(file));
+	answer(flush, file, rc ? rc : yd_served_failure(file));
+	yd_served_release(file);
 }
 
 static void tell_covered(struct yd_served *file)

@@ -47,6 +47,7 @@ int yd_journal_mark(struct yd_journal *journal, enum yd_record_state state)
 	yd_put_le64(bytes + 32, header->body_length);
 	yd_put_le64(bytes + 40, header->identity);
 	yd_put_le64(bytes + 48, header->checksum);
+	yd_put_le64(bytes + 56, header->body_start);
 	yd_put_le64(bytes + HEADER_CHECKED, XXH3_64bits(bytes, HEADER_CHECKED));
 	return yd_file_write(journal->fd, 0, bytes, sizeof(bytes));
 }
@@ -72,10 +73,11 @@ int yd_journal_read_header(struct yd_journal *journal)
 		.body_length = yd_get_le64(bytes + 32),
 		.identity = yd_get_le64(bytes + 40),
 		.checksum = yd_get_le64(bytes + 48),
+		.body_start = yd_get_le64(bytes + 56),
 	};
 	if (header->state < YD_RECORD_WRITTEN || header->state > YD_RECORD_RETIRED ||
-	    header->changes_length > header->body_length ||
-	    header->body_length > INT64_MAX - YD_JOURNAL_BODY)
+	    header->changes_length > header->body_length || header->body_start < YD_JOURNAL_BODY ||
+	    !yd_range_fits(INT64_MAX, header->body_start, header->body_length))
 		return -EBADMSG;
 	return 0;
 }
@@ -84,7 +86,9 @@ int yd_journal_read_header(struct yd_journal *journal)
 
 static int begin_hash(struct yd_record *record)
 {
-	*record = (struct yd_record){ .fd = -1, .hash = XXH3_createState() };
+	*record = (struct yd_record){ .fd = -1,
+				      .start = YD_JOURNAL_BODY,
+				      .hash = XXH3_createState() };
 	if (!record->hash)
 		return yd_fail(-ENOMEM, "the server is out of memory");
 	XXH3_64bits_reset(record->hash);
@@ -103,20 +107,24 @@ int yd_record_begin_draft(struct yd_directory *directory, struct yd_record *reco
 	return rc ? disk_failed(rc, "create a journal") : 0;
 }
 
-int yd_record_begin(struct yd_journal *journal, struct yd_record *record)
+/* The header on the disk may still call the last body sealed, so this one keeps clear of it. */
+int yd_record_begin(struct yd_journal *journal, uint64_t length, struct yd_record *record)
 {
+	const struct yd_journal_header *last = &journal->header;
 	int rc;
 
 	if (journal->fd < 0)
 		return yd_record_begin_draft(journal->directory, record);
 	rc = begin_hash(record);
 	record->fd = journal->fd;
+	if (journal->lingering && YD_JOURNAL_BODY + length > last->body_start)
+		record->start = last->body_start + last->body_length;
 	return rc;
 }
 
 int yd_record_append(struct yd_record *record, const void *bytes, size_t length)
 {
-	int rc = yd_file_write(record->fd, YD_JOURNAL_BODY + record->length, bytes, length);
+	int rc = yd_file_write(record->fd, record->start + record->length, bytes, length);
 
 	if (rc)
 		return disk_failed(rc, "write its journal");
@@ -157,7 +165,7 @@ static int fetch(struct yd_journal *journal, struct window *window, uint64_t pos
 		return -EBADMSG;
 	if (position + length > window->end) {
 		*window = (struct window){ position, YD_MIN(total, position + YD_JOURNAL_BUFFER) };
-		rc = yd_file_read(journal->fd, YD_JOURNAL_BODY + position,
+		rc = yd_file_read(journal->fd, journal->header.body_start + position,
 				  (size_t)(window->end - position), journal->buffer);
 	}
 	*bytes = journal->buffer + (position - window->start);
@@ -201,7 +209,7 @@ int yd_journal_replay(struct yd_journal *journal, const struct yd_journal_file *
 
 /* ---- Its life in the journal ---- */
 
-/* The record that a draft replaces is retired, so a crash may leave either. */
+/* The record that a draft replaces is wholly applied, so a crash may leave either. */
 static int make_durable(struct yd_journal *journal, struct yd_record *record)
 {
 	int state = journal->directory->state;
@@ -228,14 +236,16 @@ static int make_durable(struct yd_journal *journal, struct yd_record *record)
 int yd_journal_commit(struct yd_journal *journal, struct yd_record *record,
 		      const struct yd_journal_file *files, uint32_t count)
 {
+	uint64_t changes_length = record->length;
 	int rc = 0;
 
-	journal->header.files = count;
-	journal->header.changes_length = record->length;
 	for (uint32_t i = 0; !rc && i < count; i++)
 		rc = append_file(journal, record, &files[i]);
 	if (rc)
 		return rc;
+	journal->header.files = count;
+	journal->header.body_start = record->start;
+	journal->header.changes_length = changes_length;
 	journal->header.body_length = record->length;
 	journal->header.checksum = XXH3_64bits_digest(record->hash);
 	journal->unsettled = true;
@@ -253,15 +263,34 @@ int yd_journal_retire(struct yd_journal *journal)
 {
 	int rc = yd_journal_mark(journal, YD_RECORD_RETIRED);
 
-	if (!rc)
-		rc = yd_file_sync_data(journal->fd);
 	if (rc)
 		return disk_failed(rc, "retire its journal's record");
 	journal->unsettled = false;
-	if (journal->header.body_length > KEPT_MAX) {
+	journal->lingering = true;
+	return 0;
+}
+
+bool yd_journal_is_oversized(const struct yd_journal *journal)
+{
+	return journal->lingering && journal->header.body_length > KEPT_MAX;
+}
+
+int yd_journal_settle(struct yd_journal *journal)
+{
+	int rc;
+
+	if (!journal->lingering)
+		return 0;
+	rc = yd_file_sync_data(journal->fd);
+	if (rc) {
+		journal->unsettled = true;
+		return disk_failed(rc, "retire its journal's record");
+	}
+	if (yd_journal_is_oversized(journal)) {
 		yd_file_remove(journal->directory->state, YD_JOURNAL_FILE);
 		yd_file_close(journal->fd);
 		journal->fd = -1;
 	}
+	journal->lingering = false;
 	return 0;
 }

@@ -9,7 +9,7 @@
 
 #define YD_JOURNAL_FILE "journal"
 #define YD_JOURNAL_VERSION 1U
-#define YD_JOURNAL_HEADER_SIZE 64
+#define YD_JOURNAL_HEADER_SIZE 72
 /* The header has a sector to itself, so that it is written whole or not at all. */
 #define YD_JOURNAL_BODY 512
 /* Every entry of the body, change or file, is three numbers and then some bytes. */
@@ -25,7 +25,7 @@ enum yd_record_state {
 struct yd_journal_header {
 	uint32_t state;
 	uint32_t files;
-	uint64_t changes_length, body_length;
+	uint64_t body_start, changes_length, body_length;
 	uint64_t identity; /* of the journal's own file: another means that it is a copy */
 	uint64_t checksum; /* of the body */
 };
@@ -35,7 +35,8 @@ struct yd_journal {
 	int fd; /* -1 until a record needs it */
 	struct yd_journal_header header;
 	bool recovered;
-	bool unsettled; /* recovery might replay the record */
+	bool unsettled; /* a write or sync is under way or has failed: only recovery can go on */
+	bool lingering; /* the record is retired, but a power cut might bring it back */
 	uint8_t *buffer;
 };
 
@@ -51,7 +52,7 @@ struct yd_journal_file {
 struct yd_record {
 	int fd;
 	char draft[40]; /* or "" */
-	uint64_t length;
+	uint64_t start, length;
 	void *hash; /* NULL unless it has begun */
 };
 
@@ -77,8 +78,8 @@ int yd_journal_mark(struct yd_journal *journal, enum yd_record_state state);
 int yd_journal_replay(struct yd_journal *journal, const struct yd_journal_file *files, bool dry);
 int yd_journal_compare_files(const void *left, const void *right);
 
-/* Begins in the journal itself, if it has a file. Discard the record whatever the result. */
-int yd_record_begin(struct yd_journal *journal, struct yd_record *record);
+/* Begins a body of this length, in the journal if it has a file. Discard it whatever the result. */
+int yd_record_begin(struct yd_journal *journal, uint64_t length, struct yd_record *record);
 /* Begins in a draft, which leaves the journal free meanwhile. */
 int yd_record_begin_draft(struct yd_directory *directory, struct yd_record *record);
 int yd_record_append(struct yd_record *record, const void *bytes, size_t length);
@@ -88,6 +89,11 @@ void yd_record_discard(struct yd_directory *directory, struct yd_record *record)
 /* Ends the record, makes it durable, and writes its changes. The caller then syncs the files. */
 int yd_journal_commit(struct yd_journal *journal, struct yd_record *record,
 		      const struct yd_journal_file *files, uint32_t count);
+/* After this no replay follows the death of the process. Does not wait for the disk. */
 int yd_journal_retire(struct yd_journal *journal);
+/* Makes the retirement durable, if it is not yet. */
+int yd_journal_settle(struct yd_journal *journal);
+/* Whether settling would also give much space back. */
+bool yd_journal_is_oversized(const struct yd_journal *journal);
 
 #endif

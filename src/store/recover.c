@@ -66,10 +66,10 @@ int yd_journal_find(const struct yd_journal *journal, const char *name, bool wri
 /* Reads the body through, and hashes it or, if hash is NULL, writes it back. */
 static int pass_over_body(struct yd_journal *journal, XXH3_state_t *hash)
 {
-	uint64_t end = YD_JOURNAL_BODY + journal->header.body_length;
+	uint64_t start = journal->header.body_start, end = start + journal->header.body_length;
 	int rc = 0;
 
-	for (uint64_t at = YD_JOURNAL_BODY; !rc && at < end; at += YD_JOURNAL_BUFFER) {
+	for (uint64_t at = start; !rc && at < end; at += YD_JOURNAL_BUFFER) {
 		size_t length = (size_t)YD_MIN(end - at, YD_JOURNAL_BUFFER);
 
 		rc = yd_file_read(journal->fd, at, length, journal->buffer);
@@ -129,7 +129,7 @@ static int read_files(struct recovery *recovery)
 	recovery->files = calloc(header->files, sizeof(*recovery->files));
 	if (!recovery->table || !recovery->files)
 		return -ENOMEM;
-	rc = yd_file_read(recovery->journal->fd, YD_JOURNAL_BODY + header->changes_length,
+	rc = yd_file_read(recovery->journal->fd, header->body_start + header->changes_length,
 			  (size_t)length, recovery->table);
 	return rc ? rc : parse_files(recovery, (size_t)length);
 }
@@ -190,7 +190,9 @@ static int redo(struct recovery *recovery)
 	for (uint32_t i = 0; !rc && i < recovery->count; i++)
 		if (recovery->files[i].fd >= 0)
 			rc = yd_file_sync_data(recovery->files[i].fd);
-	return rc ? rc : yd_journal_retire(journal);
+	if (!rc)
+		rc = yd_journal_retire(journal);
+	return rc ? rc : yd_journal_settle(journal);
 }
 
 static int recover(struct recovery *recovery)
@@ -269,11 +271,15 @@ int yd_journal_open(struct yd_directory *directory, const char *path, struct yd_
 
 /*
  * Only its owner can read a journal, so one that stayed would keep another user from serving the
- * directory read-only. No sync: should a crash bring it back, it has nothing to replay.
+ * directory read-only. Should a crash bring it back, it has nothing to replay once settled.
  */
 void yd_journal_tidy(struct yd_journal *journal)
 {
-	if (journal->recovered && !journal->unsettled && !journal->directory->read_only)
+	if (!journal->recovered || journal->unsettled || journal->directory->read_only)
+		return;
+	if (yd_journal_settle(journal))
+		yd_log(YD_LOG_WARN, "%s", yd_error_text());
+	else
 		yd_file_remove(journal->directory->state, YD_JOURNAL_FILE);
 }
 

@@ -37,7 +37,6 @@ static struct yd_served *new_served(struct yd_server *server, const struct yd_se
 	yd_list_init(&served->lock.waiters);
 	yd_list_init(&served->sync.waiting);
 	yd_list_init(&served->sync.covered);
-	yd_list_init(&served->sync.held);
 	return served;
 }
 

@@ -17,7 +17,6 @@ struct yd_sync_waiter {
 struct yd_sync {
 	struct yd_job job;
 	struct yd_list waiting, covered; /* waiters, for the next sync and for this one */
-	struct yd_list held;		 /* flushes that wait for a commit to be retired */
 	bool active;
 	int fd, status;	 /* the job's */
 	uint64_t length; /* of the file, after the job */
@@ -86,7 +85,7 @@ void yd_served_release(struct yd_served *served);
 void yd_sync_await(struct yd_served *file, struct yd_sync_waiter *waiter);
 /* From a finish(): starts a job that syncs, on this thread if a lone client is being served. */
 void yd_sync_dispatch(struct yd_server *server, struct yd_job *job);
-/* Answers the flushes that were held for a batch. */
-void yd_flushes_resume(struct yd_served *file);
+/* Answers a flush that the committer held, with rc and its sentence if that is a failure. */
+void yd_flush_resume(struct yd_sync_waiter *waiter, int rc);
 
 #endif

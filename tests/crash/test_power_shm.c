@@ -430,7 +430,7 @@ static void test_a_journal_is_not_trusted(void **state)
 
 	seal(&sealed);
 	for (unsigned i = 0; i < 300; i++) {
-		const size_t places[] = { 16 + random_below(&random, 32),
+		const size_t places[] = { 16 + random_below(&random, 48),
 					  YD_JOURNAL_BODY + random_below(&random, YD_ENTRY_SIZE),
 					  sealed.length - 1 - random_below(&random, 60) };
 		int rc;
@@ -439,7 +439,7 @@ static void test_a_journal_is_not_trusted(void **state)
 		journal[places[i % 3]] = (uint8_t)(random_next(&random) >> (56 + i % 8));
 		yd_put_le64(journal + 48, XXH3_64bits(journal + YD_JOURNAL_BODY,
 						      sealed.length - YD_JOURNAL_BODY));
-		yd_put_le64(journal + 56, XXH3_64bits(journal, 56));
+		yd_put_le64(journal + 64, XXH3_64bits(journal, 64));
 		rc = recover_with(&sealed, journal, sealed.length);
 		if (rc)
 			assert_rc(rc, -EBADMSG);

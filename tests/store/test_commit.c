@@ -12,7 +12,9 @@
 #define JOURNAL ".yonder/journal"
 
 /* A commit to one region makes these syncs. */
-enum { JOURNAL_SYNC = 1, REGION_SYNC, RETIRING_SYNC };
+enum { JOURNAL_SYNC = 1, REGION_SYNC };
+/* A flush that follows a commit syncs the region, and then the journal. */
+enum { FLUSH_RETIRING_SYNC = 2 };
 
 static struct {
 	atomic_uint syncs, stall_at, fail_at;
@@ -252,8 +254,8 @@ static void test_posted_commits_keep_their_order_and_share_syncs(void **state)
 	for (uint64_t i = 0; i <= PIPELINED; i++)
 		poster_expect(&poster, i, i == 7 ? -EREMOTEIO : 0);
 	assert_int_equal(poster.bytes[0], PIPELINED - 1);
-	/* Two batches, unless some commits were still on their way; alone they would take 147. */
-	assert_in_range(site_call(&site, control_disk, COUNT_SYNCS), 6, 2 * PIPELINED);
+	/* Two batches, unless some commits were still on their way; alone they would take 98. */
+	assert_in_range(site_call(&site, control_disk, COUNT_SYNCS), 4, 3 * PIPELINED / 2);
 	assert_ok(yd_remote_close(gone));
 	poster_close(&poster);
 	site_stop(&site);
@@ -267,16 +269,38 @@ static void test_a_flush_waits_for_the_retirement(void **state)
 	struct yd_change change = { create_region(committer.client, "a", KIB), 0, "old", 3 };
 	struct yd_remote *remote = open_region(flusher.client, "a");
 
-	stall_commit(&site, &change, 1, RETIRING_SYNC);
+	assert_ok(yd_commit(&change, 1));
+	site_call(&site, stall_sync, FLUSH_RETIRING_SYNC);
 	assert_ok(yd_write(remote, 0, "new", 3));
 	assert_ok(yd_post_flush(remote, 0, 3, YD_DURABLE, 0, 1));
 	assert_quiet(&flusher);
+	site_call(&site, control_disk, AWAIT_STALL);
+	assert_quiet(&flusher);
 	site_call(&site, control_disk, RELEASE);
 	poster_expect(&flusher, 1, 0);
-	poster_expect(&committer, 0, 0);
 	peer_kill(site.peer);
 	poster_close(&committer);
 	poster_close(&flusher);
+	assert_ok(try_to_serve(&site, false));
+	assert_file_begins(&site, "a", "new");
+}
+
+static void test_a_kill_does_not_undo_a_later_write(void **state)
+{
+	struct site site = SITE(.shares = false);
+	struct poster poster = poster_connect(&site, KIB);
+	struct yd_remote *remote = create_region(poster.client, "a", KIB);
+	uint64_t syncs;
+	char seen[3];
+
+	assert_ok(commit_text(remote, "one"));
+	syncs = site_call(&site, control_disk, COUNT_SYNCS);
+	assert_ok(commit_text(remote, "two"));
+	assert_int_equal(site_call(&site, control_disk, COUNT_SYNCS), syncs + REGION_SYNC);
+	assert_ok(yd_write(remote, 0, "new", 3));
+	assert_ok(yd_read(remote, 0, sizeof(seen), seen));
+	peer_kill(site.peer);
+	poster_close(&poster);
 	assert_ok(try_to_serve(&site, false));
 	assert_file_begins(&site, "a", "new");
 }
@@ -291,7 +315,7 @@ static void assert_advises_a_restart(int rc)
 
 static void test_a_failed_sync_stays_failed_until_recovery(void **state)
 {
-	for (unsigned nth = JOURNAL_SYNC; nth <= RETIRING_SYNC; nth++) {
+	for (unsigned nth = JOURNAL_SYNC; nth <= REGION_SYNC; nth++) {
 		struct site site = SITE(.shares = false);
 		struct yd_client *client = site_connect(&site);
 		struct yd_remote *remote = create_region(client, "a", KIB);
@@ -322,6 +346,7 @@ static struct site crash_in_commit(unsigned nth)
 				       { create_region(poster.client, "b", 4), 0, "new", 3 } };
 
 	assert_ok(commit_text(changes[0].remote, "old"));
+	assert_ok(yd_flush(changes[0].remote, 0, 4, YD_DURABLE)); /* frees the first place */
 	stall_commit(&site, changes, 2, nth);
 	peer_kill(site.peer);
 	poster_close(&poster);
@@ -418,6 +443,7 @@ int main(void)
 		cmocka_unit_test(test_the_limit_and_the_event),
 		cmocka_unit_test(test_posted_commits_keep_their_order_and_share_syncs),
 		cmocka_unit_test(test_a_flush_waits_for_the_retirement),
+		cmocka_unit_test(test_a_kill_does_not_undo_a_later_write),
 		cmocka_unit_test(test_a_failed_sync_stays_failed_until_recovery),
 		cmocka_unit_test(test_an_orderly_stop_leaves_no_journal),
 		cmocka_unit_test(test_a_torn_record_is_dropped),
