@@ -56,6 +56,9 @@ static const struct step commits_together[] = {
 	{ FLUSH, { { A, 0, 4 } } },
 	{ POST, { { A, 6, 1 }, { B, 6, 1 } } },
 	{ POST, { { A, 6, 2 } } },
+	{ COMMIT, { { B, 4, 4 } } },
+	{ COMMIT, { { B, 4, 1 } } }, /* whose body goes after the last one */
+	{ COMMIT, { { B, 5, 1 } } }, /* and in front of it */
 	{ END },
 };
 
