@@ -3,8 +3,9 @@
  * program commits the parts that it names. A heap has an allocator, finds its own changes, and
  * always opens at the same address, so that it can hold pointers.
  *
- * Both belong to their client's thread, and are closed before their remote. Any thread may use
- * their memory, except during a commit, an abort or a close.
+ * Both belong to their client's thread. Any thread may use their memory, except during a commit,
+ * an abort or a close. That memory outlasts the remote: once the remote or its client is closed,
+ * commits answer -ESTALE, and the mapping or heap is still to be closed.
  */
 #ifndef YONDER_HEAP_H
 #define YONDER_HEAP_H
@@ -47,7 +48,8 @@ YD_API int yd_mapping_close(struct yd_mapping *mapping);
  * A heap fills its region, of 16 KiB to 1 TiB. All that it holds is in this process's memory, and
  * a page that has changed since the last commit is there twice. System calls may write into it.
  * It may hold pointers into itself, but no others. It is absent from the child of a fork().
- * A commit or an abort replaces pages, so a struct yd_region over them must be closed by then.
+ * A commit or an abort replaces pages, so nothing may have them pinned by then: no struct
+ * yd_region, no fixed buffer of io_uring, and no direct I/O in flight.
  *
  * A call that finds the allocator's records overwritten returns -EBADMSG. So does each later one,
  * commits included, until yd_heap_abort().
@@ -55,7 +57,7 @@ YD_API int yd_mapping_close(struct yd_mapping *mapping);
 
 struct yd_heap_options {
 	size_t size;
-	int wait_ms; /* for the region's lock; -1: no limit; default 30 s */
+	int wait_ms; /* for the region's lock; -1: no limit; 0: the default, 30 s */
 	/*
 	 * Of a new heap, a multiple of 2 MiB; one that exists keeps its own. The default is random,
 	 * so a program that opens many heaps, made by other processes, should assign them.

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <yonder/commit.h>
 
 #include "base/error.h"
@@ -34,7 +35,7 @@ static int add_page(struct delta *delta, size_t offset)
 		delta->capacity = capacity;
 	}
 	delta->changes[delta->count++] =
-		(struct yd_change){ delta->heap->remote, offset,
+		(struct yd_change){ delta->heap->region.remote, offset,
 				    delta->heap->image.working + offset, YD_HEAP_PAGE };
 	return 0;
 }
@@ -98,12 +99,25 @@ static int send_delta(struct yd_heap *heap, const struct delta *delta)
 	return 0;
 }
 
+/* A child's descriptors would reach the parent's record of changed pages. */
+static int check_heap(const struct yd_heap *heap)
+{
+	if (!heap)
+		return yd_fail(-EINVAL, "the heap is NULL");
+	if (heap->process != getpid())
+		return yd_fail(-EINVAL, "a heap is absent from the child of a fork()");
+	return 0;
+}
+
 static int check_writable(struct yd_heap *heap)
 {
 	uint64_t token;
+	int rc = check_heap(heap);
 
-	if (!heap)
-		return yd_fail(-EINVAL, "the heap is NULL");
+	if (!rc)
+		rc = yd_borrow_check(&heap->region);
+	if (rc)
+		return rc;
 	if (heap->doubt)
 		return yd_fail(heap->doubt, "an earlier commit failed, and may have been made or "
 					    "not; close the heap and open it again");
@@ -128,8 +142,10 @@ int yd_heap_commit(struct yd_heap *heap)
 
 int yd_heap_abort(struct yd_heap *heap)
 {
-	if (!heap)
-		return yd_fail(-EINVAL, "the heap is NULL");
+	int rc = check_heap(heap);
+
+	if (rc)
+		return rc;
 	yd_image_revert(&heap->image);
 	heap->arena.damaged = false;
 	return 0;

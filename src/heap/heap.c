@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -24,7 +25,7 @@ struct load {
 static int read_chunk(struct load *load, uint64_t offset, uint64_t end, size_t *length)
 {
 	*length = (size_t)YD_MIN(end - offset, CHUNK);
-	return yd_read(load->heap->remote, offset, *length, load->chunk);
+	return yd_read(load->heap->region.remote, offset, *length, load->chunk);
 }
 
 static int map(struct yd_heap *heap, uint64_t address, uint64_t length)
@@ -117,12 +118,12 @@ static int load_region(struct yd_heap *heap, const void *address)
 {
 	struct yd_remote_info info = { .size = sizeof(info) };
 	struct load load = { .heap = heap, .chunk = calloc(1, CHUNK) };
-	int rc = load.chunk ? yd_remote_query(heap->remote, &info)
+	int rc = load.chunk ? yd_remote_query(heap->region.remote, &info)
 			    : yd_fail(-ENOMEM, "out of memory");
 
 	load.region_length = info.length;
 	if (!rc && info.length >= YD_HEAP_PAGE)
-		rc = yd_read(heap->remote, 0, YD_HEAP_PAGE, load.chunk);
+		rc = yd_read(heap->region.remote, 0, YD_HEAP_PAGE, load.chunk);
 	if (!rc)
 		rc = yd_heap_page_is_zero(load.chunk) ? format(&load, address) : recover(&load);
 	free(load.chunk);
@@ -157,8 +158,10 @@ int yd_heap_open(struct yd_remote *remote, const struct yd_heap_options *given,
 	heap = malloc(sizeof(*heap));
 	if (!heap)
 		return yd_fail(-ENOMEM, "out of memory");
-	*heap = (struct yd_heap){ .remote = remote, .image = YD_IMAGE_CLOSED };
-	rc = yd_lock_acquire(remote, YD_EXCLUSIVE, options.wait_ms, &heap->lock);
+	*heap = (struct yd_heap){ .process = getpid(), .image = YD_IMAGE_CLOSED };
+	rc = yd_borrow_begin(&heap->region, remote);
+	if (!rc)
+		rc = yd_lock_acquire(remote, YD_EXCLUSIVE, options.wait_ms, &heap->lock);
 	if (!rc)
 		rc = load_region(heap, options.address);
 	if (rc) {
@@ -175,9 +178,11 @@ int yd_heap_open(struct yd_remote *remote, const struct yd_heap_options *given,
 /* A lost lock is no error here: each commit has had its answer. */
 int yd_heap_close(struct yd_heap *heap)
 {
-	if (!heap)
+	if (!heap || heap->process != getpid())
 		return 0;
-	yd_lock_release(heap->lock);
+	if (heap->region.remote)
+		yd_lock_release(heap->lock);
+	yd_borrow_end(&heap->region);
 	yd_image_close(&heap->image);
 	free(heap);
 	return 0;

@@ -8,9 +8,10 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "store/borrow.h"
 
 struct yd_mapping {
-	struct yd_remote *remote;
+	struct yd_borrow region;
 	uint64_t offset;
 	size_t length;
 	void *memory;
@@ -35,7 +36,7 @@ static int load(struct yd_mapping *mapping)
 	if (memory == MAP_FAILED)
 		return yd_fail(-ENOMEM, "cannot map %zu bytes: %m", mapping->length);
 	mapping->memory = memory;
-	return yd_read(mapping->remote, mapping->offset, mapping->length, memory);
+	return yd_read(mapping->region.remote, mapping->offset, mapping->length, memory);
 }
 
 int yd_mapping_open(struct yd_remote *remote, uint64_t offset, size_t length,
@@ -52,8 +53,10 @@ int yd_mapping_open(struct yd_remote *remote, uint64_t offset, size_t length,
 	mapping = malloc(sizeof(*mapping));
 	if (!mapping)
 		return yd_fail(-ENOMEM, "out of memory");
-	*mapping = (struct yd_mapping){ .remote = remote, .offset = offset, .length = length };
-	rc = load(mapping);
+	*mapping = (struct yd_mapping){ .offset = offset, .length = length };
+	rc = yd_borrow_begin(&mapping->region, remote);
+	if (!rc)
+		rc = load(mapping);
 	if (rc) {
 		yd_mapping_close(mapping);
 		return rc;
@@ -66,20 +69,28 @@ int yd_mapping_open(struct yd_remote *remote, uint64_t offset, size_t length,
 int yd_mapping_commit(struct yd_mapping *mapping, const void *address, size_t length)
 {
 	uint64_t at;
+	int rc;
 
 	if (!mapping)
 		return yd_fail(-EINVAL, "the mapping is NULL");
+	rc = yd_borrow_check(&mapping->region);
+	if (rc)
+		return rc;
 	at = (uintptr_t)address - (uintptr_t)mapping->memory;
 	if (!yd_range_fits(mapping->length, at, length))
 		return yd_fail(-ERANGE, "%zu bytes at %p leave the mapping of %zu at %p", length,
 			       address, mapping->length, mapping->memory);
-	return yd_commit(
-		&(struct yd_change){ mapping->remote, mapping->offset + at, address, length }, 1);
+	return yd_commit(&(struct yd_change){ mapping->region.remote, mapping->offset + at, address,
+					      length },
+			 1);
 }
 
 int yd_mapping_close(struct yd_mapping *mapping)
 {
-	if (mapping && mapping->memory)
+	if (!mapping)
+		return 0;
+	yd_borrow_end(&mapping->region);
+	if (mapping->memory)
 		munmap(mapping->memory, mapping->length);
 	free(mapping);
 	return 0;

@@ -43,6 +43,7 @@ struct yd_opened {
 	struct yd_client *client;
 	uint32_t handle;
 	struct yd_lock lock;
+	struct yd_list borrows;
 };
 
 /* A request on no remote. A refusal leaves the connection usable. */

@@ -8,6 +8,7 @@
 #include "channel/service.h"
 #include "core/options.h"
 #include "core/owner.h"
+#include "store/borrow.h"
 #include "store/caller.h"
 #include "store/name.h"
 
@@ -42,6 +43,8 @@ static void release_opened(void *owner)
 {
 	struct yd_opened *opened = owner;
 
+	yd_list_for_each(node, &opened->borrows)
+		yd_borrow_end(container_of(node, struct yd_borrow, link));
 	close_handle(opened->client, opened->handle);
 	free(opened);
 }
@@ -86,6 +89,7 @@ static int make_remote(struct yd_client *client, const struct yd_grant *grant,
 
 	if (!rc) {
 		*opened = (struct yd_opened){ .client = client, .handle = grant->handle };
+		yd_list_init(&opened->borrows);
 		rc = yd_remote_create(conn,
 				      &(struct yd_remote_setup){
 					      .info = describe(grant),

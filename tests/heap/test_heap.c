@@ -376,13 +376,36 @@ static void test_every_write_is_found(void **state)
 	check_scattered(block, pages, YD_IMAGE_PAGEMAP);
 	read_into(block + 4 * PAGE, "from a system call");
 	if (!fork())
-		syscall(SYS_exit_group, msync(heap->image.working, PAGE, MS_ASYNC) == 0);
+		syscall(SYS_exit_group, msync(heap->image.working, PAGE, MS_ASYNC) == 0 ||
+						yd_heap_abort(heap) != -EINVAL ||
+						yd_heap_commit(heap) != -EINVAL ||
+						yd_heap_close(heap));
 	assert_true(wait(&status) > 0);
 	assert_int_equal(status, 0);
 	assert_ok(yd_heap_commit(heap));
 	check_locked_memory(block);
 	reopen();
 	assert_string_equal(block + 4 * PAGE, "from a system call");
+	end();
+}
+
+static void test_memory_outlasts_its_client(void **state)
+{
+	struct yd_mapping *mapping;
+	char *block;
+	void *copy;
+
+	begin(0);
+	reopen();
+	block = alloc(1, 1);
+	assert_ok(yd_mapping_open(remote, 0, PAGE, &mapping, &copy));
+	assert_ok(yd_client_close(client));
+	client = NULL;
+	*block = 1;
+	assert_rc(yd_heap_commit(heap), -ESTALE);
+	assert_rc(yd_mapping_commit(mapping, copy, 1), -ESTALE);
+	assert_contains(yd_last_error(), "has been closed");
+	assert_ok(yd_mapping_close(mapping));
 	end();
 }
 
@@ -621,6 +644,7 @@ int main(void)
 		cmocka_unit_test(test_every_write_is_found),
 		cmocka_unit_test(test_refused_commit_keeps_the_heap),
 		cmocka_unit_test(test_pointers_outlive_client_and_server),
+		cmocka_unit_test(test_memory_outlasts_its_client),
 		cmocka_unit_test(test_address),
 		cmocka_unit_test(test_stored_sample),
 		cmocka_unit_test(test_damage_is_refused),
