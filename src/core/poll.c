@@ -9,8 +9,9 @@
 #include "base/clock.h"
 #include "core/conn.h"
 
-/* About two syncs of a fast disk. */
-#define SPIN_NS (250 * YD_US)
+/* Outlasts a commit to a fast disk, unless others want the CPU. */
+#define SPIN_NS (900 * YD_US)
+#define SHARED_SPIN_NS (250 * YD_US)
 /* From then on the peer may be waiting for this very CPU. */
 #define YIELD_AFTER_NS (30 * YD_US)
 #define CROWDED_YIELD_AFTER_NS YD_US
@@ -185,7 +186,7 @@ static bool give_way(struct yd_queue *queue, uint64_t now, uint64_t spun)
 		if (away > LONG_YIELD_NS)
 			queue->no_yield_until = now + NO_YIELD_NS;
 	}
-	return spun < SPIN_NS;
+	return spun < (queue->crowded ? SHARED_SPIN_NS : SPIN_NS);
 }
 
 static bool spin_then_sleep(struct yd_queue *queue, const struct goal *goal, int timeout_ms)
