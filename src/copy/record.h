@@ -1,0 +1,133 @@
+/*
+ * What a source and a sink say to each other; docs/protocol-copy.md has the bytes.
+ *
+ * Each direction is a series of batches, and a batch holds whole records. It is sealed with an
+ * XXH3 hash in the buffer that the files were read into, and checked in the buffer that they are
+ * written from, so the hash covers contents, names, attributes and order from end to end.
+ *
+ * A path is a source's own name (the last part of its operand, or "." for a directory's contents),
+ * then the names below it. The sink decides where that first part lands.
+ */
+#ifndef YD_COPY_RECORD_H
+#define YD_COPY_RECORD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define YD_BATCH_VERSION 1
+#define YD_BATCH_HEADER 16
+#define YD_RECORD_HEADER 56
+#define YD_RECORD_PATH_MAX 16384
+/* The largest batch of a sink's answers. */
+#define YD_ANSWERS_MAX 65536
+/* What one hash of YD_RECORD_HASHES covers. A file's last block may be shorter. */
+#define YD_HASH_BLOCK (UINT64_C(1) << 20)
+
+/* "Attributes" are mode (with its S_IFMT bits), uid, gid and mtime. */
+enum yd_record_type {
+	/* ---- From the source. Between FILE and its LAST or CANCEL: DATA, ASK, TOTAL, PROBLEM. */
+
+	/* path, attributes. Comes before what is in it. */
+	YD_RECORD_DIRECTORY = 1,
+	/* path, attributes. Comes after all that is in it, and sets its mode and time. */
+	YD_RECORD_LEAVE,
+	/*
+	 * path, attributes, size; data, if any, goes at offset. Bytes that are never sent are
+	 * holes. An offset above 0 needs YD_RECORD_RESUME: it keeps that much of the partial file
+	 * that HAVE described with this stamp.
+	 */
+	YD_RECORD_FILE,
+	/* data at offset, within the size of the open file. It may be empty, to carry LAST. */
+	YD_RECORD_DATA,
+	/* Drops the open file: it could not be read, or it changed. */
+	YD_RECORD_CANCEL,
+	/* path, attributes; data is the link's text. */
+	YD_RECORD_SYMLINK,
+	/* path; data is the path of an earlier FILE, KEEP or SYMLINK. */
+	YD_RECORD_HARDLINK,
+	/* path, attributes, size, stamp: the file that HAVE described is right, and stays. */
+	YD_RECORD_KEEP,
+	/*
+	 * path, mode, size. Changes nothing. Answered, in order and by the end of its batch, by
+	 * any HASHES and one HAVE. Its parent need not exist yet.
+	 */
+	YD_RECORD_ASK,
+	/* For the progress bar: the source has found size bytes in offset files; LAST if all. */
+	YD_RECORD_TOTAL,
+	/* The last record. */
+	YD_RECORD_END,
+
+	/* ---- From either ---- */
+
+	/* path (may be empty); data is a sentence. The copy goes on, and fails in the end. */
+	YD_RECORD_PROBLEM = 32,
+	/* data is a sentence, and mode a positive errno. The copy is over. */
+	YD_RECORD_FATAL,
+
+	/* ---- From the sink ---- */
+
+	/* data is yd_block_hash() of the blocks from byte offset on, each as le64. */
+	YD_RECORD_HASHES = 64,
+	/*
+	 * Ends the answer to the oldest ASK: attributes (mode 0 if nothing is there), size, stamp,
+	 * and a symlink's text as data. With YD_RECORD_RESUME it describes a partial file, cut to
+	 * the size asked about, and all size bytes were hashed. Otherwise it describes what has the
+	 * name itself, which was hashed only if it is a regular file of the size asked about.
+	 */
+	YD_RECORD_HAVE,
+	/* So far, offset files and links with size bytes are durable. LAST answers END. */
+	YD_RECORD_DONE,
+};
+
+enum {
+	YD_RECORD_LAST = 1 << 0, /* on FILE or DATA: the file is complete */
+	YD_RECORD_RESUME = 1 << 1, /* on ASK: a partial file is of interest */
+};
+
+/* path and data point into the batch, and have no final NUL. Unused fields are 0. */
+struct yd_record {
+	enum yd_record_type type;
+	unsigned int flags;
+	uint32_t mode, uid, gid, mtime_ns;
+	int64_t mtime;
+	uint64_t size, offset, stamp;
+	const char *path;
+	size_t path_length;
+	const void *data;
+	size_t data_length;
+};
+
+/* A buffer that is being filled, or read. */
+struct yd_batch {
+	unsigned char *bytes;
+	size_t capacity, used;
+};
+
+void yd_batch_start(struct yd_batch *batch, void *buffer, size_t capacity);
+bool yd_batch_is_empty(const struct yd_batch *batch);
+/*
+ * Where the data of the next record goes if its path has that length, and in *room how much fits:
+ * read straight into it. NULL if not even the header and the path fit.
+ */
+void *yd_batch_space(const struct yd_batch *batch, size_t path_length, size_t *room);
+/* False if it does not fit. Data that is already in its place is not copied. */
+bool yd_batch_add(struct yd_batch *batch, const struct yd_record *record);
+/* Returns the length to send. sequence counts the batches of one direction, from 0. */
+size_t yd_batch_seal(struct yd_batch *batch, uint64_t sequence);
+
+/* Checks a batch that has arrived: 0, or with a sentence -EBADMSG (corrupted) or -EPROTO. */
+int yd_batch_open(struct yd_batch *batch, const void *buffer, size_t length, uint64_t sequence);
+/* 1 and a record, 0 at the end, or -EPROTO with a sentence. Checks lengths, not meaning. */
+int yd_batch_next(struct yd_batch *batch, struct yd_record *record);
+
+uint64_t yd_block_hash(const void *data, size_t length);
+
+struct stat;
+/* Sets the attributes, and the size if it is a regular file. */
+void yd_record_describe(struct yd_record *record, const struct stat *status);
+
+/* The first part of the paths that an operand gives: "a/b/" gives "b"; "a/.", ".." and "/", ".". */
+const char *yd_record_top_name(const char *operand, size_t *length);
+
+#endif
