@@ -6,10 +6,9 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/util.h"
 
 #define KNOWN_FLAGS (YD_RECORD_LAST | YD_RECORD_RESUME)
-
-enum { BATCH_VERSION = 0, BATCH_LENGTH = 4, BATCH_HASH = 8 };
 
 enum {
 	AT_TYPE = 0,
@@ -31,36 +30,21 @@ uint64_t yd_block_hash(const void *data, size_t length)
 	return XXH3_64bits(data, length);
 }
 
-static uint64_t batch_hash(const unsigned char *bytes, size_t length, uint64_t sequence)
-{
-	return XXH3_64bits_withSeed(bytes + YD_BATCH_HEADER, length - YD_BATCH_HEADER, sequence);
-}
-
-void yd_batch_start(struct yd_batch *batch, void *buffer, size_t capacity)
-{
-	*batch = (struct yd_batch){ buffer, capacity, YD_BATCH_HEADER };
-}
-
-bool yd_batch_is_empty(const struct yd_batch *batch)
-{
-	return batch->used <= YD_BATCH_HEADER;
-}
-
 void *yd_batch_space(const struct yd_batch *batch, size_t path_length, size_t *room)
 {
-	size_t start = batch->used + YD_RECORD_HEADER + path_length;
+	size_t start = batch->length + YD_RECORD_HEADER + path_length;
 
 	*room = 0;
-	if (path_length > YD_RECORD_PATH_MAX || start > batch->capacity)
+	if (path_length > YD_RECORD_PATH_MAX || start > YD_BATCH_MAX)
 		return NULL;
-	*room = batch->capacity - start;
+	*room = YD_BATCH_MAX - start;
 	return batch->bytes + start;
 }
 
-static void put_header(unsigned char *to, const struct yd_record *record)
+static void put_header(uint8_t *to, const struct yd_record *record)
 {
-	to[AT_TYPE] = (unsigned char)record->type;
-	to[AT_FLAGS] = (unsigned char)record->flags;
+	to[AT_TYPE] = (uint8_t)record->type;
+	to[AT_FLAGS] = (uint8_t)record->flags;
 	yd_put_le16(to + AT_PATH_LENGTH, (uint16_t)record->path_length);
 	yd_put_le32(to + AT_DATA_LENGTH, (uint32_t)record->data_length);
 	yd_put_le32(to + AT_MODE, record->mode);
@@ -73,49 +57,34 @@ static void put_header(unsigned char *to, const struct yd_record *record)
 	yd_put_le64(to + AT_STAMP, record->stamp);
 }
 
+size_t yd_record_length(const struct yd_record *record)
+{
+	return YD_RECORD_HEADER + record->path_length + record->data_length;
+}
+
+void yd_record_put(uint8_t *to, const struct yd_record *record)
+{
+	uint8_t *data = to + YD_RECORD_HEADER + record->path_length;
+
+	if (record->data_length && record->data != data)
+		memmove(data, record->data, record->data_length);
+	put_header(to, record);
+	if (record->path_length)
+		memcpy(to + YD_RECORD_HEADER, record->path, record->path_length);
+}
+
 bool yd_batch_add(struct yd_batch *batch, const struct yd_record *record)
 {
 	size_t room;
-	void *data = yd_batch_space(batch, record->path_length, &room);
 
-	if (!data || record->data_length > room)
+	if (!yd_batch_space(batch, record->path_length, &room) || record->data_length > room)
 		return false;
-	if (record->data_length && record->data != data)
-		memmove(data, record->data, record->data_length);
-	put_header(batch->bytes + batch->used, record);
-	batch->used += YD_RECORD_HEADER;
-	if (record->path_length)
-		memcpy(batch->bytes + batch->used, record->path, record->path_length);
-	batch->used += record->path_length + record->data_length;
+	yd_record_put(batch->bytes + batch->length, record);
+	batch->length += yd_record_length(record);
 	return true;
 }
 
-size_t yd_batch_seal(struct yd_batch *batch, uint64_t sequence)
-{
-	yd_put_le32(batch->bytes + BATCH_VERSION, YD_BATCH_VERSION);
-	yd_put_le32(batch->bytes + BATCH_LENGTH, (uint32_t)batch->used);
-	yd_put_le64(batch->bytes + BATCH_HASH, batch_hash(batch->bytes, batch->used, sequence));
-	return batch->used;
-}
-
-int yd_batch_open(struct yd_batch *batch, const void *buffer, size_t length, uint64_t sequence)
-{
-	const unsigned char *bytes = buffer;
-
-	if (length < YD_BATCH_HEADER)
-		return yd_fail(-EPROTO, "the other end sent a batch of only %zu bytes", length);
-	if (yd_get_le32(bytes + BATCH_VERSION) != YD_BATCH_VERSION)
-		return yd_fail(-EPROTO, "the other end sent a batch of version %u, not %d",
-			       yd_get_le32(bytes + BATCH_VERSION), YD_BATCH_VERSION);
-	if (yd_get_le32(bytes + BATCH_LENGTH) != length ||
-	    yd_get_le64(bytes + BATCH_HASH) != batch_hash(bytes, length, sequence))
-		return yd_fail(-EBADMSG, "data was corrupted in transit (its checksum is wrong), "
-					 "and was not used");
-	yd_batch_start(batch, (void *)buffer, length);
-	return 0;
-}
-
-static struct yd_record get_header(const unsigned char *from)
+static struct yd_record get_header(const uint8_t *from)
 {
 	return (struct yd_record){
 		.type = (enum yd_record_type)from[AT_TYPE],
@@ -133,26 +102,64 @@ static struct yd_record get_header(const unsigned char *from)
 	};
 }
 
-int yd_batch_next(struct yd_batch *batch, struct yd_record *record)
+int yd_record_next(const uint8_t *bytes, size_t length, size_t *position, struct yd_record *record)
 {
+	size_t left = length - *position;
 	struct yd_record next;
-	size_t room;
 
-	if (batch->used == batch->capacity)
+	if (!left)
 		return 0;
-	if (batch->capacity - batch->used < YD_RECORD_HEADER)
+	if (left < YD_RECORD_HEADER)
 		return yd_fail(-EPROTO, "the other end sent a record that is cut short");
-	next = get_header(batch->bytes + batch->used);
-	next.data = yd_batch_space(batch, next.path_length, &room);
-	if (!next.data || next.data_length > room)
+	next = get_header(bytes + *position);
+	if (next.path_length > YD_RECORD_PATH_MAX ||
+	    !yd_range_fits(left, YD_RECORD_HEADER + next.path_length, next.data_length))
 		return yd_fail(-EPROTO, "the other end sent a record that is too long");
 	if (next.flags & ~(unsigned int)KNOWN_FLAGS || next.mtime_ns >= 1000000000 ||
 	    next.size > INT64_MAX || next.offset > INT64_MAX)
 		return yd_fail(-EPROTO, "the other end sent a record with a value out of range");
-	next.path = (const char *)next.data - next.path_length;
-	batch->used += YD_RECORD_HEADER + next.path_length + next.data_length;
+	next.path = (const char *)bytes + *position + YD_RECORD_HEADER;
+	next.data = next.path + next.path_length;
+	*position += yd_record_length(&next);
 	*record = next;
 	return 1;
+}
+
+int yd_record_tell(const struct yd_record *note, struct yd_copy_observer *observer)
+{
+	char path[YD_RECORD_PATH_MAX + 1], reason[YD_ERROR_MAX];
+	size_t length = YD_MIN(note->data_length, sizeof(reason) - 1);
+
+	if (!observer || note->mode > YD_COPY_LISTED)
+		return yd_fail(-EPROTO, "the other end sent a note that makes no sense here");
+	memcpy(path, note->path, note->path_length);
+	path[note->path_length] = '\0';
+	memcpy(reason, note->data, length);
+	reason[length] = '\0';
+	yd_text_clean(reason);
+	observer->note(observer, (enum yd_copy_note)note->mode, path,
+		       note->mode == YD_COPY_LISTED ? NULL : reason);
+	return 0;
+}
+
+void yd_tally_encode(const struct yd_copy_tally *tally, uint8_t to[YD_TALLY_LENGTH])
+{
+	yd_put_le64(to, tally->files);
+	yd_put_le64(to + 8, tally->directories);
+	yd_put_le64(to + 16, tally->skipped);
+	yd_put_le64(to + 24, tally->bytes);
+	yd_put_le64(to + 32, tally->sent);
+	yd_put_le64(to + 40, tally->total_bytes);
+}
+
+void yd_tally_decode(struct yd_copy_tally *tally, const uint8_t from[YD_TALLY_LENGTH])
+{
+	tally->files = yd_get_le64(from);
+	tally->directories = yd_get_le64(from + 8);
+	tally->skipped = yd_get_le64(from + 16);
+	tally->bytes = yd_get_le64(from + 24);
+	tally->sent = yd_get_le64(from + 32);
+	tally->total_bytes = yd_get_le64(from + 40);
 }
 
 void yd_record_describe(struct yd_record *record, const struct stat *status)

@@ -1,9 +1,8 @@
 /*
  * What a source and a sink say to each other; docs/protocol-copy.md has the bytes.
  *
- * Each direction is a series of batches, and a batch holds whole records. It is sealed with an
- * XXH3 hash in the buffer that the files were read into, and checked in the buffer that they are
- * written from, so the hash covers contents, names, attributes and order from end to end.
+ * A batch, or an answer, holds whole records. The wire's hash of it covers contents, names and
+ * attributes, from the buffer that files are read into to the one that they are written from.
  *
  * A path is a source's own name (the last part of its operand, or "." for a directory's contents),
  * then the names below it. The sink decides where that first part lands.
@@ -15,18 +14,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define YD_BATCH_VERSION 1
-#define YD_BATCH_HEADER 16
+#include "copy/copy.h"
+#include "copy/wire.h"
+
 #define YD_RECORD_HEADER 56
 #define YD_RECORD_PATH_MAX 16384
-/* The largest batch of a sink's answers. */
-#define YD_ANSWERS_MAX 65536
 /* What one hash of YD_RECORD_HASHES covers. A file's last block may be shorter. */
 #define YD_HASH_BLOCK (UINT64_C(1) << 20)
 
 /* "Attributes" are mode (with its S_IFMT bits), uid, gid and mtime. */
 enum yd_record_type {
-	/* ---- From the source. Between FILE and its LAST or CANCEL: DATA, ASK, TOTAL, PROBLEM. */
+	/* ---- From the source. Between FILE and its LAST or CANCEL: DATA, ASK, TALLY, NOTE. */
 
 	/* path, attributes. Comes before what is in it. */
 	YD_RECORD_DIRECTORY = 1,
@@ -53,17 +51,15 @@ enum yd_record_type {
 	 * any HASHES and one HAVE. Its parent need not exist yet.
 	 */
 	YD_RECORD_ASK,
-	/* For the progress bar: the source has found size bytes in offset files; LAST if all. */
-	YD_RECORD_TOTAL,
+	/* In a pull, the source's tally so far: see yd_tally_encode(). */
+	YD_RECORD_TALLY,
 	/* The last record. */
 	YD_RECORD_END,
 
 	/* ---- From either ---- */
 
-	/* path (may be empty); data is a sentence. The copy goes on, and fails in the end. */
-	YD_RECORD_PROBLEM = 32,
-	/* data is a sentence, and mode a positive errno. The copy is over. */
-	YD_RECORD_FATAL,
+	/* For the user's end: mode is an enum yd_copy_note, with its path; data is the reason. */
+	YD_RECORD_NOTE = 32,
 
 	/* ---- From the sink ---- */
 
@@ -98,28 +94,30 @@ struct yd_record {
 	size_t data_length;
 };
 
-/* A buffer that is being filled, or read. */
-struct yd_batch {
-	unsigned char *bytes;
-	size_t capacity, used;
-};
-
-void yd_batch_start(struct yd_batch *batch, void *buffer, size_t capacity);
-bool yd_batch_is_empty(const struct yd_batch *batch);
 /*
- * Where the data of the next record goes if its path has that length, and in *room how much fits:
- * read straight into it. NULL if not even the header and the path fit.
+ * Where the data of a batch's next record goes if its path has that length, and in *room how much
+ * fits: read straight into it. NULL if not even the header and the path fit.
  */
 void *yd_batch_space(const struct yd_batch *batch, size_t path_length, size_t *room);
 /* False if it does not fit. Data that is already in its place is not copied. */
 bool yd_batch_add(struct yd_batch *batch, const struct yd_record *record);
-/* Returns the length to send. sequence counts the batches of one direction, from 0. */
-size_t yd_batch_seal(struct yd_batch *batch, uint64_t sequence);
 
-/* Checks a batch that has arrived: 0, or with a sentence -EBADMSG (corrupted) or -EPROTO. */
-int yd_batch_open(struct yd_batch *batch, const void *buffer, size_t length, uint64_t sequence);
-/* 1 and a record, 0 at the end, or -EPROTO with a sentence. Checks lengths, not meaning. */
-int yd_batch_next(struct yd_batch *batch, struct yd_record *record);
+size_t yd_record_length(const struct yd_record *record);
+/* Writes yd_record_length() bytes. */
+void yd_record_put(uint8_t *to, const struct yd_record *record);
+/*
+ * Takes the record at *position of a batch or an answer, and moves on: 1, 0 at the end, or -EPROTO
+ * with a sentence. Checks lengths and ranges, not meaning.
+ */
+int yd_record_next(const uint8_t *bytes, size_t length, size_t *position, struct yd_record *record);
+
+/* Hands a NOTE to the observer: 0, or -EPROTO with a sentence. */
+int yd_record_tell(const struct yd_record *note, struct yd_copy_observer *observer);
+
+/* The data of a TALLY. */
+#define YD_TALLY_LENGTH 48
+void yd_tally_encode(const struct yd_copy_tally *tally, uint8_t to[YD_TALLY_LENGTH]);
+void yd_tally_decode(struct yd_copy_tally *tally, const uint8_t from[YD_TALLY_LENGTH]);
 
 uint64_t yd_block_hash(const void *data, size_t length);
 
