@@ -41,4 +41,12 @@ expect 0 'Installing: clang-tidy shellcheck' "sudo?apt-get * update?sudo?$instal
 pretend clang-tidy ''
 pretend shellcheck ''
 expect 0 '' '' 1000 lint
+
+# The script always looks in /usr/sbin, where this system's own sshd is.
+pretend install "echo install \"\$@\" >>'$work/calls'"
+sed 's|^PATH=.*||' "$top/tools/packages" >"$work/packages"
+: >"$work/calls"
+unshare --map-root-user env PATH="$work/bin" "$BASH" "$work/packages" test >/dev/null
+[[ $(<"$work/calls") == install*/sshd_not_to_be_run*apt-get*openssh-server* ]] ||
+	fail "the system's sshd would start" "$(<"$work/calls")"
 echo "ok: packages are installed only when missing, and sudo is used only when needed"

@@ -1,0 +1,207 @@
+#!/bin/bash
+# A copy meets a mishap at a seeded byte. Nothing may look complete that is not, no receiver may
+# stay, and --resume must finish the job and send at most 64 MiB twice.
+#
+# The receiving host's packet filter counts the bytes and holds the copy at that point, so no round
+# depends on speed. YONDER_TEST_LONG=1 tries every combination, on a larger tree.
+here=$(realpath "$(dirname "$0")")
+# shellcheck source=tests/copy/hosts.sh
+source "$here/hosts.sh"
+
+RANDOM=${YONDER_TEST_SEED:-7}
+mkdir disk
+mount -n -t tmpfs disk disk
+trap 'umount -n --lazy ./disk; clean_up' EXIT
+target=disk/tree
+
+# make_tree NAME LARGE_FILE_SIZE SMALL_FILES SMALL_FILE_SIZE
+make_tree() {
+	mkdir -p "$1"/{a,z}
+	random_file "$1/large" "$2"
+	head -c $(($3 * $4 / 2)) /dev/urandom | split --bytes "$4" - "$1/a/"
+	head -c $(($3 * $4 / 2)) /dev/urandom | split --bytes "$4" - "$1/z/"
+	ln "$1/a/aa" "$1/z/hard"
+	ln -s ../large "$1/a/soft"
+}
+
+# The server's directory holds both the sources and the target's disk.
+start_server() {
+	start "${far[@]}" "$YONDER" serve . --listen "$far_host:0" 2>>server.log
+}
+
+# Sets operands, for $direction and $far_end.
+aim() {
+	local there=yonder://$address/
+
+	operands=(-aT)
+	if [[ $far_end == ssh ]]; then
+		there=tester@far:$work/
+		operands+=("${by_ssh[@]}")
+	fi
+	case $direction in
+	push) operands+=("$tree" "$there$target") receiving=("${far[@]}") ;;
+	pull) operands+=("$there$tree" "$target") receiving=() ;;
+	esac
+}
+
+# filter RULE: replaces the receiving host's rule, and starts its counters anew.
+filter() {
+	"${receiving[@]}" nft "table ip mishap; delete table ip mishap
+		table ip mishap { counter passed {}; counter struck {}; chain input {
+			type filter hook input priority 0; $1
+			counter name passed; }; }"
+}
+
+# counted passed|struck: in bytes
+counted() {
+	[[ $("${receiving[@]}" nft list counter ip mishap "$1") =~ bytes\ ([0-9]+) ]]
+	echo "${BASH_REMATCH[1]}"
+}
+
+has_struck() {
+	(($(counted struck)))
+}
+
+cut_at_point() {
+	filter "quota over $point bytes counter name struck drop"
+}
+
+# Sets client, a copy that has come to the point and can get no further.
+hold_at_point() {
+	cut_at_point
+	"$YONDER" cp "${operands[@]}" >stdout 2>stderr &
+	client=$!
+	await "byte $point" has_struck
+}
+
+# Lets packets through again, and goes on counting them.
+mend() {
+	"${receiving[@]}" nft 'flush chain ip mishap input; add rule ip mishap input counter name passed'
+}
+
+kill_near_end() {
+	hold_at_point
+	kill_process "$client"
+	mend
+}
+
+kill_far_end() {
+	local status=0
+
+	hold_at_point
+	if [[ $far_end == ssh ]]; then
+		kill -KILL "$(<receiver)"
+	else
+		kill_process "$server"
+		start_server
+	fi
+	mend
+	wait "$client" || status=$?
+	[[ $status == 1 && -s stderr ]] || fail "status $status: $(<stderr)"
+}
+
+# ssh is cut off too, so the far end has to give up by itself.
+cut_link() {
+	cut_at_point
+	exits 1 'time|answer|progress' "$YONDER" cp --timeout 0.5 "${operands[@]}"
+	[[ $far_end != ssh ]] || await "the far end to give up" no_receiver
+	mend
+}
+
+fill_disk() {
+	filter ''
+	mount -n -o "remount,size=$point" ./disk
+	exits 1 'No space left' "$YONDER" cp "${operands[@]}"
+	mount -n -o remount,size=1G ./disk
+}
+
+flip_bit() {
+	local relay
+
+	filter ''
+	read -r -t 60 relay < <(exec /usr/bin/python3 "$here/spoil.py" "$address" "$point")
+	address=$relay aim
+	exits 1 'corrupt|damaged|checksum|hash|CRC' "$YONDER" cp "${operands[@]}"
+}
+
+# Under its own name, a file is the old one or the whole new one.
+nothing_partial() {
+	equal "$(rsync -rlnic --existing --exclude /large "$tree/" "$target/")" ''
+	cmp -s old "$target/large" || cmp "$tree/large" "$target/large"
+}
+
+# round MISHAP push|pull server|ssh TREE [LEAST_PERCENT]
+round() {
+	local direction=$2 far_end=$3 tree=$4 least=${5:-5} size point resent
+
+	size=$(du --summarize --bytes "$tree")
+	size=${size%%$'\t'*}
+	point=$((size * (least * 100 + RANDOM % ((95 - least) * 100)) / 10000))
+	echo "$1 at byte $point: $direction $tree, $far_end"
+	rm -rf "$target"
+	mkdir "$target"
+	cp old "$target/large"
+	aim
+	"$1"
+	[[ $far_end != ssh ]] || await "the far end to end" no_receiver
+	nothing_partial
+	aim
+	copies --resume "${operands[@]}"
+	identical "$tree" "$target"
+	resent=$(($(counted passed) - size))
+	((resent <= 64 * MiB)) || fail "$resent bytes were sent twice"
+}
+
+# Nothing but names and hashes needs to travel.
+resume_finished_copy() {
+	local direction=push far_end=server tree=$1
+
+	aim
+	filter ''
+	copies --resume "${operands[@]}"
+	identical "$tree" "$target"
+	(($(counted passed) < MiB)) || fail "finished files were sent again"
+}
+
+every_round() {
+	local mishap direction far_end
+
+	make_tree mixed $((150 * MiB)) 600 $((256 << 10))
+	for direction in push pull; do
+		round flip_bit $direction server mixed
+		for mishap in kill_near_end kill_far_end cut_link fill_disk; do
+			for far_end in server ssh; do
+				round $mishap $direction $far_end mixed
+			done
+		done
+	done
+}
+
+some_rounds() {
+	make_tree mixed $((6 * MiB)) 100 40000
+	round kill_near_end push ssh mixed
+	round kill_far_end pull ssh mixed
+	round cut_link push ssh mixed
+	round fill_disk push server mixed
+	round fill_disk pull server mixed
+	round flip_bit push server mixed
+	resume_finished_copy mixed
+
+	# Starting these two over would send more than 64 MiB twice.
+	make_tree one_file $((80 * MiB)) 2 1
+	round kill_far_end push server one_file 85
+	rm -r one_file
+	make_tree many_files 1 320 $((256 << 10))
+	round kill_near_end pull server many_files 85
+}
+
+echo "an earlier version" >old
+start_sshd
+start_server
+if [[ ${YONDER_TEST_LONG-} ]]; then
+	every_round
+else
+	some_rounds
+fi
+kill -TERM "$server"
+wait "$server" || fail "the server ended with status $?: $(<server.log)"
