@@ -146,7 +146,10 @@ static void print_help(const struct cli_command *command, const struct parser *p
 			snprintf(letter, sizeof(letter), "-%c, ", parser->letters[i]);
 		snprintf(form, sizeof(form), "%s--%s %s", letter, option->name,
 			 option->placeholder ? option->placeholder : "");
-		printf("  %-20s%s\n", form, option->help);
+		if (strlen(form) >= 20)
+			printf("  %s\n%22s%s\n", form, "", option->help);
+		else
+			printf("  %-20s%s\n", form, option->help);
 	}
 	printf("  %-20s%s\n", "-h, --help", "print this text");
 }

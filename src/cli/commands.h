@@ -12,6 +12,7 @@ extern const struct cli_command cli_rm;
 extern const struct cli_command cli_read;
 extern const struct cli_command cli_write;
 extern const struct cli_command cli_lock;
+extern const struct cli_command cli_cp;
 extern const struct cli_command cli_nc;
 extern const struct cli_command cli_bench;
 extern const struct cli_command cli_launch; /* yonder run */

@@ -1,53 +1,65 @@
 #include "cli/text.h"
 
-#include <stdio.h>
-#include <yonder.h>
+#include <string.h>
 
 #include "base/error.h"
 
-/* The copy differs from name in just the bytes that must not be printed. */
-static void copy_clean(const char *name, char clean[YD_NAME_MAX])
+/* The length of the character at text, or 0 if its first byte must not be printed. */
+static int printable_length(const char *text)
 {
-	snprintf(clean, YD_NAME_MAX, "%s", name);
+	unsigned char first = (unsigned char)*text;
+	char clean[5] = "";
+
+	memcpy(clean, text, strnlen(text, sizeof(clean) - 1));
 	yd_text_clean(clean);
+	if (*clean != *text)
+		return 0;
+	return first < 0x80 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+}
+
+void cli_write_name(FILE *out, const char *name)
+{
+	while (*name) {
+		int length = printable_length(name);
+
+		if (!length)
+			fprintf(out, "\\x%02x", (unsigned char)*name);
+		else if (*name == '\\')
+			fputs("\\\\", out);
+		else
+			fwrite(name, 1, (size_t)length, out);
+		name += length ? length : 1;
+	}
 }
 
 void cli_print_name(const char *name)
 {
-	char clean[YD_NAME_MAX];
-
-	copy_clean(name, clean);
-	for (size_t i = 0; clean[i]; i++) {
-		if (name[i] != clean[i])
-			printf("\\x%02x", (unsigned char)name[i]);
-		else if (name[i] == '\\')
-			fputs("\\\\", stdout);
-		else
-			putchar(name[i]);
-	}
+	cli_write_name(stdout, name);
 }
 
 bool cli_print_json_string(const char *name)
 {
-	const unsigned char *bytes = (const unsigned char *)name;
-	char clean[YD_NAME_MAX];
 	bool exact = true;
 
-	copy_clean(name, clean);
 	putchar('"');
-	for (size_t i = 0; clean[i]; i++) {
-		if (name[i] == '"' || name[i] == '\\') {
-			printf("\\%c", name[i]);
-		} else if (name[i] == clean[i]) {
-			putchar(name[i]);
-		} else if (bytes[i] < 0x80) {
-			printf("\\u%04x", bytes[i]);
-		} else if (bytes[i] == 0xc2 && (bytes[i + 1] & 0xe0) == 0x80) {
-			printf("\\u%04x", bytes[++i]); /* U+0080 to U+009F */
+	while (*name) {
+		const unsigned char *bytes = (const unsigned char *)name;
+		int length = printable_length(name);
+
+		if (*name == '"' || *name == '\\') {
+			printf("\\%c", *name);
+		} else if (length) {
+			fwrite(name, 1, (size_t)length, stdout);
+		} else if (bytes[0] < 0x80) {
+			printf("\\u%04x", bytes[0]);
+		} else if (bytes[0] == 0xc2 && (bytes[1] & 0xe0) == 0x80) {
+			printf("\\u%04x", bytes[1]); /* U+0080 to U+009F */
+			length = 2;
 		} else {
 			fputs("\\ufffd", stdout);
 			exact = false;
 		}
+		name += length ? length : 1;
 	}
 	putchar('"');
 	return exact;

@@ -1,11 +1,13 @@
-/* Prints names from a server, which are shorter than YD_NAME_MAX, so that they stay text. */
+/* Prints names from a server or a disk so that they stay text. */
 #ifndef YD_CLI_TEXT_H
 #define YD_CLI_TEXT_H
 
 #include <stdbool.h>
+#include <stdio.h>
 
 /* For a terminal: \xNN stands for each byte of a control character or of invalid UTF-8. */
 void cli_print_name(const char *name);
+void cli_write_name(FILE *out, const char *name);
 
 /* Returns whether the string says exactly what name does. */
 bool cli_print_json_string(const char *name);

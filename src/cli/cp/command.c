@@ -1,0 +1,210 @@
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "cli/commands.h"
+#include "cli/cp/operand.h"
+#include "cli/cp/report.h"
+#include "cli/cp/ssh.h"
+#include "cli/network.h"
+#include "copy/session.h"
+
+#define EXCLUDES_MAX 1024
+
+enum far_end { FAR_END_SSH, FAR_END_ANY, FAR_END_NONE };
+
+static bool recursive, archive, no_target_directory, dry_run, resume, check;
+static unsigned far_end = FAR_END_NONE;
+static const char *excludes[EXCLUDES_MAX];
+static struct yd_copy_options copy = { .excludes = excludes };
+static struct cp_ssh_options shell;
+static struct cp_report report;
+
+static int parse_exclude(const char *text, void *value)
+{
+	size_t *count = value;
+
+	if (*count == EXCLUDES_MAX)
+		return yd_fail(-EINVAL, "the limit is %d patterns", EXCLUDES_MAX);
+	return cli_parse_text(text, (void *)&excludes[(*count)++]);
+}
+
+/* 0 if there is no port at text. */
+static unsigned read_port(const char *text, char **end)
+{
+	unsigned long port = strtoul(text, end, 10);
+
+	return isdigit((unsigned char)*text) && port <= UINT16_MAX ? (unsigned)port : 0;
+}
+
+static int parse_ports(const char *text, void *value)
+{
+	char *end;
+	unsigned first = read_port(text, &end);
+	unsigned last = *end == '-' ? read_port(end + 1, &end) : first;
+
+	if (*end || !first || last < first)
+		return yd_fail(-EINVAL,
+			       "'%s' is not a port from 1 to 65535, or a range such as 7500-7599",
+			       text);
+	*(struct cp_ports *)value = (struct cp_ports){ first, last };
+	return 0;
+}
+
+static int parse_data_host(const char *text, void *value)
+{
+	const char *colon = strchr(text, ':');
+
+	if (strlen(text) >= NI_MAXHOST)
+		return yd_fail(-EINVAL, "the host is longer than %d bytes", NI_MAXHOST - 1);
+	if (strstr(text, "]:") || (colon && colon == strrchr(text, ':')))
+		return yd_fail(-EINVAL, "'%s' is more than a host; --ports chooses the port", text);
+	return cli_parse_text(text, value);
+}
+
+static int parse_far_end(const char *text, void *value)
+{
+	static const char *const names[] = { [FAR_END_SSH] = "ssh", [FAR_END_ANY] = "any" };
+
+	return cli_parse_choice(text, names, ARRAY_LEN(names), value);
+}
+
+static int copy_over(struct yd_wire *wire)
+{
+	int rc;
+
+	cp_report_start(&report, yd_wire_link(wire));
+	rc = yd_copy_run(wire, &copy, &report.observer);
+	cp_report_stop(&report);
+	if (rc) {
+		char cause[YD_ERROR_MAX];
+
+		memcpy(cause, yd_error_text(), strlen(yd_error_text()) + 1);
+		yd_wire_close(wire);
+		return yd_fail(rc, "%s", cause);
+	}
+	yd_wire_close(wire);
+	return 0;
+}
+
+static int copy_with_server(const char *address)
+{
+	struct yd_conn_options settings = cli_conn_options(NULL);
+	struct yd_wire *wire;
+	int rc = yd_copy_connect(address, &settings, &wire);
+
+	return rc ? rc : copy_over(wire);
+}
+
+static int copy_with_ssh(const char *login)
+{
+	struct yd_conn_options settings = cli_conn_options(NULL);
+	struct yd_wire *wire;
+	struct cp_ssh ssh;
+	int rc;
+
+	shell.rsh = shell.rsh ? shell.rsh : "ssh";
+	shell.program = shell.program ? shell.program : "yonder";
+	rc = cp_ssh_start(&shell, login, &ssh);
+	if (rc)
+		return rc;
+	settings.key_file = ssh.key.path;
+	rc = yd_copy_connect(ssh.address, &settings, &wire);
+	if (rc)
+		yd_error_set("ssh started the far end, but the data connection to %s failed "
+			     "(see --data-host and --ports): %s",
+			     ssh.address, yd_error_text());
+	else
+		rc = copy_over(wire);
+	cp_ssh_stop(&ssh);
+	return rc;
+}
+
+static unsigned chosen_flags(void)
+{
+	return (recursive || archive ? YD_COPY_RECURSIVE : 0U) | (archive ? YD_COPY_ARCHIVE : 0U) |
+	       (no_target_directory ? YD_COPY_NO_TARGET_DIRECTORY : 0U) |
+	       (resume ? YD_COPY_RESUME : 0U) | (check ? YD_COPY_CHECK : 0U) |
+	       (dry_run ? YD_COPY_DRY_RUN : 0U);
+}
+
+static int check_usage(enum cp_way way)
+{
+	if (check && (resume || dry_run))
+		return yd_fail(-EINVAL, "--check copies nothing, so it does not go with %s",
+			       resume ? "--resume" : "--dry-run");
+	if (no_target_directory && copy.source_count > 1)
+		return yd_fail(-EINVAL, "-T takes one source");
+	if (way != CP_SSH && (shell.rsh || shell.program || shell.data_host || shell.ports.first))
+		return yd_fail(-EINVAL, "--rsh, --remote-yonder, --data-host and --ports are for "
+					"[USER@]HOST:PATH, not for a URL");
+	if (way == CP_SSH && cli_network.key_file)
+		return yd_fail(-EINVAL,
+			       "--key-file is for a URL; give ssh a key with --rsh 'ssh -i FILE'");
+	return 0;
+}
+
+static int run(char **operands)
+{
+	struct cp_place far;
+
+	if (far_end != FAR_END_NONE)
+		return operands[0] ? cli_usage("--far-end takes no paths")
+				   : cp_far_end(shell.ports, far_end == FAR_END_ANY);
+	if (!operands[0] || !operands[1])
+		return cli_usage("expected %s", cli_cp.operands);
+	if (cp_operands_parse((const char **)operands, &far, &copy) || check_usage(far.way))
+		return cli_report_usage();
+	report.flags = copy.flags = chosen_flags();
+	cp_report_open(&report);
+	return cp_report_close(&report,
+			       (far.way == CP_SSH ? copy_with_ssh : copy_with_server)(far.host));
+}
+
+static const struct cli_option options[] = {
+	{ "recursive", NULL, "copy directories", cli_parse_flag, &recursive },
+	{ "archive", NULL, "-r, and keep modes, times, links and (as root) owners", cli_parse_flag,
+	  &archive },
+	{ "no-target-directory", NULL, "TARGET is the copy itself, even if it is a directory",
+	  cli_parse_flag, &no_target_directory },
+	{ "dry-run", NULL, "list what would be copied", cli_parse_flag, &dry_run },
+	{ "quiet", NULL, "no progress bar and no summary", cli_parse_flag, &report.quiet },
+	{ "resume", NULL, "check what is already there, and send only the rest", cli_parse_flag,
+	  &resume },
+	{ "check", NULL, "list what differs, and copy nothing", cli_parse_flag, &check },
+	{ "exclude", "PATTERN", "leave out what matches; may be repeated", parse_exclude,
+	  &copy.exclude_count },
+	{ "bwlimit", "SIZE", "the most bytes a second, such as 100M", cli_parse_size,
+	  &copy.bwlimit },
+	{ "json", NULL, "print the result as one JSON object", cli_parse_flag, &report.json },
+	{ "rsh", "COMMAND", "the remote shell, with its options (default: ssh)", cli_parse_text,
+	  (void *)&shell.rsh },
+	{ "remote-yonder", "PATH", "this program at the far end (default: yonder)", cli_parse_text,
+	  (void *)&shell.program },
+	{ "data-host", "HOST", "where the data goes (default: the address ssh reached)",
+	  parse_data_host, (void *)&shell.data_host },
+	{ "ports", "FIRST-LAST", "where the far end may listen (default: any free port)",
+	  parse_ports, &shell.ports },
+	{ "far-end", "ssh|any", "be the far end; only yonder cp itself uses this", parse_far_end,
+	  &far_end },
+	{ 0 },
+};
+
+const struct cli_command cli_cp = {
+	.name = "yonder cp",
+	.operands = "SOURCE... TARGET",
+	.summary = "Copy files to or from a server or an ssh host",
+	.details = "One side is local. The other is yonder://HOST[:PORT]/PATH, below a running\n"
+		   "server's directory, or [USER@]HOST:PATH, where ssh starts yonder for this one\n"
+		   "copy. Data is not encrypted, even then: ssh carries only a one-time key.\n"
+		   "Exit status 0 means that every file is verified and on the target's disk.\n\n"
+		   "  yonder cp -a checkpoint node2:/scratch/\n"
+		   "  yonder cp -aT --resume yonder://node2/checkpoint checkpoint\n",
+	.max_operands = INT_MAX,
+	.options = { options, cli_network_options },
+	.letters = "raTnq",
+	.run = run,
+};

@@ -1,0 +1,33 @@
+/* All that yonder cp prints: the progress bar, notes on files, and the summary or the JSON. */
+#ifndef YD_CLI_CP_REPORT_H
+#define YD_CLI_CP_REPORT_H
+
+#include <pthread.h>
+#include <yonder.h>
+
+#include "copy/copy.h"
+
+/* Takes a copy's notes. The caller zeroes it and sets the first three members. */
+struct cp_report {
+	unsigned flags; /* the copy's */
+	bool json, quiet;
+
+	struct yd_copy_observer observer;
+	enum yd_link link; /* YD_LINK_AUTO until there is a connection */
+	uint64_t started, ended;
+
+	pthread_mutex_t lock; /* for the output, and for what follows */
+	uint64_t notes, problems, differences;
+	bool has_painter, painted;
+	pthread_cond_t wake;
+	pthread_t painter;
+};
+
+void cp_report_open(struct cp_report *report);
+/* The time between these two is the copy's, and has a bar if standard error is a terminal. */
+void cp_report_start(struct cp_report *report, enum yd_link link);
+void cp_report_stop(struct cp_report *report);
+/* rc is the copy's result, with its sentence. Returns the exit status. */
+int cp_report_close(struct cp_report *report, int rc);
+
+#endif
