@@ -155,7 +155,7 @@ static int serve(struct cp_ports ports, bool everywhere, const struct cp_key *ke
 
 int cp_far_end(struct cp_ports ports, bool everywhere)
 {
-	struct cp_key key;
+	struct cp_key key = { .fd = -1 };
 	int status, rc = receive_key(&key);
 
 	if (rc)
