@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "channel/channel.h"
+#include "channel/guest.h"
 #include "channel/hello.h"
 #include "core/options.h"
 
@@ -228,6 +229,8 @@ static int handle_rejection(struct yd_channel *channel)
 		return answer_challenge(channel, &answer);
 	if (answer.verdict == YD_VERDICT_WRONG_KEY && shake->challenges)
 		return wrong_key(shake);
+	if (answer.verdict == YD_VERDICT_WRONG_SERVICE && (shake->hello.flags & YD_HELLO_GUEST))
+		return refuse(shake, -EPROTO, "takes no copies; 'yonder serve' does");
 	if (answer.verdict == YD_VERDICT_WRONG_SERVICE)
 		return refuse(shake, -EPROTO,
 			      channel->service ? "takes plain channels, and is no memory server"
@@ -316,7 +319,8 @@ void yd_handshake_connected(struct yd_channel *channel)
 /* ---- The first call ---- */
 
 /* A named key file is read at once, so that a mistake in it shows on every link. */
-static int create_handshake(struct yd_channel *channel, const struct yd_conn_options *options)
+static int create_handshake(struct yd_channel *channel, const struct yd_conn_options *options,
+			    uint8_t flags)
 {
 	struct yd_handshake *shake = calloc(1, sizeof(*shake));
 
@@ -331,10 +335,9 @@ static int create_handshake(struct yd_channel *channel, const struct yd_conn_opt
 	if (options->source && !shake->options.source)
 		return yd_fail(-ENOMEM, "no memory for a channel");
 	shake->hello.max_message = channel->max_message;
+	shake->hello.flags = flags;
 	if (options->link == YD_LINK_HARDWARE)
 		shake->hello.flags |= YD_HELLO_NEEDS_ADAPTER;
-	if (channel->service)
-		shake->hello.flags |= YD_HELLO_SERVICE;
 	return options->key_file ? yd_key_load(options->key_file, &shake->key) : 0;
 }
 
@@ -353,8 +356,8 @@ static int await_handshake(struct yd_channel *channel)
 	return !rc && channel->shake ? yd_channel_failure(channel) : rc;
 }
 
-int yd_service_connect(const char *address, const struct yd_conn_options *options,
-		       const struct yd_service_ops *ops, void *owner, struct yd_channel **out)
+static int connect_as(uint8_t flags, const char *address, const struct yd_conn_options *options,
+		      const struct yd_service_ops *ops, void *owner, struct yd_channel **out)
 {
 	struct yd_conn_options settings;
 	struct yd_channel *channel;
@@ -371,7 +374,7 @@ int yd_service_connect(const char *address, const struct yd_conn_options *option
 		return rc;
 	channel->service = ops;
 	channel->service_owner = owner;
-	rc = create_handshake(channel, &settings);
+	rc = create_handshake(channel, &settings, flags);
 	if (!rc)
 		rc = call(channel, address, YD_DEVICE_SOFTWARE);
 	if (!rc && !settings.nonblocking)
@@ -385,8 +388,20 @@ int yd_service_connect(const char *address, const struct yd_conn_options *option
 	return 0;
 }
 
+int yd_service_connect(const char *address, const struct yd_conn_options *options,
+		       const struct yd_service_ops *ops, void *owner, struct yd_channel **out)
+{
+	return connect_as(YD_HELLO_SERVICE, address, options, ops, owner, out);
+}
+
+int yd_guest_connect(const char *address, const struct yd_conn_options *options,
+		     struct yd_channel **channel)
+{
+	return connect_as(YD_HELLO_GUEST, address, options, NULL, NULL, channel);
+}
+
 int yd_channel_connect(const char *address, const struct yd_conn_options *options,
 		       struct yd_channel **channel)
 {
-	return yd_service_connect(address, options, NULL, NULL, channel);
+	return connect_as(0, address, options, NULL, NULL, channel);
 }

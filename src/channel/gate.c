@@ -46,10 +46,19 @@ static void make_challenge(struct yd_gate *gate, struct yd_answer *answer)
 	gate->expiry[answer->ticket % YD_TICKETS] = now_s() + TICKET_LIFE_S;
 }
 
+static bool offers(const struct yd_gate *gate, const struct yd_hello *hello)
+{
+	bool service = hello->flags & YD_HELLO_SERVICE;
+
+	if (hello->flags & YD_HELLO_GUEST)
+		return gate->guests && !service;
+	return service ? gate->service : !gate->service && !gate->guests;
+}
+
 /* Only a right proof uses up its ticket, so nobody without the key can spoil another's. */
 static enum yd_verdict judge(struct yd_gate *gate, enum yd_link link, const struct yd_hello *hello)
 {
-	if (!!(hello->flags & YD_HELLO_SERVICE) != gate->service)
+	if (!offers(gate, hello))
 		return YD_VERDICT_WRONG_SERVICE;
 	if ((gate->needs_adapter || (hello->flags & YD_HELLO_NEEDS_ADAPTER)) &&
 	    link != YD_LINK_HARDWARE)
@@ -85,8 +94,10 @@ bool yd_gate_admit(struct yd_gate *gate, struct yd_knock *knock)
 
 	if (!yd_hello_decode(knock->data, knock->length, &hello))
 		verdict = judge(gate, knock->link, &hello);
-	if (verdict == YD_VERDICT_WELCOME)
+	if (verdict == YD_VERDICT_WELCOME) {
+		gate->admitted_guest = hello.flags & YD_HELLO_GUEST;
 		return true;
+	}
 	if (verdict == YD_VERDICT_CHALLENGE)
 		make_challenge(gate, &answer);
 	else

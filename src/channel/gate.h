@@ -10,7 +10,8 @@
 
 struct yd_gate {
 	struct yd_key key; /* not loaded if only shm is listened on */
-	bool service, needs_adapter;
+	bool service, guests, needs_adapter;
+	bool admitted_guest; /* whether the last that was let in is one */
 	uint16_t adapter_port;
 	uint8_t salt[YD_NONCE_SIZE];
 	uint64_t next_ticket;

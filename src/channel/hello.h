@@ -16,6 +16,7 @@ enum yd_hello_flags {
 	YD_HELLO_PROVES = 1, /* it has a ticket and a proof */
 	YD_HELLO_NEEDS_ADAPTER = 2,
 	YD_HELLO_SERVICE = 4,
+	YD_HELLO_GUEST = 8,
 };
 
 /* From the client, with each request. */

@@ -10,12 +10,14 @@
 #include "base/log.h"
 #include "channel/channel.h"
 #include "channel/gate.h"
+#include "channel/guest.h"
 #include "core/options.h"
 
 struct door {
 	struct yd_listener *software, *adapter;
 	const struct yd_service_ops *service;
 	void *service_owner;
+	struct yd_doorbell *doorbell;
 	bool requested; /* since both listeners were last found empty */
 	struct yd_gate gate;
 };
@@ -109,6 +111,16 @@ static void accept_for_service(const struct door *door)
 	door->service->ready(door->service_owner, channel);
 }
 
+/* A guest that was left waiting would be taken for the service's next client. */
+static void announce_guest(const struct door *door)
+{
+	struct yd_channel *channel;
+
+	door->doorbell->ring(door->doorbell, door->software);
+	if (!accept_next(door, &yd_listener_facts(door->software)->options, &channel))
+		yd_channel_destroy(channel);
+}
+
 static bool on_knock(void *owner, struct yd_knock *knock)
 {
 	struct door *door = owner;
@@ -123,7 +135,9 @@ static void on_request(void *owner)
 	const struct yd_event event = { .type = YD_EVENT_REQUEST, .user = facts->options.user };
 
 	door->requested = true;
-	if (door->service)
+	if (door->service && door->gate.admitted_guest)
+		announce_guest(door);
+	else if (door->service)
 		accept_for_service(door);
 	else if (yd_queue_push(facts->queue, door->software, &event))
 		yd_log(YD_LOG_WARN, "no memory for a listener's event");
@@ -225,6 +239,14 @@ int yd_channel_listen(const char *address, const struct yd_conn_options *options
 		      struct yd_listener **listener)
 {
 	return yd_service_listen(address, options, NULL, NULL, listener);
+}
+
+void yd_listener_admit_guests(struct yd_listener *listener, struct yd_doorbell *doorbell)
+{
+	struct door *door = yd_listener_owner(listener, &software_ops);
+
+	door->gate.guests = true;
+	door->doorbell = doorbell;
 }
 
 static int read_accept_options(const struct door *door, const struct yd_conn_options *given,

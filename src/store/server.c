@@ -47,7 +47,7 @@ static int listen_for_clients(struct yd_server *server, const char *address,
 
 /* The port comes first, so that a server which cannot have it leaves the directory untouched. */
 static int start(struct yd_server *server, const char *address,
-		 const struct yd_server_options *options)
+		 const struct yd_server_options *options, struct yd_doorbell *doorbell)
 {
 	int rc = listen_for_clients(server, address, options);
 
@@ -61,8 +61,10 @@ static int start(struct yd_server *server, const char *address,
 		rc = yd_committer_open(server, options->directory);
 	if (rc)
 		return rc;
+	if (doorbell)
+		yd_listener_admit_guests(server->listener, doorbell);
 	server->epoch = server->directory ? server->directory->epoch : yd_epoch_after(0);
-	return yd_crew_start(server->queue, &server->crew);
+	return 0;
 }
 
 static void free_server(struct yd_server *server)
@@ -88,8 +90,8 @@ static void take_options(struct yd_server *server, const struct yd_server_option
 	server->started = yd_now();
 }
 
-int yd_server_start(const char *address, const struct yd_server_options *given,
-		    struct yd_server **out)
+int yd_server_start_with(const char *address, const struct yd_server_options *given,
+			 struct yd_doorbell *doorbell, struct yd_server **out)
 {
 	struct yd_server_options options;
 	struct yd_server *server;
@@ -97,8 +99,6 @@ int yd_server_start(const char *address, const struct yd_server_options *given,
 
 	if (rc)
 		return rc;
-	if (!out)
-		return yd_fail(-EINVAL, "yd_server_start() has nowhere to put the server");
 	if (options.max_open > YD_OPEN_MAX)
 		return yd_fail(-EINVAL, "max_open is %u, but may be at most %d", options.max_open,
 			       YD_OPEN_MAX);
@@ -109,12 +109,34 @@ int yd_server_start(const char *address, const struct yd_server_options *given,
 	yd_list_init(&server->sessions);
 	yd_list_init(&server->shares);
 	yd_list_init(&server->files);
-	rc = start(server, address, &options);
+	rc = start(server, address, &options, doorbell);
+	if (!rc) {
+		*out = server;
+		rc = yd_crew_start(server->queue, &server->crew);
+	}
 	if (rc)
 		free_server(server);
-	else
+	return rc;
+}
+
+int yd_server_start(const char *address, const struct yd_server_options *options,
+		    struct yd_server **out)
+{
+	struct yd_server *server;
+	int rc;
+
+	if (!out)
+		return yd_fail(-EINVAL, "yd_server_start() has nowhere to put the server");
+	rc = yd_server_start_with(address, options, NULL, &server);
+	if (!rc)
 		*out = server;
 	return rc;
+}
+
+int yd_server_fail_full(const struct yd_server *server)
+{
+	return yd_fail(-EUSERS, "the server has reached its limit of %u clients; try later",
+		       server->max_clients);
 }
 
 int yd_server_address(struct yd_server *server, char address[YD_ADDRESS_MAX])

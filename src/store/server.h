@@ -2,6 +2,7 @@
 #ifndef YD_STORE_SERVER_H
 #define YD_STORE_SERVER_H
 
+#include "channel/guest.h"
 #include "store/crew.h"
 #include "store/directory.h"
 #include "store/lock.h"
@@ -36,6 +37,7 @@ struct yd_server {
 	struct yd_counters counters;
 	struct yd_list sessions;
 	unsigned clients; /* sessions that were admitted */
+	atomic_uint guests; /* count as clients; any thread may take one off */
 	void *peers;	  /* those sessions by number: a tsearch() tree */
 	uint64_t peers_made;
 	struct yd_list shares; /* in order of name */
@@ -48,5 +50,20 @@ struct yd_server {
 	const void *last_session;
 	uint64_t streak;
 };
+
+/*
+ * As yd_server_start(), but the leader rings the doorbell for each guest. *out is set before the
+ * first ring; it is not to be used if this fails.
+ */
+int yd_server_start_with(const char *address, const struct yd_server_options *options,
+			 struct yd_doorbell *doorbell, struct yd_server **out);
+
+static inline bool yd_server_has_room(const struct yd_server *server)
+{
+	return server->clients + server->guests < server->max_clients;
+}
+
+/* -EUSERS, with its sentence. */
+int yd_server_fail_full(const struct yd_server *server);
 
 #endif

@@ -146,8 +146,7 @@ static int dispatch(struct yd_session *session, const struct yd_request *request
 	server->streak = server->last_session == session ? server->streak + 1 : 1;
 	server->last_session = session;
 	if (!session->sender)
-		return yd_fail(-EUSERS, "the server has reached its limit of %u clients; try later",
-			       server->max_clients);
+		return yd_server_fail_full(server);
 	if (request->type >= ARRAY_LEN(handlers) || !handlers[request->type])
 		return yd_fail(-ENOSYS, "the server does not know request %u; upgrade it",
 			       request->type);
@@ -319,7 +318,7 @@ static void on_ready(void *owner, struct yd_channel *channel)
 	yd_list_init(&session->turns.waiting);
 	yd_timer_init(&session->dismissal, dismiss);
 	yd_list_append(&server->sessions, &session->link);
-	if (server->clients < server->max_clients)
+	if (yd_server_has_room(server))
 		admit(session);
 	else
 		yd_timer_start(server->queue, &session->dismissal, DISMISSAL_MS);
