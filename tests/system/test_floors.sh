@@ -4,7 +4,7 @@
 source "$(dirname "$0")/lib.sh"
 
 # From the bottom up. Folders within one floor, such as soft's links, do not include each other.
-floors='base soft device core channel store heap preload cli'
+floors='base soft device core channel store heap copy preload cli'
 
 # Prints each forbidden include under the current folder. <yonder/NAME.h> is on floor NAME, and
 # <yonder.h>, which includes them all, is on the top one. Commits and locks are part of the store.
