@@ -25,6 +25,7 @@ struct yd_disk_quota {
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t settled;
 	uint64_t used, trusted_until;
+	uint64_t pledged;  /* to files that are being written */
 	unsigned creating; /* files that are in used, and may or may not have a name yet */
 };
 
@@ -66,7 +67,7 @@ static bool add_length(void *context, const char *name, uint64_t length)
 
 static int count(struct yd_disk_quota *quota, const struct yd_directory *directory)
 {
-	uint64_t began = yd_now(), sum = 0;
+	uint64_t began = yd_now(), sum = quota->pledged;
 	int rc = yd_listing_walk(directory->root, "", add_length, &sum);
 	uint64_t ended = yd_now();
 
@@ -87,17 +88,61 @@ static bool surely_fits(const struct yd_disk_quota *quota, uint64_t length)
 	return fits(quota, length) && yd_now() < quota->trusted_until;
 }
 
+/* With the lock held. Afterwards fits() can be believed. */
+static int count_if_unsure(struct yd_disk_quota *quota, const struct yd_directory *directory,
+			   uint64_t length)
+{
+	bool sure;
+
+	while (!(sure = surely_fits(quota, length)) && quota->creating)
+		pthread_cond_wait(&quota->settled, &quota->lock);
+	return sure ? 0 : count(quota, directory);
+}
+
+int yd_disk_quota_pledge(struct yd_disk_quota *quota, const struct yd_directory *directory,
+			 uint64_t length, uint64_t *pledge)
+{
+	int rc;
+
+	yd_disk_quota_release(quota, pledge);
+	pthread_mutex_lock(&quota->lock);
+	rc = count_if_unsure(quota, directory, length);
+	if (!rc && !fits(quota, length))
+		rc = yd_fail(-EDQUOT,
+			     "no room for %" PRIu64 " bytes: files take %" PRIu64
+			     " of the server's quota of %" PRIu64 "; remove some, or raise it",
+			     length, quota->used, quota->limit);
+	if (!rc) {
+		quota->used += length;
+		quota->pledged += length;
+		*pledge = length;
+	}
+	pthread_mutex_unlock(&quota->lock);
+	return rc;
+}
+
+void yd_disk_quota_release(struct yd_disk_quota *quota, uint64_t *pledge)
+{
+	pthread_mutex_lock(&quota->lock);
+	quota->pledged -= *pledge;
+	*pledge = 0;
+	pthread_mutex_unlock(&quota->lock);
+}
+
+void yd_disk_quota_refund(struct yd_disk_quota *quota, uint64_t length)
+{
+	pthread_mutex_lock(&quota->lock);
+	quota->used -= YD_MIN(length, quota->used);
+	pthread_mutex_unlock(&quota->lock);
+}
+
 static int reserve(struct yd_disk_quota *quota, const struct yd_directory *directory,
 		   const char *name, uint64_t length)
 {
-	bool sure;
-	int rc = 0;
+	int rc;
 
 	pthread_mutex_lock(&quota->lock);
-	while (!(sure = surely_fits(quota, length)) && quota->creating)
-		pthread_cond_wait(&quota->settled, &quota->lock);
-	if (!sure)
-		rc = count(quota, directory);
+	rc = count_if_unsure(quota, directory, length);
 	if (!rc && !fits(quota, length))
 		rc = yd_fail(-EDQUOT,
 			     "cannot create " YD_QUOTED " with %" PRIu64

@@ -17,4 +17,14 @@ int yd_disk_quota_open_file(struct yd_disk_quota *quota, struct yd_directory *di
 			    const char *name, const struct yd_open_options *options,
 			    struct yd_opened_file *out);
 
+/*
+ * For a writer of one file after another: makes room for the next, or gives -EDQUOT. A count misses
+ * what is not yet written, so *pledge, at first 0, keeps the room until the next call or release.
+ */
+int yd_disk_quota_pledge(struct yd_disk_quota *quota, const struct yd_directory *directory,
+			 uint64_t length, uint64_t *pledge);
+void yd_disk_quota_release(struct yd_disk_quota *quota, uint64_t *pledge);
+/* A file has gone. Telling of it saves a count. */
+void yd_disk_quota_refund(struct yd_disk_quota *quota, uint64_t length);
+
 #endif

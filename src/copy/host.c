@@ -1,0 +1,199 @@
+/* Each copy has a queue and threads of its own, so none holds up the server's other clients. */
+#include "copy/host.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "copy/far.h"
+#include "copy/session.h"
+#include "copy/wire_state.h"
+#include "store/quota.h"
+#include "store/server.h"
+
+/* Each has megabytes of buffers, and several threads. */
+#define COPIES_MAX 256U
+
+struct yd_copy_host {
+	struct yd_doorbell doorbell;
+	struct yd_server *server;
+
+	pthread_mutex_t lock; /* guards the rest, and each visit's wire */
+	struct yd_list visits;
+	bool stopping;
+};
+
+struct visit {
+	struct yd_list link;
+	struct yd_copy_host *host;
+	pthread_t thread;
+	struct yd_wire *wire; /* NULL once it is being closed */
+	bool admitted;
+	atomic_bool over;
+	struct yd_sink_quota quota;
+	uint64_t pledge;
+};
+
+static int take_quota(struct yd_sink_quota *quota, uint64_t bytes)
+{
+	struct visit *visit = container_of(quota, struct visit, quota);
+	struct yd_server *server = visit->host->server;
+
+	return yd_disk_quota_pledge(server->quota, server->directory, bytes, &visit->pledge);
+}
+
+static void give_quota(struct yd_sink_quota *quota, uint64_t bytes)
+{
+	yd_disk_quota_refund(container_of(quota, struct visit, quota)->host->server->quota, bytes);
+}
+
+static int serve(struct visit *visit)
+{
+	struct yd_server *server = visit->host->server;
+	const struct yd_copy_site site = {
+		.root = server->directory->root,
+		.confined = true,
+		.read_only = server->read_only,
+		.quota = server->quota ? &visit->quota : NULL,
+	};
+	int rc = yd_copy_serve(visit->wire, &site);
+
+	if (server->quota)
+		yd_disk_quota_release(server->quota, &visit->pledge);
+	server->guests--;
+	return rc;
+}
+
+static void *attend(void *argument)
+{
+	struct visit *visit = argument;
+	struct yd_wire *wire = visit->wire;
+
+	if (visit->admitted ? serve(visit) : yd_wire_check(wire))
+		yd_log(YD_LOG_WARN, "a copy for %s failed: %s", wire->peer, yd_error_text());
+	pthread_mutex_lock(&visit->host->lock);
+	visit->wire = NULL;
+	pthread_mutex_unlock(&visit->host->lock);
+	yd_wire_close(wire);
+	visit->over = true;
+	return NULL;
+}
+
+static void end_visit(struct visit *visit)
+{
+	pthread_join(visit->thread, NULL);
+	yd_list_remove(&visit->link);
+	free(visit);
+}
+
+static int check_room(const struct yd_server *server)
+{
+	if (server->guests >= COPIES_MAX)
+		return yd_fail(-EUSERS, "the server has reached its limit of %u copies; try later",
+			       COPIES_MAX);
+	return yd_server_has_room(server) ? 0 : yd_server_fail_full(server);
+}
+
+/* One that is turned away has a thread too, to tell it why. */
+static int begin_visit(struct visit *visit)
+{
+	struct yd_server *server = visit->host->server;
+	int rc = check_room(server);
+
+	if (rc)
+		yd_wire_fail(visit->wire, rc);
+	visit->admitted = !rc;
+	visit->quota = (struct yd_sink_quota){ take_quota, give_quota };
+	server->guests += visit->admitted;
+	rc = yd_wire_spawn(&visit->thread, attend, visit);
+	if (rc)
+		server->guests -= visit->admitted;
+	else
+		yd_list_append(&visit->host->visits, &visit->link);
+	return rc;
+}
+
+static int welcome(struct yd_copy_host *host, struct yd_listener *listener)
+{
+	struct visit *visit = calloc(1, sizeof(*visit));
+	int rc;
+
+	if (!visit)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	visit->host = host;
+	rc = yd_wire_create(&visit->wire);
+	if (!rc)
+		rc = yd_wire_accept(visit->wire, listener, 0);
+	if (!rc)
+		rc = begin_visit(visit);
+	if (rc) {
+		yd_wire_close(visit->wire);
+		free(visit);
+	}
+	return rc;
+}
+
+static void ring(struct yd_doorbell *doorbell, struct yd_listener *listener)
+{
+	struct yd_copy_host *host = container_of(doorbell, struct yd_copy_host, doorbell);
+
+	pthread_mutex_lock(&host->lock);
+	if (!host->stopping) {
+		yd_list_for_each(node, &host->visits)
+			if (container_of(node, struct visit, link)->over)
+				end_visit(container_of(node, struct visit, link));
+		if (welcome(host, listener))
+			yd_log(YD_LOG_WARN, "cannot accept a copy: %s", yd_error_text());
+	}
+	pthread_mutex_unlock(&host->lock);
+}
+
+static void free_host(struct yd_copy_host *host)
+{
+	pthread_mutex_destroy(&host->lock);
+	free(host);
+}
+
+int yd_copy_host_start(const char *address, const struct yd_server_options *options,
+		       struct yd_copy_host **out)
+{
+	struct yd_copy_host *host = calloc(1, sizeof(*host));
+	int rc;
+
+	if (!host)
+		return yd_fail(-ENOMEM, "out of memory");
+	host->doorbell.ring = ring;
+	pthread_mutex_init(&host->lock, NULL);
+	yd_list_init(&host->visits);
+	rc = yd_server_start_with(address, options, &host->doorbell, &host->server);
+	if (rc)
+		free_host(host);
+	else
+		*out = host;
+	return rc;
+}
+
+struct yd_server *yd_copy_host_server(const struct yd_copy_host *host)
+{
+	return host->server;
+}
+
+int yd_copy_host_stop(struct yd_copy_host *host)
+{
+	int rc;
+
+	pthread_mutex_lock(&host->lock);
+	host->stopping = true;
+	yd_list_for_each(node, &host->visits) {
+		struct yd_wire *wire = container_of(node, struct visit, link)->wire;
+
+		if (wire)
+			yd_wire_fail(wire, yd_fail(-ESHUTDOWN, "the server is stopping"));
+	}
+	pthread_mutex_unlock(&host->lock);
+	yd_list_for_each(node, &host->visits)
+		end_visit(container_of(node, struct visit, link));
+	rc = yd_server_stop(host->server);
+	free_host(host);
+	return rc;
+}
