@@ -10,7 +10,7 @@ program ~ /^(yonder|limit|vector)$/ && sub(/.*"ops_per_s": /, "") {
 	us = per_operation($0 + 0)
 }
 
-program == "stream" && $1 == "microseconds" {
+program ~ /^(stream|copy)$/ && $1 == "microseconds" {
 	us = $2
 }
 

@@ -17,7 +17,7 @@ prepare_programs() {
 	for program in "${ucx_builds[@]:1}"; do
 		command -v "$program" >/dev/null || die "BENCH_UCX: '$program' is not a program"
 	done
-	trap '[[ ! $server ]] || kill "$server" 2>/dev/null' EXIT
+	trap 'end_copies; [[ ! $server ]] || kill "$server" 2>/dev/null' EXIT
 }
 
 # start_server COMMAND...: returns once it listens on $port, or on shm says that it does.

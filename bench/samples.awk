@@ -41,5 +41,7 @@ function in_unit(row, us)
 		return size[row] / us / 1000
 	if (unit[row] == "M/s")
 		return 1 / us
+	if (unit[row] == "ms")
+		return us / 1000
 	return unit[row] == "k/s" ? 1000 / us : us
 }
