@@ -77,7 +77,7 @@ enum yd_record_type {
 };
 
 enum {
-	YD_RECORD_LAST = 1 << 0, /* on FILE or DATA: the file is complete */
+	YD_RECORD_LAST = 1 << 0,   /* on FILE or DATA: the file is complete */
 	YD_RECORD_RESUME = 1 << 1, /* on ASK: a partial file is of interest */
 };
 
