@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/log.h"
 #include "cli/network.h"
+#include "copy/host.h"
 
 static const char *address = "127.0.0.1";
 static bool read_only;
@@ -62,7 +63,7 @@ static int announce(struct yd_server *server)
 	return 0;
 }
 
-static int start(const char *directory, struct yd_server **server)
+static int start(const char *directory, struct yd_copy_host **host)
 {
 	struct yd_server_options settings = cli_server_options(directory);
 
@@ -72,21 +73,21 @@ static int start(const char *directory, struct yd_server **server)
 	settings.max_open = (unsigned)max_open;
 	settings.max_commit = max_commit;
 	settings.quota = quota;
-	return yd_server_start(address, &settings, server);
+	return yd_copy_host_start(address, &settings, host);
 }
 
 static int serve(const char *directory, const sigset_t *stop)
 {
-	struct yd_server *server;
-	int status, received, rc = start(directory, &server);
+	struct yd_copy_host *host;
+	int status, received, rc = start(directory, &host);
 
 	if (rc)
 		return cli_report(rc);
-	status = cli_report(announce(server));
+	status = cli_report(announce(yd_copy_host_server(host)));
 	if (status == CLI_DONE && !sigwait(stop, &received))
 		yd_log(YD_LOG_WARN, "stopping on %s", received == SIGINT ? "SIGINT" : "SIGTERM");
 	pthread_sigmask(SIG_UNBLOCK, stop, NULL); /* a second signal does not wait for the disk */
-	rc = yd_server_stop(server);
+	rc = yd_copy_host_stop(host);
 	return rc ? cli_report(rc) : status;
 }
 
@@ -126,7 +127,7 @@ static const struct cli_option options[] = {
 const struct cli_command cli_serve = {
 	.name = "yonder serve",
 	.operands = "DIR",
-	.summary = "Serve the files of a directory as regions",
+	.summary = "Serve the files of a directory as regions, and to 'yonder cp'",
 	.details = "Prints 'listening on HOST:PORT' once clients can connect, and runs until\n"
 		   "SIGINT or SIGTERM. Clients on other hosts need --listen 0.0.0.0 or [::], and\n"
 		   "a copy of the key file. Data is not encrypted. Refusals and lost clients are\n"

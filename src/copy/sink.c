@@ -248,7 +248,7 @@ static int receive(struct yd_sink *sink)
 
 		rc = yd_wire_receive(sink->wire, IDLE_MS, &batch);
 		if (rc == -EAGAIN) {
-			yd_committer_submit(sink);
+			yd_sink_submit(sink);
 			rc = 0;
 		} else if (!rc) {
 			rc = take_batch(sink, batch);

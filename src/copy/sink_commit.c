@@ -189,7 +189,7 @@ static void hand_over(struct yd_committer *committer, struct yd_group *group, bo
 	pthread_mutex_unlock(&committer->lock);
 }
 
-void yd_committer_submit(struct yd_sink *sink)
+void yd_sink_submit(struct yd_sink *sink)
 {
 	struct yd_committer *committer = &sink->committer;
 	struct yd_group *group = committer->filling;
@@ -221,18 +221,18 @@ void yd_committer_add(struct yd_sink *sink, const struct yd_step *step)
 	if (group->count == 32 && !committer->table_grown)
 		grow_table_once(committer, step->spot.folder->fd, limit);
 	if (group->count >= limit || group->weight >= GROUP_WEIGHT)
-		yd_committer_submit(sink);
+		yd_sink_submit(sink);
 }
 
 void yd_committer_drain(struct yd_sink *sink)
 {
-	yd_committer_submit(sink);
+	yd_sink_submit(sink);
 	hand_over(&sink->committer, NULL, false);
 }
 
 void yd_committer_stop(struct yd_sink *sink)
 {
-	yd_committer_submit(sink);
+	yd_sink_submit(sink);
 	hand_over(&sink->committer, NULL, true);
 	pthread_join(sink->committer.thread, NULL);
 	sinks--;

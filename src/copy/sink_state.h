@@ -110,7 +110,7 @@ int yd_committer_start(struct yd_sink *sink);
 /* Takes over what the step holds. */
 void yd_committer_add(struct yd_sink *sink, const struct yd_step *step);
 /* Starts to commit what has been added. */
-void yd_committer_submit(struct yd_sink *sink);
+void yd_sink_submit(struct yd_sink *sink);
 /* Returns once all that was added is committed, or has failed. */
 void yd_committer_drain(struct yd_sink *sink);
 void yd_committer_stop(struct yd_sink *sink);
