@@ -13,7 +13,7 @@ struct yd_wire;
  * yd_channel_connect().
  */
 int yd_copy_connect(const char *address, const struct yd_conn_options *options,
-		    struct yd_wire **wire);
+		    struct yd_wire **out);
 
 enum yd_link yd_wire_link(const struct yd_wire *wire);
 

@@ -146,9 +146,9 @@ static int hear_failure(struct yd_wire *wire, const struct yd_wire_message *mess
 		return nonsense(wire, "a failure without a cause");
 	code = yd_get_le32(batch->bytes);
 	rc = !code || code > ERRNO_MAX || code == EPIPE ? -EIO : -(int)code;
-	yd_wire_end(wire, yd_fail(rc, "%s reports: %.*s", wire->peer,
-				  (int)(batch->length - sizeof(code)),
-				  (const char *)batch->bytes + sizeof(code)));
+	yd_wire_end(wire,
+		    yd_fail(rc, "%s reports: %.*s", wire->peer, (int)(batch->length - sizeof(code)),
+			    (const char *)batch->bytes + sizeof(code)));
 	return 0;
 }
 

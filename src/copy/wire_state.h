@@ -77,8 +77,7 @@ void yd_wire_end(struct yd_wire *wire, int status);
 
 /* ---- wire_pump.c: the thread ---- */
 
-int yd_wire_connect(struct yd_wire *wire, const char *address,
-		    const struct yd_conn_options *options);
+int yd_wire_connect(struct yd_wire *wire, const char *address, const struct yd_conn_options *given);
 int yd_wire_accept(struct yd_wire *wire, struct yd_listener *listener, int timeout_ms);
 
 /* Starts a thread that is deaf to signals. */

@@ -36,9 +36,9 @@ struct yd_server {
 	bool stopping;
 	struct yd_counters counters;
 	struct yd_list sessions;
-	unsigned clients; /* sessions that were admitted */
+	unsigned clients;   /* sessions that were admitted */
 	atomic_uint guests; /* count as clients; any thread may take one off */
-	void *peers;	  /* those sessions by number: a tsearch() tree */
+	void *peers;	    /* those sessions by number: a tsearch() tree */
 	uint64_t peers_made;
 	struct yd_list shares; /* in order of name */
 	struct yd_list files;  /* that are open, or whose sync has failed */
@@ -55,7 +55,7 @@ struct yd_server {
  * As yd_server_start(), but the leader rings the doorbell for each guest. *out is set before the
  * first ring; it is not to be used if this fails.
  */
-int yd_server_start_with(const char *address, const struct yd_server_options *options,
+int yd_server_start_with(const char *address, const struct yd_server_options *given,
 			 struct yd_doorbell *doorbell, struct yd_server **out);
 
 static inline bool yd_server_has_room(const struct yd_server *server)
