@@ -97,15 +97,23 @@ static bool is_ours(const struct stat *status, uid_t owner)
 	       (status->st_uid == geteuid() || status->st_uid == owner);
 }
 
-/* A copy may have ended between giving the file its final mode and renaming it. */
-static int make_writable(const struct yd_folder *folder, const char *name, struct stat *status)
+/* False if another has the lock, or renamed the file before letting go of it. */
+static bool lock_named(const struct yd_folder *folder, const char *name, int fd,
+		       const struct stat *opened, struct stat *named)
 {
-	int fd = yd_place_open(folder, name, O_RDONLY, status);
+	return !is_taken(fd) && !look(folder, name, named) && named->st_ino == opened->st_ino;
+}
+
+/* A copy may have ended between giving the file its final mode and renaming it. */
+static int make_writable(const struct yd_folder *folder, const char *name, uid_t owner)
+{
+	struct stat opened = { 0 }, named;
+	int fd = yd_place_open(folder, name, O_RDONLY, &opened);
 
 	if (fd < 0)
 		return fd == -ENOENT ? fd : -EEXIST;
-	if (!is_taken(fd) && !look(folder, name, status) && status->st_mode &&
-	    fchmod(fd, (status->st_mode & 0777) | 0600))
+	if (lock_named(folder, name, fd, &opened, &named) && is_ours(&named, owner) &&
+	    fchmod(fd, (named.st_mode & 0777) | 0600))
 		return close_with(fd, -EEXIST);
 	return close_with(fd, -EAGAIN);
 }
@@ -122,12 +130,10 @@ int yd_partial_open(const struct yd_folder *folder, const char *name, uid_t owne
 		return -EEXIST;
 	fd = yd_place_open(folder, name, O_RDWR, &opened);
 	if (fd == -EACCES && !(status->st_mode & S_IWUSR))
-		return make_writable(folder, name, status);
+		return make_writable(folder, name, owner);
 	if (fd < 0)
 		return fd == -EACCES ? -EEXIST : fd;
-	/* Its last holder may have renamed it meanwhile. */
-	if (is_taken(fd) || look(folder, name, status) || !is_ours(status, owner) ||
-	    status->st_ino != opened.st_ino)
+	if (!lock_named(folder, name, fd, &opened, status) || !is_ours(status, owner))
 		return close_with(fd, -EAGAIN);
 	return fd;
 }

@@ -276,6 +276,9 @@ static int run(struct yd_sink *sink)
 		rc = yd_wire_check(sink->wire);
 	if (rc)
 		return rc;
+	/* The source's last tally came before the last sync. */
+	if (sink->observer && !(sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN)))
+		sink->observer->tally.files = sink->committer.files;
 	done.offset = sink->committer.files;
 	done.size = sink->committer.bytes;
 	yd_record_put(answer, &done);
@@ -306,6 +309,7 @@ int yd_sink_run(struct yd_wire *wire, const struct yd_copy_options *options, int
 	yd_target_close(&sink->target);
 	free(sink->lost_directory);
 	free(sink->block);
+	free(sink->tops);
 	free(sink);
 	return rc;
 }

@@ -61,7 +61,7 @@ static bool ends_the_copy(int rc)
 	return rc == -ENOSPC || rc == -EDQUOT || rc == -EROFS || rc == -EIO || rc == -ENOMEM;
 }
 
-int yd_sink_settle(struct yd_sink *sink, const char *path, size_t length, int rc)
+int yd_sink_report(struct yd_sink *sink, const char *path, size_t length, int rc)
 {
 	struct yd_record note = {
 		.type = YD_RECORD_NOTE, .mode = YD_COPY_PROBLEM, .path = path, .path_length = length
@@ -69,7 +69,6 @@ int yd_sink_settle(struct yd_sink *sink, const char *path, size_t length, int rc
 
 	if (!rc)
 		return 0;
-	yd_sink_mark_failed(sink, path, length);
 	if (ends_the_copy(rc))
 		yd_error_set("%.*s: %s", (int)YD_MIN(length, 200), path, yd_error_text());
 	if (ends_the_copy(rc) || rc == -EPROTO)
@@ -83,4 +82,11 @@ int yd_sink_settle(struct yd_sink *sink, const char *path, size_t length, int rc
 		return yd_record_tell(&note, sink->observer);
 	yd_sink_answer(sink, &note);
 	return 0;
+}
+
+int yd_sink_settle(struct yd_sink *sink, const char *path, size_t length, int rc)
+{
+	if (rc)
+		yd_sink_mark_failed(sink, path, length);
+	return yd_sink_report(sink, path, length, rc);
 }

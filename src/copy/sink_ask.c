@@ -9,7 +9,7 @@
 #include "base/util.h"
 #include "copy/sink_state.h"
 
-#define HASHES_PER_RECORD 64
+#define HASHES_PER_RECORD 32
 /* For the sink of an interrupted copy to finish what it had received. */
 #define PARTIAL_WAIT_MS 60000
 

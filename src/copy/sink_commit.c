@@ -68,7 +68,7 @@ static void sync_contents(struct yd_sink *sink, struct yd_group *group)
 	/* Good contents are worth having even if an attribute is refused. */
 	for (step = group->steps; step < end; step++)
 		if (has_contents(step))
-			(void)yd_sink_settle(sink, step->path, strlen(step->path),
+			(void)yd_sink_report(sink, step->path, strlen(step->path),
 					     yd_attributes_set(&step->attributes, step->fd));
 	for (step = group->steps; step < end; step++) {
 		if (!has_contents(step))

@@ -65,6 +65,8 @@ struct yd_sink {
 	bool in_file, ended;
 	struct yd_step file; /* if in_file; its fd is -1 once it has been given up */
 	uint64_t file_end, file_flushed;
+	uint64_t *tops; /* a hash table of the top-level names given so far; 0 is a free slot */
+	size_t top_count;
 	char *lost_directory; /* could not be made, so what is in it needs no notes */
 	mode_t closing_modes[YD_RECORD_PATH_MAX / 2 + 1]; /* of the open directories, by depth */
 	uint8_t *block; /* YD_HASH_BLOCK bytes, once something is hashed */
@@ -85,6 +87,8 @@ void yd_sink_flush(struct yd_sink *sink);
  * Deals with the result of work on one path. A failure that the next file would meet too, such as
  * a full disk, fails the wire and is returned. Any other is noted, and gives 0.
  */
+int yd_sink_report(struct yd_sink *sink, const char *path, size_t length, int rc);
+/* The same, where a failure means that the path was not copied. */
 int yd_sink_settle(struct yd_sink *sink, const char *path, size_t length, int rc);
 void yd_sink_mark_failed(struct yd_sink *sink, const char *path, size_t length);
 bool yd_sink_has_failed(struct yd_sink *sink, const char *path);

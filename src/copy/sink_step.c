@@ -37,6 +37,34 @@ static struct yd_attributes attributes_of(const struct yd_sink *sink,
 	return attributes;
 }
 
+/* As with cp, of two sources with one name the first stays. Directories merge instead. */
+static int claim_top_name(struct yd_sink *sink, const char *name)
+{
+	size_t sources = sink->target.options->source_count, slots = 2 * sources, slot;
+	uint64_t hash = yd_block_hash(name, strlen(name)) | 1;
+
+	if (sources < 2)
+		return 0;
+	if (!sink->tops)
+		sink->tops = calloc(slots, sizeof(*sink->tops));
+	if (!sink->tops)
+		return yd_fail(-ENOMEM, "out of memory");
+	for (slot = (hash >> 1) % slots; sink->tops[slot]; slot = (slot + 1) % slots)
+		if (sink->tops[slot] == hash)
+			return yd_fail(-EEXIST, "an earlier source has the same name, and stays");
+	if (++sink->top_count > sources)
+		return yd_fail(-EPROTO, "the other end sent more sources than were named");
+	sink->tops[slot] = hash;
+	return 0;
+}
+
+static int check_top_file(struct yd_sink *sink, const char *name)
+{
+	if (sink->target.wants_directory)
+		return yd_fail(-ENOTDIR, "the target ends with a slash, but is not a directory");
+	return claim_top_name(sink, name);
+}
+
 int yd_step_start(struct yd_sink *sink, enum yd_step_kind kind, const struct yd_record *record,
 		  struct yd_step *step)
 {
@@ -46,9 +74,12 @@ int yd_step_start(struct yd_sink *sink, enum yd_step_kind kind, const struct yd_
 	step->path = strndup(record->path, record->path_length);
 	if (!step->path)
 		return yd_fail(-ENOMEM, "out of memory");
-	if (sink->target.wants_directory && kind != YD_STEP_ENTER && kind != YD_STEP_LEAVE &&
-	    !strchr(step->path, '/'))
-		return yd_fail(-ENOTDIR, "the target ends with a slash, but is not a directory");
+	if (kind != YD_STEP_ENTER && kind != YD_STEP_LEAVE && !strchr(step->path, '/')) {
+		int rc = check_top_file(sink, step->path);
+
+		if (rc)
+			return rc;
+	}
 	return yd_target_find(&sink->target, record->path, record->path_length, &step->spot);
 }
 

@@ -1,0 +1,251 @@
+/* A sink against a source that sends what no honest one would. The link makes no difference. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "copy/place.h"
+#include "copy/session.h"
+#include "copy/sink.h"
+#include "copy/wire_state.h"
+#include "support/support.h"
+
+#define PATH(text) .path = (text), .path_length = sizeof(text) - 1
+#define DATA(text) .data = (text), .data_length = sizeof(text) - 1
+#define RECORD(...)         \
+	{                   \
+		__VA_ARGS__ \
+	}
+#define BEGIN(name, ...) \
+	RECORD(.type = YD_RECORD_FILE, PATH(name), DATA("new"), .mode = 06755, __VA_ARGS__)
+#define WHOLE(name) BEGIN(name, .size = 3, .flags = YD_RECORD_LAST)
+#define ENTER(name) RECORD(.type = YD_RECORD_DIRECTORY, PATH(name), .mode = 0755)
+#define SYMLINK(name, text) RECORD(.type = YD_RECORD_SYMLINK, PATH(name), DATA(text))
+#define HARDLINK(name, origin) RECORD(.type = YD_RECORD_HARDLINK, PATH(name), DATA(origin))
+#define CANCEL RECORD(.type = YD_RECORD_CANCEL)
+#define ARCHIVE (YD_COPY_RECURSIVE | YD_COPY_ARCHIVE)
+
+/*
+ * Each row starts with out/secret, in/t/old, and in/t/exit, a link to out. The sink runs in "in",
+ * and was asked for "t" and "f". said is part of its failure, or else of its first note.
+ */
+static const struct row {
+	const char *name;
+	struct yd_record records[4];
+	int want;
+	const char *said, *made, *absent, *target;
+	unsigned flags;
+	bool server;
+} rows[] = {
+	{ "honest", { ENTER("t"), WHOLE("t/a"), HARDLINK("t/b", "t/a") }, .made = "t/b" },
+	{ "absolute", { WHOLE("/t") }, -EPROTO, "absolute" },
+	{ "empty", { WHOLE("") }, -EPROTO, "empty" },
+	{ "up", { WHOLE("../out/secret") }, -EPROTO, "'..'" },
+	{ "down and up", { WHOLE("t/../../out/secret") }, -EPROTO, "'..'" },
+	{ "NUL", { WHOLE("t/..\0") }, -EPROTO, "not a path" },
+	{ "not asked for", { WHOLE("t/a"), WHOLE("g") }, -EPROTO, "not asked", .absent = "g" },
+	{ "dot not asked for", { WHOLE("./g") }, -EPROTO, "not asked", .absent = "g" },
+	{ "tree not asked for", { ENTER("f") }, -EPROTO, "tree", .flags = YD_COPY_RESUME },
+	{ "write in a check", { WHOLE("f") }, -EPROTO, "change", .flags = YD_COPY_CHECK },
+	{ "old link", { WHOLE("t/exit/secret") }, .said = "not followed" },
+	{ "old link entered", { ENTER("t/exit"), WHOLE("t/exit/secret") }, .said = "not followed" },
+	{ "old link replaced", { WHOLE("t/exit") }, .made = "t/exit" },
+	{ "new link",
+	  { SYMLINK("t/l", "../../out"), ENTER("t"), WHOLE("t/l/secret") },
+	  .said = "not followed" },
+	{ "hard link up", { HARDLINK("f", "../out/secret") }, -EPROTO, "'..'", .absent = "f" },
+	{ "hard link by a link", { HARDLINK("f", "t/exit/secret") }, .said = "not followed" },
+	{ "hard link to a lost file",
+	  { BEGIN("t/old", .size = 9), CANCEL, HARDLINK("f", "t/old") },
+	  .said = "not copied",
+	  .absent = "f" },
+	{ "empty link", { SYMLINK("f", "") }, -EPROTO, "not valid" },
+	{ "data past the end", { BEGIN("t/old", .size = 2) }, -EPROTO, "past the end" },
+	{ "size out of range", { BEGIN("f", .size = UINT64_MAX) }, -EPROTO, "out of range" },
+	{ "unfinished", { BEGIN("t/old", .size = 9) }, -EPROTO, "out of turn" },
+	{ "data without a file", { { .type = YD_RECORD_DATA } }, -EPROTO, "out of turn" },
+	{ "unknown type", { { .type = YD_RECORD_DONE } }, -EPROTO, "out of turn" },
+	{ "nothing to resume",
+	  { BEGIN("t/old", .size = 4, .offset = 1, .flags = YD_RECORD_RESUME | YD_RECORD_LAST) },
+	  .said = "changed" },
+	{ "stale keep", { { .type = YD_RECORD_KEEP, PATH("t/old") } }, .said = "changed" },
+	{ "file on a directory", { WHOLE("t") }, .said = "is a directory" },
+	{ "two of one name", { WHOLE("f"), WHOLE("f") }, .said = "same name", .made = "f" },
+	{ "partial's name", { WHOLE("t/.yonder-0123456789abcdef.part") }, .said = "reserved" },
+	{ "no set-id unasked", { WHOLE("f") }, .made = "f", .flags = YD_COPY_RECURSIVE },
+	{ "no set-id on a server", { WHOLE("f") }, .made = "f", .server = true },
+	{ "server's state", { ENTER("t/.Yonder") }, .said = "reserved", .server = true },
+	{ "target up", { WHOLE("secret") }, -EPERM, "'..'", .target = "../out", .server = true },
+	{ "target by a link",
+	  { WHOLE("secret") },
+	  -ENOTDIR,
+	  "not followed",
+	  .target = "t/exit",
+	  .server = true },
+};
+
+static char said[YD_ERROR_MAX];
+
+static void keep_note(struct yd_copy_observer *observer, enum yd_copy_note kind, const char *path,
+		      const char *reason)
+{
+	if (!*said)
+		strncpy(said, reason, sizeof(said) - 1);
+}
+
+static void lay_out(void)
+{
+	char partial[YD_TEMPORARY_MAX];
+
+	assert_ok(chdir(temp_dir()));
+	assert_ok(mkdir("out", 0700) || mkdir("in", 0700) || mkdir("in/t", 0700));
+	write_file("out/secret", "old", 3);
+	write_file("in/t/old", "old", 3);
+	assert_ok(chdir("in"));
+	assert_ok(symlink("../../out", "t/exit"));
+	/* Links that lie in wait under the names of partial files. */
+	yd_place_partial_name("f", partial);
+	assert_ok(symlink("../out/secret", partial));
+	yd_place_partial_name("a", partial);
+	assert_ok(link("../out/secret", temp_text("t/%s", partial)));
+}
+
+static bool holds(const char *path, const char *want)
+{
+	char *text = read_file(path, NULL);
+	bool same = !strcmp(text, want);
+
+	free(text);
+	return same;
+}
+
+static void check_disk(const struct row *row)
+{
+	struct stat status;
+
+	if (!holds("../out/secret", "old") || !holds("t/old", "old"))
+		fail_msg("%s: an old file was damaged", row->name);
+	if (row->absent && !lstat(row->absent, &status))
+		fail_msg("%s: %s was made", row->name, row->absent);
+	if (!row->made)
+		return;
+	assert_ok(lstat(row->made, &status));
+	if (!S_ISREG(status.st_mode) || !holds(row->made, "new"))
+		fail_msg("%s: %s is wrong", row->name, row->made);
+	if ((row->server || row->flags) && status.st_mode & (S_ISUID | S_ISGID))
+		fail_msg("%s: a set-id bit was given", row->name);
+}
+
+static void sink_row(struct yd_listener *listener, const struct row *row)
+{
+	static const char *const sources[] = { "far/t/", "f" };
+	struct yd_copy_options options = { .pull = !row->server,
+					   .flags = row->flags ? row->flags : ARCHIVE,
+					   .sources = sources,
+					   .source_count = ARRAY_LEN(sources),
+					   .target = row->target ? row->target : "." };
+	struct yd_copy_observer observer = { .note = keep_note };
+	struct yd_wire *wire;
+	int rc;
+
+	lay_out();
+	*said = '\0';
+	assert_ok(yd_wire_create(&wire));
+	yd_wire_expect_batches(wire);
+	assert_ok(yd_wire_accept(wire, listener, 60000));
+	rc = yd_sink_run(wire, &options, AT_FDCWD, row->server, NULL, &observer);
+	if (rc)
+		keep_note(&observer, YD_COPY_PROBLEM, "", yd_error_text());
+	if (rc != row->want || (row->said ? !strstr(said, row->said) : *said))
+		fail_msg("%s: %d, '%s'", row->name, rc, said);
+	yd_wire_close(wire);
+	check_disk(row);
+}
+
+static void sink(struct peer *test, const void *argument)
+{
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		char address[YD_ADDRESS_MAX];
+		struct yd_listener *listener;
+
+		assert_ok(yd_copy_listen(listen_address(), NULL, &listener));
+		assert_ok(yd_listener_address(listener, address));
+		peer_send_text(test, address);
+		sink_row(listener, &rows[i]);
+		yd_listener_close(listener);
+	}
+}
+
+/* The sink may have refused its target already, so any call here may fail. */
+static void send_row(struct yd_wire *wire, const struct row *row)
+{
+	static uint8_t answer[YD_ANSWER_MAX];
+	struct yd_batch *batch;
+	size_t length;
+
+	if (yd_wire_take(wire, &batch))
+		return;
+	for (const struct yd_record *record = row->records; record->type; record++) {
+		struct yd_record owned = *record;
+
+		owned.uid = geteuid();
+		owned.gid = getegid();
+		assert_true(yd_batch_add(batch, &owned));
+	}
+	assert_true(yd_batch_add(batch, &(struct yd_record){ .type = YD_RECORD_END }));
+	for (int rc = yd_wire_send(wire, batch); !rc;)
+		rc = yd_wire_receive_answer(wire, 60000, answer, &length);
+}
+
+static void test_bad_source(void **state)
+{
+	struct peer *peer = peer_start(sink, NULL, 0);
+
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		struct yd_wire *wire;
+
+		assert_ok(yd_copy_connect(peer_recv_text(peer), NULL, &wire));
+		send_row(wire, &rows[i]);
+		yd_wire_close(wire);
+	}
+	peer_join(peer);
+}
+
+/* Whatever is done to its bytes, a record that is accepted lies within them. */
+static void test_damaged_records(void **state)
+{
+	const struct yd_record sample = WHOLE("some/name");
+	size_t whole = yd_record_length(&sample), accepted = 0, refused = 0;
+	uint64_t seed = test_seed();
+
+	for (int round = 0; round < 20000; round++) {
+		uint8_t bytes[128];
+		size_t length = whole - random_below(&seed, 2) * random_below(&seed, whole), at = 0;
+		struct yd_record record;
+
+		yd_record_put(bytes, &sample);
+		bytes[random_below(&seed, whole)] = (uint8_t)random_next(&seed);
+		if (yd_record_next(bytes, length, &at, &record) != 1) {
+			refused++;
+			continue;
+		}
+		accepted++;
+		assert_true(at <= length);
+		assert_ptr_equal((const uint8_t *)record.data + record.data_length, bytes + at);
+	}
+	assert_true(accepted && refused);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_bad_source),
+		cmocka_unit_test(test_damaged_records),
+	};
+
+	return run_all(tests);
+}
