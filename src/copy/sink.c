@@ -16,7 +16,7 @@ static int queue(struct yd_sink *sink, struct yd_step *step, int rc)
 	if (rc)
 		yd_step_release(step);
 	else
-		yd_committer_add(sink, step);
+		yd_finisher_add(sink, step);
 	return rc;
 }
 
@@ -66,7 +66,7 @@ static int take_directory(struct yd_sink *sink, const struct yd_record *record)
 
 	/* An earlier source may have had the same name, and not yet have closed it. */
 	if (!rc && !depth && !yd_place_look(&step.spot, &status) && status.st_mode)
-		yd_committer_drain(sink);
+		yd_finisher_drain(sink);
 	if (!rc)
 		rc = make_directory(sink, &step.spot, record->mode, &sink->closing_modes[depth]);
 	if (rc) {
@@ -248,7 +248,7 @@ static int receive(struct yd_sink *sink)
 
 		rc = yd_wire_receive(sink->wire, IDLE_MS, &batch);
 		if (rc == -EAGAIN) {
-			yd_sink_submit(sink);
+			yd_finisher_submit(sink);
 			rc = 0;
 		} else if (!rc) {
 			rc = take_batch(sink, batch);
@@ -262,7 +262,7 @@ static int run(struct yd_sink *sink)
 {
 	struct yd_record done = { .type = YD_RECORD_DONE, .flags = YD_RECORD_LAST };
 	uint8_t answer[YD_RECORD_HEADER];
-	int rc = yd_committer_start(sink);
+	int rc = yd_finisher_start(sink);
 
 	if (rc)
 		return rc;
@@ -271,16 +271,16 @@ static int run(struct yd_sink *sink)
 		yd_wire_fail(sink->wire, rc);
 	/* Even after a failure, the files that are complete get their names. */
 	yd_sink_suspend_file(sink);
-	yd_committer_stop(sink);
+	yd_finisher_stop(sink);
 	if (!rc)
 		rc = yd_wire_check(sink->wire);
 	if (rc)
 		return rc;
 	/* The source's last tally came before the last sync. */
 	if (sink->observer && !(sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN)))
-		sink->observer->tally.files = sink->committer.files;
-	done.offset = sink->committer.files;
-	done.size = sink->committer.bytes;
+		sink->observer->tally.files = sink->finisher.files;
+	done.offset = sink->finisher.files;
+	done.size = sink->finisher.bytes;
 	yd_record_put(answer, &done);
 	return yd_wire_answer(sink->wire, answer, sizeof(answer));
 }

@@ -113,7 +113,7 @@ static void sync_names(struct yd_sink *sink, struct yd_group *group)
 
 static void commit(struct yd_sink *sink, struct yd_group *group)
 {
-	struct yd_committer *committer = &sink->committer;
+	struct yd_finisher *finisher = &sink->finisher;
 	struct yd_step *step, *end = group->steps + group->count;
 
 	sync_contents(sink, group);
@@ -123,54 +123,54 @@ static void commit(struct yd_sink *sink, struct yd_group *group)
 	sync_names(sink, group);
 	for (step = group->steps; step < end; step++) {
 		if (!step->failed && step->kind != YD_STEP_ENTER && step->kind != YD_STEP_LEAVE) {
-			committer->files++;
-			committer->bytes += step->size;
+			finisher->files++;
+			finisher->bytes += step->size;
 		}
 		yd_step_release(step);
 	}
 	group->count = 0;
 	group->weight = 0;
 	yd_sink_answer(sink, &(struct yd_record){ .type = YD_RECORD_DONE,
-						  .offset = committer->files,
-						  .size = committer->bytes });
+						  .offset = finisher->files,
+						  .size = finisher->bytes });
 	yd_sink_flush(sink);
 }
 
 static void *run(void *argument)
 {
 	struct yd_sink *sink = argument;
-	struct yd_committer *committer = &sink->committer;
+	struct yd_finisher *finisher = &sink->finisher;
 
-	pthread_mutex_lock(&committer->lock);
-	while (!committer->stopping) {
-		struct yd_group *group = committer->handed;
+	pthread_mutex_lock(&finisher->lock);
+	while (!finisher->stopping) {
+		struct yd_group *group = finisher->handed;
 
 		if (!group) {
-			pthread_cond_wait(&committer->changed, &committer->lock);
+			pthread_cond_wait(&finisher->changed, &finisher->lock);
 			continue;
 		}
-		pthread_mutex_unlock(&committer->lock);
+		pthread_mutex_unlock(&finisher->lock);
 		commit(sink, group);
-		pthread_mutex_lock(&committer->lock);
-		committer->handed = NULL;
-		pthread_cond_broadcast(&committer->changed);
+		pthread_mutex_lock(&finisher->lock);
+		finisher->handed = NULL;
+		pthread_cond_broadcast(&finisher->changed);
 	}
-	pthread_mutex_unlock(&committer->lock);
+	pthread_mutex_unlock(&finisher->lock);
 	return NULL;
 }
 
-int yd_committer_start(struct yd_sink *sink)
+int yd_finisher_start(struct yd_sink *sink)
 {
-	struct yd_committer *committer = &sink->committer;
+	struct yd_finisher *finisher = &sink->finisher;
 	struct rlimit limit = { 0 };
 	int rc;
 
 	getrlimit(RLIMIT_NOFILE, &limit);
-	committer->descriptors = YD_MIN(limit.rlim_cur, INT_MAX);
-	committer->filling = &committer->groups[0];
-	committer->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	committer->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	rc = pthread_create(&committer->thread, NULL, run, sink);
+	finisher->descriptors = YD_MIN(limit.rlim_cur, INT_MAX);
+	finisher->filling = &finisher->groups[0];
+	finisher->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	finisher->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	rc = pthread_create(&finisher->thread, NULL, run, sink);
 	if (rc)
 		return yd_fail(-rc, "cannot start a thread: %s", strerror(rc));
 	sinks++;
@@ -178,62 +178,62 @@ int yd_committer_start(struct yd_sink *sink)
 }
 
 /* Waits for the group that is being committed, and hands over the next, which may be NULL. */
-static void hand_over(struct yd_committer *committer, struct yd_group *group, bool stop)
+static void hand_over(struct yd_finisher *finisher, struct yd_group *group, bool stop)
 {
-	pthread_mutex_lock(&committer->lock);
-	while (committer->handed)
-		pthread_cond_wait(&committer->changed, &committer->lock);
-	committer->handed = group;
-	committer->stopping = stop;
-	pthread_cond_broadcast(&committer->changed);
-	pthread_mutex_unlock(&committer->lock);
+	pthread_mutex_lock(&finisher->lock);
+	while (finisher->handed)
+		pthread_cond_wait(&finisher->changed, &finisher->lock);
+	finisher->handed = group;
+	finisher->stopping = stop;
+	pthread_cond_broadcast(&finisher->changed);
+	pthread_mutex_unlock(&finisher->lock);
 }
 
-void yd_sink_submit(struct yd_sink *sink)
+void yd_finisher_submit(struct yd_sink *sink)
 {
-	struct yd_committer *committer = &sink->committer;
-	struct yd_group *group = committer->filling;
+	struct yd_finisher *finisher = &sink->finisher;
+	struct yd_group *group = finisher->filling;
 
 	if (!group->count)
 		return;
-	hand_over(committer, group, false);
-	committer->filling = &committer->groups[group == committer->groups];
+	hand_over(finisher, group, false);
+	finisher->filling = &finisher->groups[group == finisher->groups];
 }
 
 /* Each doubling of a threaded process's descriptor table waits for an RCU grace period. */
-static void grow_table_once(struct yd_committer *committer, int fd, size_t steps)
+static void grow_table_once(struct yd_finisher *finisher, int fd, size_t steps)
 {
 	int high = fcntl(fd, F_DUPFD_CLOEXEC, (int)(3 * steps));
 
 	if (high >= 0)
 		close(high);
-	committer->table_grown = true;
+	finisher->table_grown = true;
 }
 
-void yd_committer_add(struct yd_sink *sink, const struct yd_step *step)
+void yd_finisher_add(struct yd_sink *sink, const struct yd_step *step)
 {
-	struct yd_committer *committer = &sink->committer;
-	struct yd_group *group = committer->filling;
-	size_t limit = YD_MIN(committer->descriptors / DESCRIPTORS_PER_STEP / sinks, YD_GROUP_MAX);
+	struct yd_finisher *finisher = &sink->finisher;
+	struct yd_group *group = finisher->filling;
+	size_t limit = YD_MIN(finisher->descriptors / DESCRIPTORS_PER_STEP / sinks, YD_GROUP_MAX);
 
 	group->steps[group->count++] = *step;
 	group->weight += YD_MIN(step->size, GROUP_WEIGHT) + 4 * strlen(step->path);
-	if (group->count == 32 && !committer->table_grown)
-		grow_table_once(committer, step->spot.folder->fd, limit);
+	if (group->count == 32 && !finisher->table_grown)
+		grow_table_once(finisher, step->spot.folder->fd, limit);
 	if (group->count >= limit || group->weight >= GROUP_WEIGHT)
-		yd_sink_submit(sink);
+		yd_finisher_submit(sink);
 }
 
-void yd_committer_drain(struct yd_sink *sink)
+void yd_finisher_drain(struct yd_sink *sink)
 {
-	yd_sink_submit(sink);
-	hand_over(&sink->committer, NULL, false);
+	yd_finisher_submit(sink);
+	hand_over(&sink->finisher, NULL, false);
 }
 
-void yd_committer_stop(struct yd_sink *sink)
+void yd_finisher_stop(struct yd_sink *sink)
 {
-	yd_sink_submit(sink);
-	hand_over(&sink->committer, NULL, true);
-	pthread_join(sink->committer.thread, NULL);
+	yd_finisher_submit(sink);
+	hand_over(&sink->finisher, NULL, true);
+	pthread_join(sink->finisher.thread, NULL);
 	sinks--;
 }

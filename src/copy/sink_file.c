@@ -26,7 +26,7 @@ int yd_sink_await_partial(struct yd_sink *sink, const struct yd_spot *spot, uid_
 		if (fd != -EAGAIN || yd_now() >= deadline)
 			return fd;
 		/* The holder may be this copy, or one that waits for a lock of this copy's. */
-		yd_committer_drain(sink);
+		yd_finisher_drain(sink);
 		rc = yd_wire_check(sink->wire);
 		if (rc)
 			return rc;
@@ -194,7 +194,7 @@ int yd_sink_take_data(struct yd_sink *sink, const struct yd_record *record)
 	if (file->fd < 0)
 		yd_step_release(file);
 	else
-		yd_committer_add(sink, file);
+		yd_finisher_add(sink, file);
 	sink->in_file = false;
 	return 0;
 }
@@ -264,6 +264,6 @@ int yd_sink_take_keep(struct yd_sink *sink, const struct yd_record *record)
 	if (rc)
 		yd_step_release(&step);
 	else
-		yd_committer_add(sink, &step);
+		yd_finisher_add(sink, &step);
 	return rc;
 }

@@ -40,7 +40,7 @@ struct yd_group {
 	struct yd_step steps[YD_GROUP_MAX];
 };
 
-struct yd_committer {
+struct yd_finisher {
 	pthread_t thread;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
@@ -60,7 +60,7 @@ struct yd_sink {
 	uid_t user;
 	struct stat root;
 	struct yd_target target;
-	struct yd_committer committer;
+	struct yd_finisher finisher;
 
 	bool in_file, ended;
 	struct yd_step file; /* if in_file; its fd is -1 once it has been given up */
@@ -110,14 +110,14 @@ void yd_sink_refund(struct yd_sink *sink, uint64_t bytes);
 
 /* ---- sink_commit.c: for the receiving thread ---- */
 
-int yd_committer_start(struct yd_sink *sink);
+int yd_finisher_start(struct yd_sink *sink);
 /* Takes over what the step holds. */
-void yd_committer_add(struct yd_sink *sink, const struct yd_step *step);
+void yd_finisher_add(struct yd_sink *sink, const struct yd_step *step);
 /* Starts to commit what has been added. */
-void yd_sink_submit(struct yd_sink *sink);
+void yd_finisher_submit(struct yd_sink *sink);
 /* Returns once all that was added is committed, or has failed. */
-void yd_committer_drain(struct yd_sink *sink);
-void yd_committer_stop(struct yd_sink *sink);
+void yd_finisher_drain(struct yd_sink *sink);
+void yd_finisher_stop(struct yd_sink *sink);
 
 /* ---- sink_file.c and sink_ask.c: each fails as yd_sink_settle() expects ---- */
 
