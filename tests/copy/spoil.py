@@ -1,4 +1,4 @@
-"""spoil.py HOST:PORT OFFSET: relay one TCP connection, and flip a bit at OFFSET in each direction.
+"""spoil.py HOST:PORT OFFSET: relay TCP connections, and flip a bit at OFFSET in each direction.
 
 Prints the address that it listens on."""
 import contextlib
@@ -21,12 +21,12 @@ def relay(source, sink, offset):
 def main(address, offset):
     listener = socket.create_server(("127.0.0.1", 0))
     print("%s:%d" % listener.getsockname(), flush=True)
-    client, _ = listener.accept()
-    server = socket.create_connection(tuple(address.rsplit(":", 1)))
-    for end in client, server:
-        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    threading.Thread(target=relay, args=(server, client, int(offset))).start()
-    relay(client, server, int(offset))
+    while True:
+        client, _ = listener.accept()
+        server = socket.create_connection(tuple(address.rsplit(":", 1)))
+        for source, sink in (client, server), (server, client):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=relay, args=(source, sink, int(offset))).start()
 
 
 main(*sys.argv[1:])

@@ -97,7 +97,12 @@ kill_far_end() {
 	fi
 	mend
 	wait "$client" || status=$?
-	[[ $status == 1 && -s stderr ]] || fail "status $status: $(<stderr)"
+	if [[ $status == 0 && $direction == pull ]]; then
+		# The rest was already in the dead sender's socket.
+		identical "$tree" "$target"
+	else
+		[[ $status == 1 && $(<stderr) == *"yonder cp: "* ]] || fail "status $status: $(<stderr)"
+	fi
 }
 
 # ssh is cut off too, so the far end has to give up by itself.
@@ -116,12 +121,14 @@ fill_disk() {
 }
 
 flip_bit() {
-	local relay
+	local relay relay_process
 
 	filter ''
 	read -r -t 60 relay < <(exec /usr/bin/python3 "$here/spoil.py" "$address" "$point")
+	relay_process=$!
 	address=$relay aim
 	exits 1 'corrupt|damaged|checksum|hash|CRC' "$YONDER" cp "${operands[@]}"
+	kill "$relay_process"
 }
 
 # Under its own name, a file is the old one or the whole new one.
@@ -130,13 +137,13 @@ nothing_partial() {
 	cmp -s old "$target/large" || cmp "$tree/large" "$target/large"
 }
 
-# round MISHAP push|pull server|ssh TREE [LEAST_PERCENT]
+# round MISHAP push|pull server|ssh TREE [FROM_PERCENT TO_PERCENT]
 round() {
-	local direction=$2 far_end=$3 tree=$4 least=${5:-5} size point resent
+	local direction=$2 far_end=$3 tree=$4 from=${5:-5} to=${6:-95} size point resent
 
 	size=$(du --summarize --bytes "$tree")
 	size=${size%%$'\t'*}
-	point=$((size * (least * 100 + RANDOM % ((95 - least) * 100)) / 10000))
+	point=$((size * (from * 100 + RANDOM % ((to - from) * 100)) / 10000))
 	echo "$1 at byte $point: $direction $tree, $far_end"
 	rm -rf "$target"
 	mkdir "$target"
@@ -149,6 +156,7 @@ round() {
 	copies --resume "${operands[@]}"
 	identical "$tree" "$target"
 	resent=$(($(counted passed) - size))
+	echo "  $resent bytes more than the tree"
 	((resent <= 64 * MiB)) || fail "$resent bytes were sent twice"
 }
 
@@ -180,7 +188,7 @@ every_round() {
 some_rounds() {
 	make_tree mixed $((6 * MiB)) 100 40000
 	round kill_near_end push ssh mixed
-	round kill_far_end pull ssh mixed
+	round kill_far_end pull ssh mixed 5 30
 	round cut_link push ssh mixed
 	round fill_disk push server mixed
 	round fill_disk pull server mixed
@@ -189,10 +197,10 @@ some_rounds() {
 
 	# Starting these two over would send more than 64 MiB twice.
 	make_tree one_file $((80 * MiB)) 2 1
-	round kill_far_end push server one_file 85
+	round kill_far_end push server one_file 85 95
 	rm -r one_file
 	make_tree many_files 1 320 $((256 << 10))
-	round kill_near_end pull server many_files 85
+	round kill_near_end pull server many_files 85 95
 }
 
 echo "an earlier version" >old
