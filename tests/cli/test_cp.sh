@@ -1,0 +1,130 @@
+#!/bin/bash
+# yonder cp: its operands, its output, and the far end that a remote shell starts. What becomes of
+# the files is tested in tests/copy.
+# shellcheck source=tests/cli/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+# As ssh would, runs a command line in a home directory: ./dir. Leaves the login and its process id.
+cat >"$work/rsh" <<'END'
+#!/bin/sh
+printf %s "$1" >login
+echo $$ >far.pid
+printf 'a login script talks\nand leaves a line open'
+cd dir && HOME=$PWD exec sh -c "exec $2"
+END
+chmod +x "$work/rsh"
+export SSH_CONNECTION='127.0.0.1 50000 127.0.0.1 22'
+by_shell=(cp --rsh "'$work/rsh'" --remote-yonder "$YONDER")
+
+far_end_is_gone() {
+	[[ ! -e /proc/$(<far.pid) ]] || fail "the far end still runs"
+}
+
+wrong_usage() {
+	local text
+	misused 'expected SOURCE... TARGET' cp a
+	misused 'both sides are local' cp a ./b:c
+	misused 'both sides are local' cp :a b/c:d
+	misused 'both sides are remote' cp h:a yonder://localhost/b
+	misused 'not all in one place' cp h:a g:b c
+	misused 'not all in one place' cp a h:b h:c
+	misused 'a path is empty' cp '' h:
+	misused 'not a URL' cp a http://localhost/b
+	misused 'lacks a host' cp a me@:b
+	misused 'lacks a host' cp a '[]:b'
+	misused 'lacks a user' cp a @h:b
+	misused 'for an option' cp -- a -v:b
+	misused 'longer than' cp a "$(printf %02000d 0):b"
+	misused '-T takes one source' cp -T a b h:
+	misused 'does not go with --resume' cp --check --resume a h:
+	misused 'not for a URL' cp --ports 7000 a yonder://localhost/
+	misused 'is for a URL' cp --key-file key a h:
+	misused 'more than a host' cp --data-host h:1 a h:
+	misused 'not a size' cp --bwlimit 1.5M a h:
+	for text in '' 0 65536 9-8 1- -1 1-+2 1,2 1-2-3; do
+		misused 'not a port' cp --ports "$text" a h:
+	done
+	refused 'no key came' cp --far-end ssh </dev/null
+}
+
+summaries() {
+	mkdir tree
+	random_file tree/a 2K
+	random_file tree/b 1K
+	serve
+	equal "$(yonder cp -rn tree "$url" | tail -1)" "would copy 2 files, 3.0 KiB over $YONDER_LINK"
+	matches "$(yonder cp -r tree "$url" 2>&1)" \
+		"^copied 2 files, 3.0 KiB in [0-9.]+ s \(.*B/s\) over $YONDER_LINK\$"
+	matches "$(yonder cp -r --check tree "$url/")" '^checked 2 files.*; 0 differences$'
+	equal "$(yonder cp -q "$url/tree/a" "$url/tree/b" . 2>&1)" ''
+	cmp a tree/a
+	yonder cp -r --json --exclude b "$url/tree" back | json ".ok and .error == null and
+		.link == \"$YONDER_LINK\" and .notes == [] and .files == 1 and .sent == 2048"
+}
+
+names_stay_text() {
+	local name=$'\e[2J"\n\xff'
+	echo data >good
+	serve
+	exits 1 '^yonder cp: \\x1b\[2J"\\x0a\\xff: ' yonder cp -q "$name" good "$url"
+	cmp good dir/good
+	! yonder cp --json "$name" good "$url" >out 2>/dev/null || fail 'a missing file went unnoticed'
+	json '(.ok | not) and .problems == 1 and .notes[0].name_hex == "1b5b324a220aff"' <out
+	stop_server
+	! yonder cp --json good "$url" >out 2>/dev/null || fail 'copied to no server'
+	json '(.ok | not) and .link == null and (.error | length > 0)' <out
+}
+
+# shellcheck disable=SC2016 # these must reach the far end unexpanded
+no_shell_reads_a_path() {
+	local name='a b;$(touch ran)*'\' program='it'\''s $HOME'
+	echo data >file
+	ln -s "$YONDER" "dir/$program"
+	yonder "${by_shell[@]}" -q --remote-yonder \~/"$program" file "me@far:$name"
+	equal "$(<login)" me@far
+	far_end_is_gone
+	yonder "${by_shell[@]}" -q "me@[::1]:~/$name" back
+	equal "$(<login)" me@::1
+	cmp file back
+	cmp file "dir/$name"
+	[[ ! -e dir/ran ]] || fail 'a path was run'
+}
+
+data_addresses() {
+	echo data >file
+	SSH_CONNECTION='::1 50000 ::1 22' yonder "${by_shell[@]}" -q file far:1
+	SSH_CONNECTION='' yonder "${by_shell[@]}" -q file 127.0.0.1:2
+	yonder "${by_shell[@]}" -q --data-host 127.0.0.2 file far:3
+	yonder "${by_shell[@]}" -q --data-host ::1 file far:4
+	serve
+	refused 'is in use; widen --ports' "${by_shell[@]}" --ports "${address#*:}" file far:
+	yonder "${by_shell[@]}" -q --ports "${address#*:}-65535" file far:5
+	equal "$(cat dir/[1-5] | xargs)" 'data data data data data'
+}
+
+the_failed_stage_is_named() {
+	echo data >file
+	refused 'start the far end on far: false exited with status 1' cp --rsh false file far:
+	refused 'start the far end.*--remote-yonder' "${by_shell[@]}" --remote-yonder ./none file far:
+	refused 'no greeting' cp --rsh "sh -c 'head -c 70000 /dev/zero'" file far:
+	# The far end is in a network of its own.
+	refused 'ssh started the far end, but the data connection to 127.0.0.1:.*--data-host' \
+		"${by_shell[@]}" --rsh "unshare --net '$work/rsh'" --data-host 127.0.0.1 file far:
+	far_end_is_gone
+}
+
+a_terminal_gets_a_bar() {
+	local copier frame
+	random_file file 4M
+	serve
+	mkfifo screen
+	TERM=xterm script -qfec "exec '$YONDER' cp --bwlimit 64K file $url" /dev/null \
+		</dev/null >screen &
+	copier=$!
+	while read -r -d $'\r' -t 30 frame && [[ $frame != *left* ]]; do :; done <screen
+	kill_process "$copier"
+	matches "$frame" '^[0-9]+% \[[# ]{16}\] [-0-9:]+ left .*B/s'
+}
+
+once wrong_usage names_stay_text data_addresses the_failed_stage_is_named a_terminal_gets_a_bar
+on_both_links summaries no_shell_reads_a_path
