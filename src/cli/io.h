@@ -13,4 +13,7 @@ int cli_write_fully(int fd, const char *what, const void *buffer, size_t length)
 /* $TMPDIR, else /var/tmp, which unlike /tmp is on a disk. */
 const char *cli_temp_directory(void);
 
+/* The usual soft limit of 1024 descriptors only protects select(2). */
+void cli_raise_file_limit(void);
+
 #endif

@@ -9,6 +9,7 @@
 #include "cli/cp/operand.h"
 #include "cli/cp/report.h"
 #include "cli/cp/ssh.h"
+#include "cli/io.h"
 #include "cli/network.h"
 #include "copy/session.h"
 
@@ -76,6 +77,7 @@ static int copy_over(struct yd_wire *wire)
 {
 	int rc;
 
+	cli_raise_file_limit(); /* files share a sync only while they are open */
 	cp_report_start(&report, yd_wire_link(wire));
 	rc = yd_copy_run(wire, &copy, &report.observer);
 	cp_report_stop(&report);

@@ -160,6 +160,7 @@ int cp_far_end(struct cp_ports ports, bool everywhere)
 
 	if (rc)
 		return cli_report(rc);
+	cli_raise_file_limit();
 	signal(SIGPIPE, SIG_IGN);
 	status = serve(ports, everywhere, &key);
 	close(key.fd);
