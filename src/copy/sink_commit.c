@@ -94,7 +94,7 @@ static int sync_directory(struct round *round, const struct yd_folder *folder, i
 static void sync_names(struct yd_sink *sink, struct yd_group *group)
 {
 	struct round round = { .whole = group->count >= WHOLE_SYNC_STEPS };
-	const struct yd_folder *synced = NULL;
+	int synced = -1;
 	int rc = 0;
 
 	for (struct yd_step *step = group->steps; step < group->steps + group->count; step++) {
@@ -102,9 +102,9 @@ static void sync_names(struct yd_sink *sink, struct yd_group *group)
 
 		if (step->failed)
 			continue;
-		if (folder != synced)
+		if (folder->fd != synced)
 			rc = sync_directory(&round, folder, folder->fd);
-		synced = folder;
+		synced = folder->fd;
 		settle(sink, step, rc);
 		if (step->kind == YD_STEP_LEAVE)
 			settle(sink, step, sync_directory(&round, folder, step->fd));
