@@ -48,7 +48,7 @@ aim() {
 filter() {
 	"${receiving[@]}" nft "table ip mishap; delete table ip mishap
 		table ip mishap { counter passed {}; counter struck {}; chain input {
-			type filter hook input priority 0; $1
+			type filter hook input priority 0; iif lo accept; $1
 			counter name passed; }; }"
 }
 

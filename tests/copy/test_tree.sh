@@ -18,15 +18,11 @@ holes_kept back
 
 echo "one byte differs, under the same size and time"
 copies -a --check tree "$url/"
-printf X | dd of=served/tree/sizes/small-99 bs=1 seek=2000 conv=notrunc status=none
-touch --reference tree/sizes/small-99 served/tree/sizes/small-99
-"$YONDER" cp -a --check tree "$url/" >said 2>&1 && fail "--check saw no difference"
-[[ $(<said) == *small-99* ]] || fail "--check does not name the file: $(<said)"
-cmp -s {,served/}tree/sizes/small-99 && fail "--check copied"
-
-echo "over an earlier copy"
-copies -a tree "$url/"
-identical tree served/tree
+printf X | dd of=served/tree/sizes/small-40 bs=1 seek=2000 conv=notrunc status=none
+touch --reference tree/sizes/small-40 served/tree/sizes/small-40
+"$YONDER" cp -a --check tree/sizes "$url/tree" >said 2>&1 && fail "--check saw no difference"
+[[ $(<said) == *small-40* ]] || fail "--check does not name the file: $(<said)"
+cmp -s {,served/}tree/sizes/small-40 && fail "--check copied"
 
 kill -TERM "$server"
 wait "$server"

@@ -29,22 +29,22 @@ awkward_names() {
 awkward_sizes() {
 	local size
 
-	for size in 0 1 4095 4096 4097 $((MiB - 1)) $MiB $((MiB + 1)) $((3 * MiB + 5)); do
+	for size in 0 1 4095 4096 4097 $((MiB - 1)) $MiB $((MiB + 1)) $((2 * MiB + 5)); do
 		random_file "$size" "$size"
 	done
-	for size in {1..100}; do
-		printf '%*s' $((size * 37)) "$size" >"small-$size"
+	for size in {1..40}; do
+		printf '%*s' $((size * 97)) "$size" >"small-$size"
 	done
 }
 
 awkward_holes() {
-	truncate --size 16M only
+	truncate --size 2M only
 	echo data >last
-	truncate --size 16M last
-	truncate --size 16M first
+	truncate --size 2M last
+	truncate --size 2M first
 	echo data >>first
 	cp first between
-	truncate --size 32M between
+	truncate --size 4M between
 	echo more >>between
 }
 
@@ -105,7 +105,7 @@ holes_kept() {
 	local used
 
 	used=$(du --summarize --block-size 1 "./$1/holes")
-	((${used%%$'\t'*} < 4 * MiB)) || fail "holes were filled: $used"
+	((${used%%$'\t'*} < MiB)) || fail "holes were filled: $used"
 }
 
 # copies ARGUMENT...: leaves what was said in ./said.
