@@ -44,12 +44,16 @@ aim() {
 	esac
 }
 
-# filter RULE: replaces the receiving host's rule, and starts its counters anew.
+# filter RULE: for the receiving host's packets in both directions. The counters start anew.
 filter() {
 	"${receiving[@]}" nft "table ip mishap; delete table ip mishap
-		table ip mishap { counter passed {}; counter struck {}; chain input {
-			type filter hook input priority 0; iif lo accept; $1
-			counter name passed; }; }"
+		table ip mishap {
+			counter passed {}; counter struck {}; quota point { over ${point-1} bytes; }
+			chain fate { $1; }
+			chain input { type filter hook input priority 0
+				iif cable jump fate; iif cable counter name passed; }
+			chain output { type filter hook output priority 0; oif cable jump fate; }
+		}"
 }
 
 # counted passed|struck: in bytes
@@ -63,7 +67,7 @@ has_struck() {
 }
 
 cut_at_point() {
-	filter "quota over $point bytes counter name struck drop"
+	filter 'quota name point counter name struck drop'
 }
 
 # Sets client, a copy that has come to the point and can get no further.
@@ -76,7 +80,7 @@ hold_at_point() {
 
 # Lets packets through again, and goes on counting them.
 mend() {
-	"${receiving[@]}" nft 'flush chain ip mishap input; add rule ip mishap input counter name passed'
+	"${receiving[@]}" nft flush chain ip mishap fate
 }
 
 kill_near_end() {
@@ -114,7 +118,7 @@ cut_link() {
 }
 
 fill_disk() {
-	filter ''
+	filter return
 	mount -n -o "remount,size=$point" ./disk
 	exits 1 'No space left' "$YONDER" cp "${operands[@]}"
 	mount -n -o remount,size=1G ./disk
@@ -123,7 +127,7 @@ fill_disk() {
 flip_bit() {
 	local relay relay_process
 
-	filter ''
+	filter return
 	read -r -t 60 relay < <(exec /usr/bin/python3 "$here/spoil.py" "$address" "$point")
 	relay_process=$!
 	address=$relay aim
@@ -165,10 +169,39 @@ resume_finished_copy() {
 	local direction=push far_end=server tree=$1
 
 	aim
-	filter ''
+	filter return
 	copies --resume "${operands[@]}"
 	identical "$tree" "$target"
 	(($(counted passed) < MiB)) || fail "finished files were sent again"
+}
+
+has_received() {
+	local size
+
+	size=$(du --summarize --bytes "$target" 2>/dev/null) || true
+	((${size%%$'\t'*} + 0 >= $1))
+}
+
+# kill_on_shm client|server. No filter can hold this copy, so it is slowed down instead.
+kill_on_shm() {
+	local point=$((RANDOM * 200)) client server address
+
+	echo "kill the $1 after byte $point: push mixed, shm"
+	rm -rf "$target"
+	mkdir "$target"
+	cp old "$target/large"
+	start "$YONDER" serve disk --listen 127.0.0.1:0 2>>server.log
+	"$YONDER" cp -aT --bwlimit 20M mixed "yonder://$address/tree" >said 2>&1 &
+	client=$!
+	await "byte $point" has_received $point
+	kill_process "${!1}"
+	wait "$client" 2>/dev/null || (($? == 1)) || [[ $1 == client ]] || fail "$(<said)"
+	tree=mixed nothing_partial
+	[[ $1 == client ]] || start "$YONDER" serve disk --listen 127.0.0.1:0 2>>server.log
+	copies -aT --resume mixed "yonder://$address/tree"
+	kill -TERM "$server"
+	wait "$server"
+	identical mixed "$target"
 }
 
 every_round() {
@@ -213,3 +246,6 @@ else
 fi
 kill -TERM "$server"
 wait "$server" || fail "the server ended with status $?: $(<server.log)"
+YONDER_LINK=shm
+kill_on_shm client
+kill_on_shm server
