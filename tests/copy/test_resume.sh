@@ -117,11 +117,16 @@ cut_link() {
 	mend
 }
 
+# In a user namespace, the mount's present options name an owner that cannot be given again.
+resize_disk() {
+	mount -n --options-mode ignore -o "remount,size=$1" ./disk
+}
+
 fill_disk() {
 	filter return
-	mount -n -o "remount,size=$point" ./disk
+	resize_disk "$point"
 	exits 1 'No space left' "$YONDER" cp "${operands[@]}"
-	mount -n -o remount,size=1G ./disk
+	resize_disk 1G
 }
 
 flip_bit() {
