@@ -8,6 +8,7 @@
 #include "copy/far.h"
 #include "copy/session.h"
 #include "copy/wire_state.h"
+#include "store/journal.h"
 #include "store/quota.h"
 #include "store/server.h"
 
@@ -56,8 +57,11 @@ static int serve(struct visit *visit)
 		.read_only = server->read_only,
 		.quota = server->quota ? &visit->quota : NULL,
 	};
-	int rc = yd_copy_serve(visit->wire, &site);
+	/* No replay of an earlier commit may touch, or stumble over, what the copy puts in place.
+	 */
+	int rc = server->read_only ? 0 : yd_journal_settle_in(server->directory);
 
+	rc = rc ? yd_wire_fail(visit->wire, rc) : yd_copy_serve(visit->wire, &site);
 	if (server->quota)
 		yd_disk_quota_release(server->quota, &visit->pledge);
 	server->guests--;

@@ -294,3 +294,16 @@ int yd_journal_settle(struct yd_journal *journal)
 	journal->lingering = false;
 	return 0;
 }
+
+int yd_journal_settle_in(const struct yd_directory *directory)
+{
+	int fd = -1;
+	int rc = yd_file_open(directory->state, YD_JOURNAL_FILE, false, &fd);
+
+	if (rc == -ENOENT)
+		return 0;
+	if (!rc)
+		rc = yd_file_sync_data(fd);
+	yd_file_close(fd);
+	return rc ? disk_failed(rc, "retire its journal's record") : 0;
+}

@@ -93,6 +93,8 @@ int yd_journal_commit(struct yd_journal *journal, struct yd_record *record,
 int yd_journal_retire(struct yd_journal *journal);
 /* Makes the retirement durable, if it is not yet. */
 int yd_journal_settle(struct yd_journal *journal);
+/* The same for any thread, and for every commit that has been answered. */
+int yd_journal_settle_in(const struct yd_directory *directory);
 /* Whether settling would also give much space back. */
 bool yd_journal_is_oversized(const struct yd_journal *journal);
 

@@ -134,9 +134,20 @@ static int read_files(struct recovery *recovery)
 	return rc ? rc : parse_files(recovery, (size_t)length);
 }
 
+/* What has taken a file's name need not be writable. */
+static bool was_replaced(const struct yd_journal *journal, const struct yd_journal_file *file)
+{
+	int fd = -1;
+	int rc = yd_journal_find(journal, file->name, false, file->length, &fd);
+	bool replaced = rc ? rc == -ENOENT : yd_file_identity(fd) != file->identity;
+
+	yd_file_close(fd);
+	return replaced;
+}
+
 /*
- * The server removes nothing while a record is live, so a file that is gone was removed behind its
- * back. In a copy of the directory every file has a new identity, and names must do.
+ * The server removes nothing while a record is live, but a copy or a local program may replace a
+ * file. In a copy of the directory every file has a new identity, and names must do.
  */
 static int open_files(struct recovery *recovery)
 {
@@ -147,7 +158,7 @@ static int open_files(struct recovery *recovery)
 		struct yd_journal_file *file = &recovery->files[i];
 		int rc = yd_journal_find(journal, file->name, true, file->length, &file->fd);
 
-		if (rc && rc != -ENOENT) {
+		if (rc && rc != -ENOENT && (copied || !was_replaced(journal, file))) {
 			recovery->culprit = file->name;
 			return rc;
 		}

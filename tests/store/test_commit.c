@@ -1,8 +1,10 @@
 /* Commits, on a disk that this program's own fdatasync() can stall and break. */
+#include <linux/capability.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -424,13 +426,31 @@ static void test_a_damaged_journal_is_refused_untouched(void **state)
 	free(journal);
 }
 
+/* As a user for whom permissions count, even if this is root. */
+static int try_to_serve_unprivileged(struct site *site)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct before[2], during[2];
+	int rc;
+
+	assert_int_equal(syscall(SYS_capget, &header, before), 0);
+	memcpy(during, before, sizeof(during));
+	during[0].effective &= ~(1U << CAP_DAC_OVERRIDE);
+	assert_int_equal(syscall(SYS_capset, &header, during), 0);
+	rc = try_to_serve(site, false);
+	assert_int_equal(syscall(SYS_capset, &header, before), 0);
+	return rc;
+}
+
 static void test_recovery_spares_a_file_that_was_replaced(void **state)
 {
 	struct site site = crash_in_commit(REGION_SYNC);
 
 	write_file(site_path(&site, "other"), "own", 4);
 	assert_ok(rename(site_path(&site, "other"), site_path(&site, "b")));
-	assert_ok(try_to_serve(&site, false));
+	assert_ok(truncate(site_path(&site, "b"), 1 << 20));
+	assert_ok(chmod(site_path(&site, "b"), 0444));
+	assert_ok(try_to_serve_unprivileged(&site));
 	assert_file_begins(&site, "a", "new");
 	assert_file_begins(&site, "b", "own");
 }
