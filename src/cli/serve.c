@@ -3,11 +3,11 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/resource.h>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/io.h"
 #include "cli/log.h"
 #include "cli/network.h"
 #include "copy/host.h"
@@ -38,17 +38,6 @@ static int parse_open(const char *text, void *value)
 static int parse_bytes(const char *text, void *value)
 {
 	return parse_up_to(text, value, INT64_MAX);
-}
-
-/* Each client costs descriptors, and the usual soft limit of 1024 only protects select(2). */
-static void raise_file_limit(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
 }
 
 static int announce(struct yd_server *server)
@@ -98,7 +87,7 @@ static int run(char **operands)
 
 	if (!*operands[0])
 		return cli_usage("DIR is empty");
-	raise_file_limit();
+	cli_raise_file_limit();
 	signal(SIGPIPE, SIG_IGN); /* the server outlives whoever reads its log */
 	sigemptyset(&stop);
 	sigaddset(&stop, SIGINT);

@@ -33,7 +33,10 @@ struct yd_copy_options {
 	uint64_t bwlimit; /* bytes per second; 0 for no limit */
 };
 
-/* Kept by the user's end, be it source or sink. Any thread may read it during the copy. */
+/*
+ * Kept by the user's end, be it source or sink. Any thread may read it during the copy. Once a copy
+ * has run to its end, bytes leaves out the files that were not copied.
+ */
 struct yd_copy_tally {
 	_Atomic uint64_t files;	      /* all but directories: done, compared or listed */
 	_Atomic uint64_t directories; /* likewise */

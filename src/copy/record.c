@@ -1,6 +1,8 @@
 #include "copy/record.h"
 
 #include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
@@ -162,8 +164,32 @@ void yd_tally_decode(struct yd_copy_tally *tally, const uint8_t from[YD_TALLY_LE
 	tally->total_bytes = yd_get_le64(from + 40);
 }
 
+static uint64_t this_boot; /* 0 if it is not known */
+
+static void read_boot(void)
+{
+	FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+	char text[64];
+
+	if (!file)
+		return;
+	if (fgets(text, sizeof(text), file))
+		this_boot = yd_block_hash(text, strlen(text));
+	fclose(file);
+}
+
+uint64_t yd_record_identity(const struct stat *status)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	const uint64_t facts[] = { status->st_dev, status->st_ino };
+
+	pthread_once(&once, read_boot);
+	return this_boot ? XXH3_64bits_withSeed(facts, sizeof(facts), this_boot) : 0;
+}
+
 void yd_record_describe(struct yd_record *record, const struct stat *status)
 {
+	record->stamp = yd_record_identity(status);
 	record->mode = status->st_mode;
 	record->uid = status->st_uid;
 	record->gid = status->st_gid;

@@ -122,7 +122,9 @@ void yd_tally_decode(struct yd_copy_tally *tally, const uint8_t from[YD_TALLY_LE
 uint64_t yd_block_hash(const void *data, size_t length);
 
 struct stat;
-/* Sets the attributes, and the size if it is a regular file. */
+/* Equal at both ends only for one file of one running kernel. 0 if that cannot be told. */
+uint64_t yd_record_identity(const struct stat *status);
+/* Sets the attributes, the identity as the stamp, and the size if it is a regular file. */
 void yd_record_describe(struct yd_record *record, const struct stat *status);
 
 /* The first part of the paths that an operand gives: "a/b/" gives "b"; "a/.", ".." and "/", ".". */

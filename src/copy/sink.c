@@ -57,6 +57,17 @@ static int make_directory(struct yd_sink *sink, const struct yd_spot *spot, mode
 	return 0;
 }
 
+/* A source that walked into its own copy would go on until the disk was full. */
+static int check_not_own_copy(struct yd_sink *sink, const struct yd_record *record,
+			      const struct yd_spot *spot)
+{
+	struct stat status;
+
+	if (!depth_of(record))
+		sink->top_identity = yd_place_look(spot, &status) ? 0 : yd_record_identity(&status);
+	return yd_sink_check_distinct(record, sink->top_identity);
+}
+
 static int take_directory(struct yd_sink *sink, const struct yd_record *record)
 {
 	size_t depth = depth_of(record);
@@ -68,7 +79,11 @@ static int take_directory(struct yd_sink *sink, const struct yd_record *record)
 	if (!rc && !depth && !yd_place_look(&step.spot, &status) && status.st_mode)
 		yd_finisher_drain(sink);
 	if (!rc)
+		rc = check_not_own_copy(sink, record, &step.spot);
+	if (!rc)
 		rc = make_directory(sink, &step.spot, record->mode, &sink->closing_modes[depth]);
+	if (!rc && !depth) /* only now may it exist */
+		rc = check_not_own_copy(sink, record, &step.spot);
 	if (rc) {
 		free(sink->lost_directory);
 		sink->lost_directory = step.path;
@@ -277,8 +292,10 @@ static int run(struct yd_sink *sink)
 	if (rc)
 		return rc;
 	/* The source's last tally came before the last sync. */
-	if (sink->observer && !(sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN)))
+	if (sink->observer && !(sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN))) {
 		sink->observer->tally.files = sink->finisher.files;
+		sink->observer->tally.bytes = sink->finisher.bytes;
+	}
 	done.offset = sink->finisher.files;
 	done.size = sink->finisher.bytes;
 	yd_record_put(answer, &done);

@@ -121,6 +121,8 @@ static int open_file(struct yd_sink *sink, const struct yd_record *record)
 
 	if (!rc)
 		rc = yd_step_check_room(file, &old);
+	if (!rc && old.st_mode)
+		rc = yd_sink_check_distinct(record, yd_record_identity(&old));
 	if (rc)
 		return rc;
 	if (!archive && !S_ISREG(old.st_mode))

@@ -67,7 +67,8 @@ struct yd_sink {
 	uint64_t file_end, file_flushed;
 	uint64_t *tops; /* a hash table of the top-level names given so far; 0 is a free slot */
 	size_t top_count;
-	char *lost_directory; /* could not be made, so what is in it needs no notes */
+	uint64_t top_identity; /* of the top-level directory that is being filled */
+	char *lost_directory;  /* could not be made, so what is in it needs no notes */
 	mode_t closing_modes[YD_RECORD_PATH_MAX / 2 + 1]; /* of the open directories, by depth */
 	uint8_t *block; /* YD_HASH_BLOCK bytes, once something is hashed */
 
@@ -101,6 +102,8 @@ int yd_step_start(struct yd_sink *sink, enum yd_step_kind kind, const struct yd_
 void yd_step_release(struct yd_step *step);
 /* Looks at what has the step's name, and refuses it unless a file or link may replace it. */
 int yd_step_check_room(const struct yd_step *step, struct stat *old);
+/* Refuses a DIRECTORY or FILE that describes the target with this identity. */
+int yd_sink_check_distinct(const struct yd_record *record, uint64_t identity);
 /* Gives the step's file or link its name. */
 int yd_step_place(struct yd_sink *sink, struct yd_step *step);
 /* Removes the step's partial file, and closes it. */

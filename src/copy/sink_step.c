@@ -119,6 +119,15 @@ int yd_step_check_room(const struct yd_step *step, struct stat *old)
 	return yd_fail(-EPERM, "the target is a special file, which is not replaced");
 }
 
+int yd_sink_check_distinct(const struct yd_record *record, uint64_t identity)
+{
+	if (!identity || record->stamp != identity)
+		return 0;
+	if (record->type == YD_RECORD_DIRECTORY)
+		return yd_fail(-EINVAL, "a directory is not copied into itself");
+	return yd_fail(-EINVAL, "the source and the target are the same file");
+}
+
 static uint64_t charged_size(const struct stat *status)
 {
 	return S_ISREG(status->st_mode) ? (uint64_t)status->st_size : 0;
@@ -165,7 +174,7 @@ static int place_link(struct yd_sink *sink, const struct yd_step *step)
 	return rc;
 }
 
-static int place_hard_link(struct yd_sink *sink, const struct yd_step *step)
+static int place_hard_link(struct yd_sink *sink, struct yd_step *step)
 {
 	struct stat origin;
 	int rc = yd_place_look(&step->origin, &origin);
@@ -176,12 +185,13 @@ static int place_hard_link(struct yd_sink *sink, const struct yd_step *step)
 	    !(S_ISREG(origin.st_mode) || S_ISLNK(origin.st_mode)))
 		return yd_fail(-ENOENT, "it is a hard link to '%.200s', which was not copied",
 			       step->text);
-	rc = yd_sink_charge(sink, charged_size(&origin));
+	step->size = charged_size(&origin);
+	rc = yd_sink_charge(sink, step->size);
 	if (rc)
 		return rc;
 	rc = place_link(sink, step);
 	if (rc)
-		yd_sink_refund(sink, charged_size(&origin));
+		yd_sink_refund(sink, step->size);
 	return rc;
 }
 

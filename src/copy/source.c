@@ -248,7 +248,10 @@ static int run(struct source *source)
 	if (rc)
 		return rc;
 	atomic_store(&tally->total_bytes, atomic_load(&tally->bytes));
-	return yd_feed_finish(&source->feed);
+	rc = yd_feed_finish(&source->feed);
+	if (!rc && !(source->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN)))
+		atomic_store(&tally->bytes, source->feed.durable_bytes);
+	return rc;
 }
 
 int yd_source_run(struct yd_wire *wire, const struct yd_copy_options *options, int root,

@@ -70,6 +70,7 @@ static int take_count(struct yd_feed *feed, const struct yd_record *done)
 		return yd_fail(-EPROTO, "the receiving end's count of files went down");
 	yd_tally_add(&feed->tally->files, done->offset - feed->durable);
 	feed->durable = done->offset;
+	feed->durable_bytes = done->size;
 	return 0;
 }
 

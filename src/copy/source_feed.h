@@ -16,7 +16,7 @@ struct yd_feed {
 
 	struct yd_batch *batch; /* NULL until there is something to send */
 	size_t records;
-	uint64_t durable; /* files, by the sink's last word */
+	uint64_t durable, durable_bytes; /* files and their size, by the sink's last word */
 
 	size_t answer_length, answer_position;
 	uint8_t answer[YD_ANSWER_MAX];

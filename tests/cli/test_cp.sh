@@ -62,6 +62,33 @@ summaries() {
 		.link == \"$YONDER_LINK\" and .notes == [] and .files == 1 and .sent == 2048"
 }
 
+only_what_arrived_is_counted() {
+	mkdir -p tree dir/tree/b back/tree/a
+	random_file tree/a 2K
+	random_file tree/b 1K
+	ln tree/a tree/c
+	serve
+	{ yonder cp -a --json tree "$url" || true; } | json '.files == 2 and .bytes == 4096'
+	rm dir/tree/c
+	echo data >dir/tree/d
+	{ yonder cp -a --json "$url/tree" back || true; } | json '.files == 1 and .bytes == 5'
+}
+
+nothing_is_copied_onto_itself() {
+	mkdir -p dir/tree/inner/tree
+	echo data >dir/tree/a
+	ln dir/tree/a link
+	serve
+	refused 'the same file' cp -q dir/tree/a "$url/tree"
+	refused 'the same file' cp -q "$url/tree/a" dir/tree
+	refused 'into itself' cp -qa dir/tree "$url"
+	refused 'into itself' cp -qr dir/tree "$url/tree/inner"
+	refused 'into itself' cp -qr "$url/tree" dir/tree/inner
+	[[ link -ef dir/tree/a ]] || fail 'the file was replaced'
+	[[ ! -e dir/tree/inner/tree/inner/tree ]] || fail 'the copy was copied'
+	cmp link dir/tree/inner/tree/a
+}
+
 names_stay_text() {
 	local name=$'\e[2J"\n\xff'
 	echo data >good
@@ -127,4 +154,5 @@ a_terminal_gets_a_bar() {
 }
 
 once wrong_usage names_stay_text data_addresses the_failed_stage_is_named a_terminal_gets_a_bar
+once only_what_arrived_is_counted nothing_is_copied_onto_itself
 on_both_links summaries no_shell_reads_a_path
