@@ -84,7 +84,7 @@ nothing_is_copied_onto_itself() {
 	refused 'into itself' cp -qa dir/tree "$url"
 	refused 'into itself' cp -qr dir/tree "$url/tree/inner"
 	refused 'into itself' cp -qr "$url/tree" dir/tree/inner
-	[[ link -ef dir/tree/a ]] || fail 'the file was replaced'
+	[[ ./link -ef dir/tree/a ]] || fail 'the file was replaced'
 	[[ ! -e dir/tree/inner/tree/inner/tree ]] || fail 'the copy was copied'
 	cmp link dir/tree/inner/tree/a
 }

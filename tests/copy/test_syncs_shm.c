@@ -1,0 +1,184 @@
+/* The order of a copy's syncs and renames, as seen by this program's own versions of those calls.
+ */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "copy/host.h"
+#include "copy/session.h"
+#include "support/support.h"
+
+/* Enough files to share one syncfs(), and too few. */
+#define MANY 40
+#define FEW 3
+
+static struct {
+	const char *target;
+	ino_t target_inode, journal_inode;
+	struct stat synced[MANY * MANY];
+	_Atomic size_t synced_count, renames, early_renames;
+	atomic_bool watching, broken, names_unsynced, journal_synced;
+} disk;
+
+static void note_synced(const struct stat *status)
+{
+	if (status->st_ino == disk.target_inode)
+		disk.names_unsynced = false;
+	if (S_ISREG(status->st_mode) && disk.synced_count < ARRAY_LEN(disk.synced))
+		disk.synced[disk.synced_count++] = *status;
+}
+
+static bool is_synced(const struct stat *now)
+{
+	for (size_t i = 0; i < disk.synced_count; i++) {
+		const struct stat *then = &disk.synced[i];
+
+		if (then->st_ino == now->st_ino && then->st_size == now->st_size &&
+		    then->st_mode == now->st_mode)
+			return true;
+	}
+	return false;
+}
+
+static int sync_result(void)
+{
+	errno = EIO;
+	return disk.broken ? -1 : 0;
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+int fsync(int fd)
+{
+	struct stat status;
+
+	if (disk.watching && !fstat(fd, &status))
+		note_synced(&status);
+	return sync_result();
+}
+
+int syncfs(int fd)
+{
+	DIR *directory = opendir(disk.target);
+	struct stat status;
+
+	if (!directory)
+		return -1;
+	for (const struct dirent *entry; (entry = readdir(directory));)
+		if (!fstatat(dirfd(directory), entry->d_name, &status, 0))
+			note_synced(&status);
+	closedir(directory);
+	return sync_result();
+}
+
+int fdatasync(int fd)
+{
+	struct stat status;
+
+	if (!fstat(fd, &status) && status.st_ino == disk.journal_inode)
+		disk.journal_synced = true;
+	return 0;
+}
+
+int renameat(int from_directory, const char *from, int to_directory, const char *to)
+{
+	struct stat status;
+
+	if (disk.watching) {
+		disk.renames++;
+		disk.early_renames += fstatat(from_directory, from, &status, 0) ||
+				      !is_synced(&status) || !disk.journal_synced;
+		disk.names_unsynced = true;
+	}
+	return (int)syscall(SYS_renameat2, from_directory, from, to_directory, to, 0);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+static void ignore_note(struct yd_copy_observer *observer, enum yd_copy_note kind, const char *path,
+			const char *reason)
+{
+}
+
+static ino_t inode_of(const char *path)
+{
+	struct stat status;
+
+	assert_ok(stat(path, &status));
+	return status.st_ino;
+}
+
+static struct yd_copy_host *serve_old_files(size_t files, bool broken)
+{
+	const char *served = temp_dir(), *journal = temp_text("%s/.yonder/journal", served);
+	const struct yd_server_options options = { .size = sizeof(options), .directory = served };
+	struct yd_copy_host *host;
+
+	memset(&disk, 0, sizeof(disk));
+	disk.target = temp_text("%s/tree", served);
+	assert_ok(mkdir(disk.target, 0700));
+	for (size_t i = 0; i < files; i++)
+		write_file(temp_text("%s/%zu", disk.target, i), "old", 4);
+	disk.target_inode = inode_of(disk.target);
+	assert_ok(yd_copy_host_start(listen_address(), &options, &host));
+	write_file(journal, "", 0);
+	disk.journal_inode = inode_of(journal);
+	disk.broken = broken;
+	disk.watching = true;
+	return host;
+}
+
+static void copy_over_old_files(size_t files, bool broken)
+{
+	const unsigned flags = YD_COPY_RECURSIVE | YD_COPY_ARCHIVE | YD_COPY_NO_TARGET_DIRECTORY;
+	const char *source = temp_dir();
+	const struct yd_copy_options options = { false, flags, &source, 1, "tree" };
+	struct yd_copy_observer observer = { .note = ignore_note };
+	struct yd_copy_host *host = serve_old_files(files, broken);
+	char address[YD_ADDRESS_MAX];
+	struct yd_wire *wire;
+
+	for (size_t i = 0; i < files; i++)
+		write_file(temp_text("%s/%zu", source, i), "newer", 6);
+	assert_ok(yd_server_address(yd_copy_host_server(host), address));
+	assert_ok(yd_copy_connect(address, NULL, &wire));
+	assert_rc(yd_copy_run(wire, &options, &observer), broken ? -EIO : 0);
+	assert_false(disk.names_unsynced);
+	yd_wire_close(wire);
+	assert_ok(yd_copy_host_stop(host));
+	assert_int_equal(disk.renames, broken ? 0 : files);
+	assert_int_equal(disk.early_renames, 0);
+	for (size_t i = 0; i < files; i++) {
+		char *contents = read_file(temp_text("%s/%zu", disk.target, i), NULL);
+
+		assert_string_equal(contents, broken ? "old" : "newer");
+		free(contents);
+	}
+}
+
+static void test_contents_are_synced_then_renamed_then_the_names_synced(void **state)
+{
+	copy_over_old_files(FEW, false);
+	copy_over_old_files(MANY, false);
+}
+
+static void test_a_failed_sync_fails_the_copy_and_spares_the_old_files(void **state)
+{
+	copy_over_old_files(FEW, true);
+	copy_over_old_files(MANY, true);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_contents_are_synced_then_renamed_then_the_names_synced),
+		cmocka_unit_test(test_a_failed_sync_fails_the_copy_and_spares_the_old_files),
+	};
+
+	return run_all(tests);
+}
