@@ -13,7 +13,7 @@ set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_
 # The programs of these folders open no connection, so the link makes no difference to them.
 set(linkless_folders base support)
 # Those of these folders do not run on the kernel's devices.
-set(software_folders crash run soft system verbs)
+set(software_folders crash probe run soft system verbs)
 # The scripts of these folders run the programs of examples/.
 set(example_folders examples foreign)
 
@@ -73,10 +73,11 @@ function(add_test_helpers folder)
 endfunction()
 
 # Other people's programs cannot load a sanitized library.
-function(register_run_script name script)
+function(register_run_script folder name script)
 	foreach(link shm tcp)
 		if(NOT YONDER_SANITIZE AND (name MATCHES "_${link}$" OR NOT name MATCHES "_(shm|tcp)$"))
-			register_test(run/${name}:${link} ${link} env YONDER_LINK=${link} bash ${script})
+			register_test(${folder}/${name}:${link} ${link}
+				env YONDER_LINK=${link} bash ${script})
 		endif()
 	endforeach()
 endfunction()
@@ -93,8 +94,9 @@ function(register_example_script folder name script)
 endfunction()
 
 # Each C file of these folders is a program for their scripts, and knows nothing of yonder.
-foreach(folder run foreign)
+foreach(folder run foreign probe)
 	file(GLOB sources CONFIGURE_DEPENDS tests/${folder}/*.c)
+	list(FILTER sources EXCLUDE REGEX "/test_[^/]*$")
 	foreach(source ${sources})
 		cmake_path(GET source STEM name)
 		set(target ${folder}_${name})
@@ -118,12 +120,15 @@ target_compile_options(support_helpers PUBLIC -Wno-unused-parameter
 # A fixed address lets a test hand pointers to its peers.
 target_link_options(support_helpers INTERFACE -no-pie -fno-lto)
 
+add_library(probe_helpers INTERFACE)
+target_link_libraries(probe_helpers INTERFACE support_helpers)
+
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c tests/*/test_*.sh)
 foreach(source ${test_sources})
 	string(REGEX MATCH "([^/]+)/test_([^/]+)\\.(c|sh)$" matched ${source})
 	set(folder ${CMAKE_MATCH_1})
-	if(folder STREQUAL run)
-		register_run_script(${CMAKE_MATCH_2} ${source})
+	if(folder STREQUAL run OR (folder STREQUAL probe AND CMAKE_MATCH_3 STREQUAL sh))
+		register_run_script(${folder} ${CMAKE_MATCH_2} ${source})
 		continue()
 	endif()
 	if(folder IN_LIST example_folders OR matched STREQUAL copy/test_tree.sh)

@@ -1,7 +1,5 @@
 #include "device/provider.h"
 
-#include "soft/soft.h"
-
 /* ibv_query_port() is a macro, over a function that takes an older struct. */
 static int adapter_get_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr)
 {
@@ -40,39 +38,4 @@ const struct yd_provider yd_adapter_provider = {
 	.accept = rdma_accept,
 	.reject = rdma_reject,
 	.disconnect = rdma_disconnect,
-};
-
-const struct yd_provider yd_software_provider = {
-	.query_device = soft_query_device,
-	.get_port = soft_query_port,
-	.alloc_pd = soft_alloc_pd,
-	.dealloc_pd = soft_dealloc_pd,
-	.reg_mr = soft_reg_mr,
-	.dereg_mr = soft_dereg_mr,
-	.create_comp_channel = soft_create_comp_channel,
-	.destroy_comp_channel = soft_destroy_comp_channel,
-	.create_cq = soft_create_cq,
-	.destroy_cq = soft_destroy_cq,
-	.get_cq_event = soft_get_cq_event,
-	.ack_cq_events = soft_ack_cq_events,
-	.create_srq = soft_create_srq,
-	.destroy_srq = soft_destroy_srq,
-	.create_event_channel = soft_create_event_channel,
-	.destroy_event_channel = soft_destroy_event_channel,
-	.get_cm_event = soft_get_cm_event,
-	.ack_cm_event = soft_ack_cm_event,
-	.create_id = soft_create_id,
-	.destroy_id = soft_destroy_id,
-	.migrate_id = soft_migrate_id,
-	.bind_addr = soft_bind_addr,
-	.listen = soft_listen,
-	.resolve_addr = soft_resolve_addr,
-	.resolve_route = soft_resolve_route,
-	.create_qp = soft_id_create_qp,
-	.destroy_qp = soft_id_destroy_qp,
-	.connect = soft_connect,
-	.accept = soft_accept,
-	.reject = soft_reject,
-	.disconnect = soft_disconnect,
-	.reg_file = soft_reg_file,
 };

@@ -5,6 +5,7 @@
 #include "preload/preload.h"
 #include "soft/context.h"
 #include "soft/fabric/host.h"
+#include "soft/probe/calls.h"
 #include "soft/verbs.h"
 
 /* The header hides it behind an inline function. */
@@ -52,7 +53,7 @@ PRELOAD_API __be64 ibv_get_device_guid(struct ibv_device *device)
 
 PRELOAD_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	return soft_open_device();
+	return SOFT_CALL_POINTER("ibv_open_device", soft_open_device());
 }
 
 PRELOAD_API int ibv_close_device(struct ibv_context *context)
@@ -62,7 +63,7 @@ PRELOAD_API int ibv_close_device(struct ibv_context *context)
 
 PRELOAD_API int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return soft_get_async_event(context, event);
+	return SOFT_CALL_MINUS_ONE("ibv_get_async_event", soft_get_async_event(context, event));
 }
 
 /* The device's destructors do not wait for acknowledgements. */
@@ -72,7 +73,7 @@ PRELOAD_API void ibv_ack_async_event(struct ibv_async_event *event)
 
 PRELOAD_API int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	return soft_query_device(context, device_attr);
+	return SOFT_CALL_ERRNO("ibv_query_device", soft_query_device(context, device_attr));
 }
 
 /* The structure that this name was released with ends before port_cap_flags2. */
@@ -80,7 +81,7 @@ PRELOAD_API int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 			       struct _compat_ibv_port_attr *port_attr)
 {
 	struct ibv_port_attr whole;
-	int rc = soft_query_port(context, port_num, &whole);
+	int rc = SOFT_CALL_ERRNO("ibv_query_port", soft_query_port(context, port_num, &whole));
 
 	if (!rc)
 		memcpy(port_attr, &whole, offsetof(struct ibv_port_attr, port_cap_flags2));
@@ -90,7 +91,7 @@ PRELOAD_API int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 PRELOAD_API int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
 			      union ibv_gid *gid)
 {
-	return soft_query_gid(port_num, index, gid, NULL);
+	return SOFT_CALL_MINUS_ONE("ibv_query_gid", soft_query_gid(port_num, index, gid, NULL));
 }
 
 PRELOAD_API int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,

@@ -93,13 +93,14 @@ static int apply_crc(const char *text)
 	return 0;
 }
 
-const struct yd_run_variable yd_run_variables[YD_RUN_SETTINGS] = {
-	[YD_RUN_LINK] = { "YONDER_RUN_LINK", apply_link },
-	[YD_RUN_ADDRESS] = { "YONDER_RUN_ADDRESS", apply_address },
-	[YD_RUN_PORTS] = { "YONDER_RUN_PORTS", apply_ports },
-	[YD_RUN_NETWORK] = { "YONDER_RUN_NETWORK", apply_network },
-	[YD_RUN_PORT_OFFSET] = { "YONDER_RUN_PORT_OFFSET", apply_port_offset },
-	[YD_RUN_CRC] = { "YONDER_RUN_CRC", apply_crc },
+const struct soft_variable yd_run_variables[] = {
+	{ "YONDER_RUN_LINK", apply_link },
+	{ "YONDER_RUN_ADDRESS", apply_address },
+	{ "YONDER_RUN_PORTS", apply_ports },
+	{ "YONDER_RUN_NETWORK", apply_network },
+	{ "YONDER_RUN_PORT_OFFSET", apply_port_offset },
+	{ "YONDER_RUN_CRC", apply_crc },
+	{ 0 },
 };
 
 int yd_run_configure(void)
@@ -108,12 +109,5 @@ int yd_run_configure(void)
 	soft_settings.connect_grace_ms = CONNECT_GRACE_MS;
 	soft_settings.like_roce = true;
 	soft_settings.spare_descriptors = true;
-	for (size_t i = 0; i < YD_RUN_SETTINGS; i++) {
-		const struct yd_run_variable *variable = &yd_run_variables[i];
-		const char *text = getenv(variable->name);
-
-		if (text && *text && variable->apply(text))
-			return yd_fail(-EINVAL, "%s: %s", variable->name, yd_error_text());
-	}
-	return 0;
+	return soft_variables_apply(yd_run_variables);
 }

@@ -2,38 +2,26 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "preload/environment.h"
 #include "preload/preload.h"
+#include "soft/probe/probe.h"
 #include "soft/settings.h"
-#include "soft/sys.h"
 #include "soft/verbs.h"
 
 static atomic_bool started;
 
-/* Not through stdio, whose lock a thread that waits for the device may hold. */
-static void say(const char *sentence)
-{
-	char line[YD_ERROR_MAX + sizeof("yonder run: \n")];
-
-	snprintf(line, sizeof(line), "yonder run: %s\n", sentence);
-	soft_sys_write(STDERR_FILENO, line, strlen(line));
-}
-
 static void hint_at_tcp(const union yd_address *address)
 {
 	static atomic_flag given = ATOMIC_FLAG_INIT;
-	char text[YD_ADDRESS_TEXT_MAX], sentence[YD_ERROR_MAX];
+	char text[YD_ADDRESS_TEXT_MAX];
 
 	if (atomic_flag_test_and_set(&given))
 		return;
-	snprintf(
-		sentence, sizeof(sentence),
+	soft_probe_say(
 		"%s is on another host, and only shared memory is on; add --link auto at both ends",
 		yd_address_format(address, text));
-	say(sentence);
 }
 
 static void hint_at_ulimit(void)
@@ -41,7 +29,8 @@ static void hint_at_ulimit(void)
 	static atomic_flag given = ATOMIC_FLAG_INIT;
 
 	if (!atomic_flag_test_and_set(&given))
-		say("out of file descriptors, of which each connection takes one; raise ulimit -n");
+		soft_probe_say(
+			"out of file descriptors, of which each connection takes one; raise ulimit -n");
 }
 
 static void start(void)
@@ -49,9 +38,11 @@ static void start(void)
 	struct ibv_device *device = soft_device();
 
 	if (yd_run_configure()) {
-		say(yd_error_text());
+		soft_probe_say("%s", yd_error_text());
 		return;
 	}
+	if (soft_probe_start())
+		return;
 	soft_settings.out_of_reach = hint_at_tcp;
 	soft_settings.out_of_descriptors = hint_at_ulimit;
 	snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",

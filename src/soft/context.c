@@ -7,6 +7,8 @@
 #include "soft/dm.h"
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
+#include "soft/probe/calls.h"
+#include "soft/probe/variables.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
 
@@ -96,7 +98,7 @@ static int query_port_sized(struct ibv_context *context, uint8_t port, struct ib
 			    size_t size)
 {
 	struct ibv_port_attr whole;
-	int rc = soft_query_port(context, port, &whole);
+	int rc = SOFT_CALL_ERRNO("ibv_query_port", soft_query_port(context, port, &whole));
 
 	if (!rc)
 		copy_out(attr, size, &whole, sizeof(whole));
@@ -175,9 +177,12 @@ struct ibv_device *soft_device(void)
 
 struct ibv_context *soft_open_device(void)
 {
-	struct soft_context *context = calloc(1, sizeof(*context));
+	struct soft_context *context;
 	struct ibv_context *verbs;
 
+	if (soft_probe_start())
+		return soft_null(EINVAL);
+	context = calloc(1, sizeof(*context));
 	if (!context)
 		return NULL;
 	context->async = soft_events_create();
@@ -195,6 +200,7 @@ struct ibv_context *soft_open_device(void)
 	verbs->num_comp_vectors = 1;
 	verbs->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	fill_calls(&context->verbs);
+	SOFT_PROBE(soft_probe_context(verbs));
 	return verbs;
 }
 
@@ -242,6 +248,8 @@ struct ibv_context *soft_context(void)
 
 	soft_control_lock();
 	context = soft_shared_context();
+	if (context)
+		SOFT_PROBE(soft_probe_context(context));
 	soft_control_unlock();
 	return context;
 }

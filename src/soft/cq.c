@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "soft/probe/probe.h"
 #include "soft/requester.h"
 #include "soft/sys.h"
 
@@ -33,6 +34,7 @@ struct ibv_comp_channel *soft_create_comp_channel(struct ibv_context *context)
 	}
 	channel->channel.context = context;
 	channel->channel.fd = soft_events_fd(channel->events);
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_COMP_CHANNEL, &channel->channel, NULL));
 	return &channel->channel;
 }
 
@@ -42,6 +44,8 @@ int soft_destroy_comp_channel(struct ibv_comp_channel *channel)
 
 	soft_control_lock();
 	busy = channel->refcnt;
+	if (!busy)
+		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_COMP_CHANNEL, channel));
 	soft_control_unlock();
 	if (busy)
 		return EBUSY;
@@ -117,6 +121,7 @@ struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq
 		free(cq);
 		return soft_null(ENOMEM);
 	}
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_CQ, &cq->cq, &entries));
 	return &cq->cq;
 }
 
@@ -195,8 +200,10 @@ static void disarm(struct soft_cq *cq)
 
 static void retire(struct soft_cq *cq)
 {
-	struct soft_group *group = soft_group_lock(&cq->member);
+	struct soft_group *group;
 
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_CQ, &cq->cq));
+	group = soft_group_lock(&cq->member);
 	disarm(cq);
 	soft_group_unlock(group);
 	soft_group_leave(&cq->member);

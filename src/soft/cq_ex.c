@@ -10,9 +10,10 @@ static struct soft_cq *cq_of(struct ibv_cq_ex *verbs)
 static int next_poll(struct ibv_cq_ex *verbs)
 {
 	struct soft_cq *cq = cq_of(verbs);
+	int count = ibv_poll_cq(&cq->cq, 1, &cq->current);
 
-	if (!soft_poll_cq(&cq->cq, 1, &cq->current))
-		return ENOENT;
+	if (count <= 0)
+		return count ? -count : ENOENT;
 	verbs->wr_id = cq->current.wr_id;
 	verbs->status = cq->current.status;
 	return 0;

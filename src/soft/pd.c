@@ -1,6 +1,7 @@
 /* Protection domains and their tables of keys. */
 #include <stdlib.h>
 
+#include "soft/probe/probe.h"
 #include "soft/qp.h"
 #include "soft/sys.h"
 
@@ -56,7 +57,10 @@ struct ibv_pd *soft_alloc_pd(struct ibv_context *context)
 	soft_control_lock();
 	pd = new_pd(context);
 	soft_control_unlock();
-	return pd ? pd : soft_null(ENOMEM);
+	if (!pd)
+		return soft_null(ENOMEM);
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_PD, pd, NULL));
+	return pd;
 }
 
 struct ibv_pd *soft_shared_pd(void)
@@ -80,6 +84,7 @@ int soft_dealloc_pd(struct ibv_pd *verbs)
 	}
 	busy = pd->region_count || !yd_list_empty(&pd->qps) || !yd_list_empty(&pd->srqs);
 	if (!busy) {
+		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_PD, verbs));
 		yd_list_remove(&pd->node);
 		soft_context_drop(verbs->context);
 	}

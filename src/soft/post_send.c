@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "soft/fabric/datagram.h"
+#include "soft/probe/calls.h"
 #include "soft/window.h"
 
 static uint32_t remote_key(const struct ibv_send_wr *wr)
@@ -182,6 +183,7 @@ static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
 		copy_inline(request, wr);
 	else
 		copy_ranges(qp, request, wr);
+	SOFT_PROBE(soft_probe_posted(qp, request, wr));
 	qp->sends.head++;
 	return 0;
 }
@@ -191,16 +193,26 @@ static bool may_post(const struct soft_qp *qp)
 	return qp->qp.state == IBV_QPS_RTS || qp->qp.state == IBV_QPS_ERR;
 }
 
-__attribute__((noinline)) static int post_queued(struct soft_qp *qp, struct ibv_send_wr *wr,
-						 struct ibv_send_wr **bad)
+/* Leaves wr at the request that was refused. */
+static inline int enqueue_all(struct soft_qp *qp, struct ibv_send_wr **wr)
 {
 	int rc = may_post(qp) ? 0 : EINVAL;
 
-	while (wr && !rc) {
-		rc = enqueue(qp, wr);
+	while (*wr && !rc) {
+		rc = enqueue(qp, *wr);
 		if (!rc)
-			wr = wr->next;
+			*wr = (*wr)->next;
 	}
+	if (rc && *wr)
+		SOFT_PROBE(soft_probe_post_refused(qp, *wr, rc));
+	return rc;
+}
+
+__attribute__((noinline)) static int post_queued(struct soft_qp *qp, struct ibv_send_wr *wr,
+						 struct ibv_send_wr **bad)
+{
+	int rc = enqueue_all(qp, &wr);
+
 	if (rc)
 		*bad = wr;
 	soft_requester_start(qp);
@@ -224,18 +236,21 @@ int soft_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send
 	return rc;
 }
 
-int soft_post_all_or_none(struct soft_qp *qp, struct ibv_send_wr *wr)
+static int post_all_or_none(struct soft_qp *qp, struct ibv_send_wr *wr)
 {
 	struct soft_group *group = soft_group_lock(&qp->member);
 	uint32_t head = qp->sends.head;
-	int rc = may_post(qp) ? 0 : EINVAL;
+	int rc = enqueue_all(qp, &wr);
 
-	for (; wr && !rc; wr = wr->next)
-		rc = enqueue(qp, wr);
 	if (rc)
 		qp->sends.head = head;
 	else
 		soft_requester_start(qp);
 	soft_group_unlock(group);
 	return rc;
+}
+
+int soft_post_all_or_none(struct soft_qp *qp, struct ibv_send_wr *wr)
+{
+	return SOFT_CALL_ERRNO("ibv_post_send", post_all_or_none(qp, wr));
 }

@@ -5,6 +5,7 @@
 
 #include "soft/fabric/fabric.h"
 #include "soft/mw.h"
+#include "soft/probe/probe.h"
 #include "soft/requester.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
@@ -161,6 +162,7 @@ struct ibv_qp *soft_qp_create(struct ibv_qp_init_attr_ex *init, bool reachable)
 		free_qp(qp);
 		return soft_null(-rc);
 	}
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_QP, &qp->qp, &init->cap));
 	init->cap = qp->attr.cap;
 	return &qp->qp;
 }
@@ -204,6 +206,7 @@ int soft_destroy_qp(struct ibv_qp *verbs)
 	struct soft_qp *qp = soft_qp(verbs);
 
 	soft_control_lock();
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_QP, verbs));
 	soft_qp_reset(qp);
 	soft_fabric_leave(qp);
 	if (qp->holder)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "soft/probe/probe.h"
 #include "soft/responder.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
@@ -140,6 +141,7 @@ struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *ini
 		free(srq);
 		return soft_null(ENOMEM);
 	}
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_SRQ, &srq->srq, &init->attr));
 	init->attr.max_wr = srq->queue.depth;
 	init->attr.max_sge = srq->queue.max_ranges;
 	return &srq->srq;
@@ -180,6 +182,7 @@ int soft_destroy_srq(struct ibv_srq *verbs)
 	soft_control_lock();
 	busy = srq->users;
 	if (!busy) {
+		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_SRQ, verbs));
 		soft_events_forget(soft_async_events(verbs->context), verbs);
 		soft_group_leave(&srq->member);
 		yd_list_remove(&srq->pd_node);

@@ -7,6 +7,7 @@
 
 #include "soft/engine.h"
 #include "soft/mw.h"
+#include "soft/probe/probe.h"
 #include "soft/shareable.h"
 #include "soft/span.h"
 #include "soft/sys.h"
@@ -118,6 +119,7 @@ static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
 		free(registration);
 		return soft_null(-rc);
 	}
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_MR, &registration->mr, NULL));
 	return &registration->mr;
 }
 
@@ -178,6 +180,7 @@ int soft_dereg_mr(struct ibv_mr *mr)
 	soft_control_lock();
 	busy = soft_mw_any_bound(soft_pd(mr->pd), &registration->region);
 	if (!busy) {
+		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_MR, mr));
 		soft_pd_remove(soft_pd(mr->pd), &registration->region);
 		soft_span_free(registration->span);
 	}

@@ -1,6 +1,7 @@
 #include "soft/requester.h"
 
 #include "soft/fabric/datagram.h"
+#include "soft/probe/probe.h"
 
 #define RETRIES_SHORTEST (10 * YD_MS)
 /* The first request may have to wait for the link to be made. */
@@ -12,6 +13,7 @@ static void retire(struct soft_qp *qp, enum ibv_wc_status status)
 	struct soft_send_queue *sends = &qp->sends;
 	const struct soft_request *request = soft_request_at(sends, sends->tail++);
 
+	SOFT_PROBE(soft_probe_retired(qp, request, status));
 	if (request->flags & IBV_SEND_SIGNALED || status)
 		soft_requester_report(qp, request->wr_id, request->opcode, request->length, status);
 	/* Starting over keeps a lightly used ring within a few cache lines. */

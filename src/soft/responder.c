@@ -2,6 +2,7 @@
 
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
+#include "soft/probe/probe.h"
 #include "soft/window.h"
 
 /* A program that posts its receive just after accepting wins that race on an adapter. */
@@ -97,6 +98,7 @@ void soft_responder_deliver(struct soft_link *link, const struct soft_arrival *a
 	};
 	qp->claimed = false;
 	soft_responder_count(link);
+	SOFT_PROBE(soft_probe_received(qp, soft_cq_entry(cq)));
 	soft_cq_publish(cq, arrival->solicited);
 }
 
@@ -107,6 +109,7 @@ static void fail_receive(struct soft_qp *qp, uint64_t wr_id, enum ibv_wc_status 
 	*soft_cq_entry(cq) = (struct ibv_wc){
 		.wr_id = wr_id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp->qp.qp_num
 	};
+	SOFT_PROBE(soft_probe_received(qp, soft_cq_entry(cq)));
 	soft_cq_publish(cq, true);
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/util.h"
 #include "cli/commands.h"
 #include "cli/run/run.h"
 #include "preload/environment.h"
@@ -22,9 +23,20 @@ static int set(const char *name, const char *value)
 	return setenv(name, value, 1) ? yd_fail(-ENOMEM, "cannot set %s: %m", name) : 0;
 }
 
+static const struct soft_variable *const tables[] = { yd_run_variables, soft_probe_variables };
+
+static const struct soft_variable *find_variable(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+		for (const struct soft_variable *variable = tables[i]; variable->name; variable++)
+			if (strcmp(variable->name, name) == 0)
+				return variable;
+	abort();
+}
+
 static int parse_setting(const char *text, void *value)
 {
-	const struct yd_run_variable *variable = value;
+	const struct soft_variable *variable = find_variable(value);
 	int rc;
 
 	text = text ? text : "1";
@@ -102,8 +114,9 @@ static int print_variables(void)
 	print_variable("LD_PRELOAD");
 	print_variable("LD_LIBRARY_PATH");
 	print_variable("ASAN_OPTIONS");
-	for (size_t i = 0; i < YD_RUN_SETTINGS; i++)
-		print_variable(yd_run_variables[i].name);
+	for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+		for (const struct soft_variable *variable = tables[i]; variable->name; variable++)
+			print_variable(variable->name);
 	print_variable(YD_RUN_SYSFS);
 	return CLI_DONE;
 }
@@ -133,11 +146,13 @@ static int check_settings(void)
 {
 	int rc = yd_run_configure();
 
+	if (!rc)
+		rc = soft_variables_apply(soft_probe_variables);
 	if (rc)
 		return rc;
 	if (soft_settings.address.any.sa_family && !yd_address_is_local(&soft_settings.address))
 		return yd_fail(-EINVAL, "--address: %s is not an address of this host",
-			       getenv(yd_run_variables[YD_RUN_ADDRESS].name));
+			       getenv("YONDER_RUN_ADDRESS"));
 	if (*soft_settings.network && soft_settings.links & SOFT_LINK_TCP)
 		hint("--network does not separate jobs on TCP; give each its own --port-offset");
 	return 0;
@@ -161,19 +176,19 @@ static int run(char **operands)
 	return operands[0] ? become(operands) : print_variables();
 }
 
-#define SETTING(index) parse_setting, (void *)&yd_run_variables[index]
+#define SETTING(variable) parse_setting, (void *)(variable)
 
 static const struct cli_option options[] = {
-	{ "link", "LINK", "shm, tcp, or auto for both (default: shm)", SETTING(YD_RUN_LINK) },
+	{ "link", "LINK", "shm, tcp, or auto for both (default: shm)", SETTING("YONDER_RUN_LINK") },
 	{ "address", "IP", "the address at which other hosts reach queue pairs",
-	  SETTING(YD_RUN_ADDRESS) },
+	  SETTING("YONDER_RUN_ADDRESS") },
 	{ "ports", "A-B", "the ports of queue pairs (default: 61441-65471)",
-	  SETTING(YD_RUN_PORTS) },
+	  SETTING("YONDER_RUN_PORTS") },
 	{ "network", "NAME", "a private port space on shm, for parallel jobs",
-	  SETTING(YD_RUN_NETWORK) },
+	  SETTING("YONDER_RUN_NETWORK") },
 	{ "port-offset", "N", "add N to the connection manager's ports",
-	  SETTING(YD_RUN_PORT_OFFSET) },
-	{ "crc", NULL, "ask for iWARP's CRC on TCP", SETTING(YD_RUN_CRC) },
+	  SETTING("YONDER_RUN_PORT_OFFSET") },
+	{ "crc", NULL, "ask for iWARP's CRC on TCP", SETTING("YONDER_RUN_CRC") },
 	{ "sysfs", NULL, "show the device in /sys/class/infiniband", cli_parse_flag, &sysfs },
 	{ "print-env", NULL, "run nothing; print the environment, for a shell's eval",
 	  cli_parse_flag, &print_env },

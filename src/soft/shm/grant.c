@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "soft/probe/probe.h"
 #include "soft/qp.h"
 #include "soft/shareable.h"
 #include "soft/shm/state.h"
@@ -90,6 +91,8 @@ void soft_shm_grant(struct shm_link *shm, const struct soft_region *region, bool
 	uint32_t mapping;
 	int index;
 
+	if (soft_probing())
+		return;
 	/* A peer that cannot be watched could not be stopped in the middle of a copy. */
 	if (!region || region->fd >= 0 || region->is_window ||
 	    (!region->shareable && !shm->peer_pid))

@@ -1,6 +1,7 @@
 /* The user's side of direct access: the peer's allocations as mapped here, and its grants. */
 #include <stdlib.h>
 
+#include "soft/probe/probe.h"
 #include "soft/shareable.h"
 #include "soft/shm/state.h"
 
@@ -69,6 +70,8 @@ void soft_shm_find_window(struct soft_link *link, uint32_t key)
 	struct shm_link *shm = shm_link(link);
 	uint32_t used = atomic_load_explicit(&shm->theirs->keys_used, memory_order_acquire);
 
+	if (soft_probing())
+		return;
 	for (uint32_t i = 0; key && i < YD_MIN(used, SHM_GRANTS); i++) {
 		if (atomic_load_explicit(&shm->theirs->keys[i], memory_order_relaxed) == key) {
 			read_grant(shm, &shm->theirs->grants[i]);

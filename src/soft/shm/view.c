@@ -1,5 +1,6 @@
 #include "soft/view.h"
 
+#include "soft/probe/probe.h"
 #include "soft/shm/state.h"
 #include "soft/window.h"
 
@@ -8,6 +9,8 @@ static struct shm_link *shm_of(struct soft_qp *qp)
 {
 	struct soft_link *link = qp->link;
 
+	if (soft_probing())
+		return NULL;
 	return link && link->ready && link->ops == &soft_shm_ops ? shm_link(link) : NULL;
 }
 

@@ -1,0 +1,64 @@
+/* Hands each event to the probes that want it. */
+#include "soft/probe/probe.h"
+
+#include "soft/qp.h"
+
+_Atomic unsigned soft_probes;
+
+void soft_probe_enable(enum soft_probe probe)
+{
+	soft_probes |= probe;
+}
+
+int soft_probe_call(const char *name)
+{
+	(void)name;
+	return 0;
+}
+
+void soft_probe_refused(const char *name, int error)
+{
+	(void)name, (void)error;
+}
+
+void soft_probe_arming(struct ibv_cq *cq)
+{
+	(void)cq;
+}
+
+void soft_probe_polled(struct ibv_cq *cq, const struct ibv_wc *completions, int count)
+{
+	(void)cq, (void)completions, (void)count;
+}
+
+void soft_probe_made(enum soft_object kind, void *object, const void *asked)
+{
+	(void)kind, (void)object, (void)asked;
+}
+
+void soft_probe_destroying(enum soft_object kind, void *object)
+{
+	(void)kind, (void)object;
+}
+
+void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
+		       const struct ibv_send_wr *wr)
+{
+	(void)qp, (void)request, (void)wr;
+}
+
+void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr, int error)
+{
+	(void)qp, (void)wr, (void)error;
+}
+
+void soft_probe_retired(struct soft_qp *qp, const struct soft_request *request,
+			enum ibv_wc_status status)
+{
+	(void)qp, (void)request, (void)status;
+}
+
+void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion)
+{
+	(void)qp, (void)completion;
+}

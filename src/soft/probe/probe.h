@@ -1,0 +1,92 @@
+/*
+ * The seams at which the test bench watches and disturbs the device; docs/test-bench.md describes
+ * it. Each seam lies behind SOFT_PROBE(), or in operations that a context has only while probing.
+ */
+#ifndef YD_SOFT_PROBE_PROBE_H
+#define YD_SOFT_PROBE_PROBE_H
+
+#include <stdatomic.h>
+
+#include "base/util.h"
+#include "soft/soft.h"
+
+struct soft_qp;
+struct soft_request;
+
+enum soft_probe {
+	SOFT_PROBE_STATS = 1 << 0,
+	SOFT_PROBE_CHECK = 1 << 1,
+	SOFT_PROBE_FAULT = 1 << 2,
+	SOFT_PROBE_PROFILE = 1 << 3,
+	SOFT_PROBE_CAPTURE = 1 << 4,
+};
+
+extern _Atomic unsigned soft_probes __attribute__((visibility("hidden")));
+
+static inline bool soft_probe_is_on(unsigned probes)
+{
+	return unlikely(atomic_load_explicit(&soft_probes, memory_order_relaxed) & probes);
+}
+
+/*
+ * While any probe is on, the process neither uses nor grants windows, views or mailboxes, so
+ * every operation is a request that passes through a link.
+ */
+static inline bool soft_probing(void)
+{
+	return soft_probe_is_on(~0U);
+}
+
+#define SOFT_PROBE(seam)            \
+	do {                        \
+		if (soft_probing()) \
+			seam;       \
+	} while (0)
+
+/* For good. Takes no lock. The shared context follows at the next soft_context(). */
+void soft_probe_enable(enum soft_probe probe);
+
+/* A line on stderr. Both may be called under any lock. */
+void soft_probe_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Also counts against --check=strict. The kind is a short name, such as "buffer-changed". */
+void soft_probe_finding(const char *kind, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+
+/* ---- Calls, by their names in rdma-core. No lock is held. ---- */
+
+/* 0, or the errno with which to refuse the call. */
+int soft_probe_call(const char *name);
+/* The device itself has refused it. */
+void soft_probe_refused(const char *name, int error);
+void soft_probe_arming(struct ibv_cq *cq);
+void soft_probe_polled(struct ibv_cq *cq, const struct ibv_wc *completions, int count);
+
+/* ---- Objects, as the structures of verbs ---- */
+
+enum soft_object {
+	SOFT_OBJECT_PD,
+	SOFT_OBJECT_MR,
+	SOFT_OBJECT_COMP_CHANNEL,
+	SOFT_OBJECT_CQ,	 /* asked: int, the entries */
+	SOFT_OBJECT_SRQ, /* asked: struct ibv_srq_attr */
+	SOFT_OBJECT_QP,	 /* asked: struct ibv_qp_cap */
+};
+
+/* No lock is held. Asked is the size that the program wanted, or NULL. */
+void soft_probe_made(enum soft_object kind, void *object, const void *asked);
+/* Under the control lock alone. The object is still whole, and is certain to go. */
+void soft_probe_destroying(enum soft_object kind, void *object);
+
+/* ---- Work, under the group's lock ---- */
+
+/* The request is complete, and about to join the queue. */
+void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
+		       const struct ibv_send_wr *wr);
+void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr, int error);
+/* Signalled or not. */
+void soft_probe_retired(struct soft_qp *qp, const struct soft_request *request,
+			enum ibv_wc_status status);
+/* A receive has completed, and is about to enter its completion queue. */
+void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion);
+
+#endif

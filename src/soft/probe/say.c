@@ -1,0 +1,36 @@
+/* Not through stdio, whose lock a thread that waits for the device may hold. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "soft/probe/probe.h"
+#include "soft/sys.h"
+
+void soft_probe_say(const char *format, ...)
+{
+	char line[2 * YD_ERROR_MAX] = "yonder run: ";
+	size_t length = strlen(line);
+	int error = errno;
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(line + length, sizeof(line) - length, format, arguments);
+	va_end(arguments);
+	yd_text_clean(line);
+	length = strlen(line);
+	line[length] = '\n';
+	soft_sys_write(STDERR_FILENO, line, length + 1);
+	errno = error;
+}
+
+void soft_probe_finding(const char *kind, const char *format, ...)
+{
+	char sentence[YD_ERROR_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void)vsnprintf(sentence, sizeof(sentence), format, arguments);
+	va_end(arguments);
+	soft_probe_say("%s: %s", kind, sentence);
+}

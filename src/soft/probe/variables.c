@@ -1,0 +1,44 @@
+#include "soft/probe/variables.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "soft/probe/probe.h"
+
+const struct soft_variable soft_probe_variables[] = {
+	{ 0 },
+};
+
+static int start_status;
+
+int soft_variables_apply(const struct soft_variable *variables)
+{
+	for (const struct soft_variable *variable = variables; variable->name; variable++) {
+		const char *text = secure_getenv(variable->name);
+
+		if (text && *text && variable->apply(text))
+			return yd_fail(-EINVAL, "%s: %s", variable->name, yd_error_text());
+	}
+	return 0;
+}
+
+/* The control lock may be held. */
+static void start(void)
+{
+	int rc = soft_variables_apply(soft_probe_variables);
+
+	if (rc) {
+		soft_probe_say("%s", yd_error_text());
+		start_status = -EINVAL;
+	}
+}
+
+int soft_probe_start(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start);
+	return start_status;
+}
