@@ -11,6 +11,7 @@
 #include <strings.h>
 
 #include "base/error.h"
+#include "base/size.h"
 #include "base/util.h"
 
 #define OPTIONS_MAX 32
@@ -62,36 +63,9 @@ int cli_parse_text(const char *text, void *value)
 	return 0;
 }
 
-/* The power of two that a suffix such as "k" or "MiB" stands for, or -1. */
-static int suffix_shift(const char *suffix)
-{
-	static const char units[] = "KMGT";
-	const char *unit;
-
-	if (!*suffix)
-		return 0;
-	unit = strchr(units, toupper((unsigned char)*suffix));
-	if (!unit || (suffix[1] && strcasecmp(suffix + 1, "iB") != 0))
-		return -1;
-	return 10 * (int)(unit - units + 1);
-}
-
 int cli_parse_size(const char *text, void *value)
 {
-	char *suffix;
-	uint64_t number = strtoull(text, &suffix, 10); /* saturates, and so is too large below */
-	int shift = suffix_shift(suffix);
-
-	if (!isdigit((unsigned char)*text) || shift < 0)
-		return yd_fail(-EINVAL,
-			       "'%s' is not a size; give a whole number of bytes, or add K, M, G "
-			       "or T for powers of 1024",
-			       text);
-	if (number > (uint64_t)INT64_MAX >> shift)
-		return yd_fail(-EINVAL, "'%s' is too large; the limit is %" PRId64 " bytes", text,
-			       INT64_MAX);
-	*(uint64_t *)value = number << shift;
-	return 0;
+	return yd_size_parse(text, value);
 }
 
 int cli_parse_seconds(const char *text, void *value)

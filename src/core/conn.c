@@ -153,13 +153,10 @@ static void describe(struct yd_conn *conn, const struct yd_device *device)
 	facts->coherent_atomics = device->atomics && device->coherent_atomics;
 	facts->files = device->calls->reg_file != NULL;
 	facts->iwarp = device->iwarp;
-	if (!yd_device_is_software(device)) {
+	if (!yd_device_is_software(device))
 		facts->link = YD_LINK_HARDWARE;
-	} else {
-		facts->max_inline = YD_INLINE_MAX;
-		if (facts->options.link != YD_LINK_HARDWARE)
-			facts->link = facts->options.link;
-	}
+	else if (facts->options.link != YD_LINK_HARDWARE)
+		facts->link = facts->options.link;
 	conn->reads_out = device->reads_out;
 	conn->reads_in = device->reads_in;
 	conn->max_spans = conn->owner_kind ? 1 : YD_MIN(YD_SPANS_MAX, device->max_sge);

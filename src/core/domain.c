@@ -1,7 +1,6 @@
 /* Protection domains, and registration in them. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "core/conn.h"
@@ -68,7 +67,7 @@ int yd_domain_register(struct yd_domain *domain, void *address, size_t length, u
 int yd_domain_explain(const struct yd_domain *domain, size_t length, int status)
 {
 	const struct yd_device *device = &domain->device;
-	struct rlimit limit;
+	uint64_t limit = yd_device_locked_limit(device);
 
 	if (status == -EFBIG)
 		return yd_fail(status,
@@ -80,12 +79,12 @@ int yd_domain_explain(const struct yd_domain *domain, size_t length, int status)
 			"%s cannot register these %zu bytes: they are unmapped, read-only or "
 			"part of a file on disk",
 			device->name, length);
-	if ((status == -ENOMEM || status == -EPERM) && !yd_device_is_software(device) &&
-	    !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY)
+	if ((status == -ENOMEM || status == -EPERM) && limit != UINT64_MAX)
 		return yd_fail(status,
 			       "%s cannot pin %zu more bytes under a locked-memory limit of %llu "
-			       "bytes; raise it with ulimit -l",
-			       device->name, length, (unsigned long long)limit.rlim_cur);
+			       "bytes; raise it with %s",
+			       device->name, length, (unsigned long long)limit,
+			       yd_device_is_software(device) ? "--limit locked=SIZE" : "ulimit -l");
 	errno = -status;
 	return yd_fail(status, "%s cannot register %zu bytes: %m", device->name, length);
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -47,9 +48,9 @@ static int describe(const struct yd_provider *calls, struct ibv_context *verbs, 
 		.calls = calls,
 		.verbs = verbs,
 		.name = software ? "the software device" : verbs->device->name,
-		.iwarp = !software && verbs->device->transport_type == IBV_TRANSPORT_IWARP,
+		.iwarp = verbs->device->transport_type == IBV_TRANSPORT_IWARP,
 		.atomics = attr.atomic_cap != IBV_ATOMIC_NONE,
-		.coherent_atomics = software || attr.atomic_cap == IBV_ATOMIC_GLOB,
+		.coherent_atomics = attr.atomic_cap == IBV_ATOMIC_GLOB,
 		.reads_out = (uint8_t)YD_MIN(attr.max_qp_init_rd_atom, READS_MAX),
 		.reads_in = (uint8_t)YD_MIN(attr.max_qp_rd_atom, READS_MAX),
 		/* Some iWARP drivers leave it unset. */
@@ -106,7 +107,18 @@ bool yd_id_is_shm(struct rdma_cm_id *id)
 
 bool yd_id_is_iwarp(const struct yd_device *device, struct rdma_cm_id *id)
 {
-	return yd_device_is_software(device) ? soft_id_is_foreign(id) : device->iwarp;
+	return device->iwarp || (yd_device_is_software(device) && soft_id_is_foreign(id));
+}
+
+uint64_t yd_device_locked_limit(const struct yd_device *device)
+{
+	struct rlimit limit;
+
+	if (yd_device_is_software(device))
+		return soft_locked_limit();
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY)
+		return UINT64_MAX;
+	return limit.rlim_cur;
 }
 
 int yd_post_status(int result)

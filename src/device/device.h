@@ -29,6 +29,9 @@ int yd_device_at(const union yd_address *local, struct yd_device *device);
 /* The id must be bound to a device. */
 int yd_device_of(const struct yd_provider *calls, struct rdma_cm_id *id, struct yd_device *device);
 
+/* The bytes that a process may have registered, or UINT64_MAX. */
+uint64_t yd_device_locked_limit(const struct yd_device *device);
+
 /* For the software device's ids: keeping a new one to shm or to tcp, and which one it is on. */
 void yd_id_restrict(struct rdma_cm_id *id, bool shm);
 bool yd_id_is_shm(struct rdma_cm_id *id);

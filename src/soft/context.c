@@ -30,32 +30,35 @@ static struct ibv_context *shared_context;
 
 int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
+	const struct soft_limits *limits = &soft_profile.limits;
+
 	(void)context;
 	*attr = (struct ibv_device_attr){
 		.fw_ver = "1.0.0",
 		.node_guid = htobe64(NODE_GUID),
 		.sys_image_guid = htobe64(NODE_GUID),
-		.max_mr_size = UINT64_MAX,
+		.max_mr_size = limits->region,
 		.page_size_cap = ~(uint64_t)0xfff,
 		.vendor_id = VENDOR_ID,
 		.vendor_part_id = 1,
 		.max_qp = SOFT_MAX_QPS,
-		.max_qp_wr = SOFT_MAX_WR,
-		.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
-		.max_sge = SOFT_MAX_SGE,
-		.max_sge_rd = SOFT_MAX_SGE,
+		.max_qp_wr = (int)YD_MIN(limits->send_queue, limits->receive_queue),
+		.device_cap_flags = (soft_profile.iwarp ? 0 : IBV_DEVICE_RC_RNR_NAK_GEN) |
+				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_MEM_WINDOW |
+				    IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+		.max_sge = (int)limits->sge,
+		.max_sge_rd = soft_profile.iwarp ? 1 : (int)limits->sge,
 		.max_cq = 2 * SOFT_MAX_QPS,
-		.max_cqe = SOFT_MAX_CQE,
+		.max_cqe = (int)limits->cq,
 		.max_mr = SOFT_MAX_REGIONS,
 		.max_pd = SOFT_MAX_QPS,
-		.max_qp_rd_atom = SOFT_MAX_READS,
-		.max_res_rd_atom = SOFT_MAX_READS * SOFT_MAX_QPS,
-		.max_qp_init_rd_atom = SOFT_MAX_READS,
-		.atomic_cap = IBV_ATOMIC_GLOB,
+		.max_qp_rd_atom = (int)limits->reads,
+		.max_res_rd_atom = (int)limits->reads * SOFT_MAX_QPS,
+		.max_qp_init_rd_atom = (int)limits->reads,
+		.atomic_cap = soft_profile.atomics,
 		.max_srq = SOFT_MAX_QPS,
-		.max_srq_wr = SOFT_MAX_WR,
-		.max_srq_sge = SOFT_MAX_SGE,
+		.max_srq_wr = (int)limits->receive_queue,
+		.max_srq_sge = (int)limits->sge,
 		.max_mw = SOFT_MAX_REGIONS,
 		.max_ah = SOFT_MAX_REGIONS,
 		.max_pkeys = 1,
@@ -76,7 +79,7 @@ int soft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_a
 		.gid_tbl_len = soft_gid_count(),
 		.lid = soft_own_lid(),
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-		.max_msg_sz = SOFT_MAX_MESSAGE,
+		.max_msg_sz = (uint32_t)soft_profile.limits.message,
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
 		.active_width = WIDTH_4X,

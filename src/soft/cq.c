@@ -79,11 +79,12 @@ static uint32_t ring_size(int entries)
 	return yd_power_of_two(YD_MAX((uint32_t)entries + 1, LEAST_ENTRIES));
 }
 
-static void set_ring(struct soft_cq *cq, struct ibv_wc *entries, uint32_t size)
+static void set_ring(struct soft_cq *cq, struct ibv_wc *entries, uint32_t size, int asked)
 {
 	cq->entries = entries;
 	cq->mask = size - 1;
-	cq->cq.cqe = (int)YD_MIN(cq->mask, SOFT_MAX_CQE);
+	cq->capacity = soft_profile_grant((uint32_t)asked, cq->mask, soft_profile.limits.cq);
+	cq->cq.cqe = (int)cq->capacity;
 }
 
 static int enrol(struct soft_cq *cq)
@@ -105,7 +106,7 @@ struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq
 {
 	struct soft_cq *cq;
 
-	if (entries < 1 || entries > SOFT_MAX_CQE || vector < 0 ||
+	if (entries < 1 || entries > (int)soft_profile.limits.cq || vector < 0 ||
 	    vector >= context->num_comp_vectors)
 		return soft_null(EINVAL);
 	cq = calloc(1, sizeof(*cq));
@@ -115,7 +116,8 @@ struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq
 	cq->cq.channel = channel;
 	cq->cq.cq_context = cq_context;
 	cq->completion.notice = (struct soft_notice){ .subject = &cq->cq, .context = cq_context };
-	set_ring(cq, malloc(ring_size(entries) * sizeof(*cq->entries)), ring_size(entries));
+	set_ring(cq, malloc(ring_size(entries) * sizeof(*cq->entries)), ring_size(entries),
+		 entries);
 	if (!cq->entries || enrol(cq)) {
 		free(cq->entries);
 		free(cq);
@@ -169,7 +171,7 @@ int soft_resize_cq(struct ibv_cq *verbs, int entries)
 	uint32_t size;
 	int rc = EINVAL;
 
-	if (entries < 1 || entries > SOFT_MAX_CQE)
+	if (entries < 1 || entries > (int)soft_profile.limits.cq)
 		return EINVAL;
 	size = yd_power_of_two((uint32_t)entries + 1);
 	unused = malloc(size * sizeof(*unused));
@@ -182,7 +184,7 @@ int soft_resize_cq(struct ibv_cq *verbs, int entries)
 
 		cq->head = (uint32_t)take(cq, UINT32_MAX, ring);
 		unused = cq->entries;
-		set_ring(cq, ring, size);
+		set_ring(cq, ring, size, entries);
 		rc = 0;
 	}
 	soft_group_unlock(group);

@@ -14,7 +14,7 @@ struct soft_cq {
 	};
 	struct soft_member member;
 	struct ibv_wc *entries;
-	uint32_t head, tail, mask;
+	uint32_t head, tail, mask, capacity;
 	/* Polls since the links were last served. */
 	uint32_t easy_polls;
 	enum soft_arming arming;
@@ -41,7 +41,7 @@ static inline struct ibv_wc *soft_cq_entry(struct soft_cq *cq)
 /* An error counts as solicited. */
 static inline void soft_cq_publish(struct soft_cq *cq, bool solicited)
 {
-	if (unlikely(cq->head - cq->tail == cq->mask)) {
+	if (unlikely(cq->head - cq->tail == cq->capacity)) {
 		soft_cq_overrun(cq);
 		return;
 	}

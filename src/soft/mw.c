@@ -106,7 +106,7 @@ int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 
 static bool may_bind(const struct soft_region *parent, const struct soft_binding *binding)
 {
-	return parent && !parent->is_window && parent->key == binding->parent_key &&
+	return parent && !parent->is_window && parent->local_key == binding->parent_key &&
 	       parent->access & IBV_ACCESS_MW_BIND &&
 	       (!(binding->access & CHANGES) || parent->access & IBV_ACCESS_LOCAL_WRITE) &&
 	       yd_range_fits(parent->length, binding->start - parent->start, binding->length);

@@ -6,6 +6,8 @@
 #include "soft/sys.h"
 
 #define FIRST_TABLE_SIZE 16
+/* Within the low byte, so that both keys name one slot. */
+#define LOCAL_KEY_BITS 0xa5U
 
 struct yd_list soft_all_pds = YD_LIST_INIT(soft_all_pds);
 static struct ibv_pd *shared_pd;
@@ -148,6 +150,7 @@ int soft_pd_add(struct soft_pd *pd, struct soft_region *region)
 	while (key >> SOFT_KEY_INDEX_SHIFT == 0 || *slot_of(pd->keys, key))
 		key = soft_random();
 	region->first_key = key;
+	region->local_key = soft_profile.split_keys ? key ^ LOCAL_KEY_BITS : key;
 	atomic_init(&region->key, key);
 	*slot_of(pd->keys, key) = region;
 	pd->region_count++;

@@ -121,6 +121,17 @@ static void copy_inline(struct soft_request *request, const struct ibv_send_wr *
 	}
 }
 
+__attribute__((cold)) static void apply_profile(const struct soft_buffer *local,
+						struct soft_request *request)
+{
+	bool reads = request->opcode == IBV_WR_RDMA_READ;
+
+	if (soft_profile.iwarp && reads && local->count > 1)
+		request->status = IBV_WC_LOC_QP_OP_ERR;
+	else if (!soft_profile_admits(local->pd, local->ranges, local->count, reads))
+		request->status = IBV_WC_LOC_PROT_ERR;
+}
+
 static void copy_ranges(struct soft_qp *qp, struct soft_request *request,
 			const struct ibv_send_wr *wr)
 {
@@ -132,6 +143,8 @@ static void copy_ranges(struct soft_qp *qp, struct soft_request *request,
 	local = soft_request_buffer(qp, request);
 	if (soft_buffer_check(&local))
 		request->status = IBV_WC_LOC_PROT_ERR;
+	else if (unlikely(soft_profile.iwarp | soft_profile.split_keys))
+		apply_profile(&local, request);
 }
 
 static void copy_binding(struct soft_request *request, const struct ibv_send_wr *wr)
@@ -176,7 +189,8 @@ static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
 	request->flags = wr->send_flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
 	if (qp->signal_all)
 		request->flags |= IBV_SEND_SIGNALED;
-	request->status = length > SOFT_MAX_MESSAGE ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
+	request->status =
+		length > soft_profile.limits.message ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 	request->length = soft_is_atomic(wr->opcode) ? sizeof(uint64_t) : (uint32_t)length;
 	copy_target(qp, request, wr);
 	if (is_inline(wr))

@@ -19,6 +19,9 @@
 #define UC_OPCODES                                                                         \
 	(UD_OPCODES | OPCODE(RDMA_WRITE) | OPCODE(RDMA_WRITE_WITH_IMM) | OPCODE(BIND_MW) | \
 	 OPCODE(LOCAL_INV))
+#define IWARP_OPCODES                                                                    \
+	(OPCODE(SEND) | OPCODE(SEND_WITH_INV) | OPCODE(RDMA_WRITE) | OPCODE(RDMA_READ) | \
+	 OPCODE(BIND_MW) | OPCODE(LOCAL_INV))
 #define RC_OPCODES                                                     \
 	(UC_OPCODES | OPCODE(RDMA_READ) | OPCODE(ATOMIC_CMP_AND_SWP) | \
 	 OPCODE(ATOMIC_FETCH_AND_ADD) | OPCODE(SEND_WITH_INV))
@@ -28,34 +31,39 @@ static bool is_supported(const struct ibv_qp_init_attr_ex *init)
 	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
 			       IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 
-	return init->qp_type >= IBV_QPT_RC && init->qp_type <= IBV_QPT_UD &&
+	return init->qp_type >= IBV_QPT_RC &&
+	       init->qp_type <= (soft_profile.iwarp ? IBV_QPT_RC : IBV_QPT_UD) &&
 	       !(init->comp_mask & ~known) &&
 	       !(init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && init->create_flags);
 }
 
 static bool valid_init(const struct ibv_qp_init_attr_ex *init)
 {
+	const struct soft_limits *limits = &soft_profile.limits;
 	const struct ibv_qp_cap *cap = &init->cap;
 
 	return init->comp_mask & IBV_QP_INIT_ATTR_PD && init->pd && init->send_cq &&
-	       init->recv_cq && cap->max_send_wr <= SOFT_MAX_WR &&
-	       cap->max_send_sge <= SOFT_MAX_SGE && cap->max_inline_data <= SOFT_MAX_INLINE &&
+	       init->recv_cq && cap->max_send_wr <= limits->send_queue &&
+	       cap->max_send_sge <= limits->sge && cap->max_inline_data <= limits->inline_data &&
 	       (init->srq ||
-		(cap->max_recv_wr <= SOFT_MAX_WR && cap->max_recv_sge <= SOFT_MAX_SGE));
+		(cap->max_recv_wr <= limits->receive_queue && cap->max_recv_sge <= limits->sge));
 }
 
 static int make_send_queue(struct soft_send_queue *queue, struct ibv_qp_cap *cap)
 {
+	const struct soft_limits *limits = &soft_profile.limits;
 	const uint32_t range = sizeof(struct ibv_sge);
 	uint32_t size = yd_power_of_two(cap->max_send_wr);
+	uint32_t ranges = YD_MAX(cap->max_send_sge, 1);
+	uint32_t room = (YD_MAX(cap->max_inline_data, LEAST_INLINE) + range - 1) & -range;
 
-	cap->max_send_wr = size;
-	cap->max_send_sge = YD_MAX(cap->max_send_sge, 1);
-	cap->max_inline_data = (YD_MAX(cap->max_inline_data, LEAST_INLINE) + range - 1) & -range;
-	queue->depth = size;
+	cap->max_send_wr = soft_profile_grant(cap->max_send_wr, size, limits->send_queue);
+	cap->max_send_sge = soft_profile_grant(cap->max_send_sge, ranges, limits->sge);
+	cap->max_inline_data = soft_profile_grant(cap->max_inline_data, room, limits->inline_data);
+	queue->depth = cap->max_send_wr;
 	queue->mask = size - 1;
-	queue->stride = (uint32_t)sizeof(struct soft_request) +
-			YD_MAX(cap->max_send_sge * range, range + cap->max_inline_data);
+	queue->stride =
+		(uint32_t)sizeof(struct soft_request) + YD_MAX(ranges * range, range + room);
 	queue->ring = malloc((size_t)size * queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
@@ -125,7 +133,7 @@ static int build(struct soft_qp *qp, const struct ibv_qp_init_attr_ex *init)
 				  .recv_cq = init->recv_cq,
 				  .srq = init->srq,
 				  .qp_type = init->qp_type };
-	qp->opcodes = opcodes[init->qp_type - IBV_QPT_RC];
+	qp->opcodes = soft_profile.iwarp ? IWARP_OPCODES : opcodes[init->qp_type - IBV_QPT_RC];
 	qp->signal_all = init->sq_sig_all;
 	qp->attr.cap = init->cap;
 	yd_list_init(&qp->links);

@@ -147,8 +147,10 @@ static bool are_valid(const struct ibv_qp_attr *attr, int mask)
 		 attr->ah_attr.grh.sgid_index >= soft_gid_count()) &&
 	       !(mask & IBV_QP_PATH_MTU &&
 		 (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > IBV_MTU_4096)) &&
-	       !(mask & IBV_QP_MAX_QP_RD_ATOMIC && attr->max_rd_atomic > SOFT_MAX_READS) &&
-	       !(mask & IBV_QP_MAX_DEST_RD_ATOMIC && attr->max_dest_rd_atomic > SOFT_MAX_READS);
+	       !(mask & IBV_QP_MAX_QP_RD_ATOMIC &&
+		 attr->max_rd_atomic > soft_profile.limits.reads) &&
+	       !(mask & IBV_QP_MAX_DEST_RD_ATOMIC &&
+		 attr->max_dest_rd_atomic > soft_profile.limits.reads);
 }
 
 static void apply(struct soft_qp *qp, enum ibv_qp_state state, const struct ibv_qp_attr *attr,

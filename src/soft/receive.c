@@ -10,14 +10,26 @@
 int soft_receive_queue_init(struct soft_receive_queue *queue, struct ibv_pd *pd, uint32_t depth,
 			    uint32_t max_ranges)
 {
+	const struct soft_limits *limits = &soft_profile.limits;
+	uint32_t size = yd_power_of_two(depth);
+
 	queue->pd = soft_pd(pd);
-	queue->depth = yd_power_of_two(depth);
-	queue->mask = queue->depth - 1;
-	queue->max_ranges = YD_MAX(max_ranges, 1);
+	queue->depth = soft_profile_grant(depth, size, limits->receive_queue);
+	queue->mask = size - 1;
+	queue->max_ranges = soft_profile_grant(max_ranges, YD_MAX(max_ranges, 1), limits->sge);
 	queue->stride = (uint32_t)(sizeof(struct soft_receive) +
 				   queue->max_ranges * sizeof(struct ibv_sge));
-	queue->ring = malloc((size_t)queue->depth * queue->stride);
+	queue->ring = malloc((size_t)size * queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
+}
+
+/* No region has key 0, so such a receive fails when a message comes for it. */
+__attribute__((cold)) static void spoil_remote_keys(struct soft_pd *pd,
+						    struct soft_receive *receive)
+{
+	for (uint32_t i = 0; i < receive->count; i++)
+		if (!soft_profile_admits(pd, &receive->ranges[i], 1, false))
+			receive->ranges[i].lkey = 0;
 }
 
 static int enqueue(struct soft_receive_queue *queue, const struct ibv_recv_wr *wr)
@@ -36,6 +48,8 @@ static int enqueue(struct soft_receive_queue *queue, const struct ibv_recv_wr *w
 	receive->wr_id = wr->wr_id;
 	receive->count = (uint32_t)wr->num_sge;
 	receive->length = (uint32_t)YD_MIN(length, SOFT_MAX_MESSAGE);
+	if (unlikely(soft_profile.split_keys))
+		spoil_remote_keys(queue->pd, receive);
 	queue->head++;
 	return 0;
 }
@@ -126,8 +140,8 @@ struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *ini
 {
 	struct soft_srq *srq;
 
-	if (!init->attr.max_wr || init->attr.max_wr > SOFT_MAX_WR ||
-	    init->attr.max_sge > SOFT_MAX_SGE)
+	if (!init->attr.max_wr || init->attr.max_wr > soft_profile.limits.receive_queue ||
+	    init->attr.max_sge > soft_profile.limits.sge)
 		return soft_null(EINVAL);
 	srq = calloc(1, sizeof(*srq));
 	if (!srq)

@@ -59,7 +59,7 @@ static bool is_mapped(const struct soft_region *region)
 
 static int check(const struct soft_region *region)
 {
-	if (!is_valid(region))
+	if (!is_valid(region) || (!region->is_file && region->length > soft_profile.limits.region))
 		return -EINVAL;
 	if (region->is_file || region->access & IBV_ACCESS_ON_DEMAND)
 		return 0;
@@ -84,15 +84,20 @@ static int enter(struct registration *registration, struct ibv_pd *pd)
 	/* Memory on demand need not be mapped, and a request for it must not crash the program. */
 	if (region->access & IBV_ACCESS_ON_DEMAND && !region->is_file)
 		region->fd = own_memory_fd();
-	rc = soft_pd_add(soft_pd(pd), region);
+	rc = soft_locked_add(region);
 	if (rc)
 		return rc;
+	rc = soft_pd_add(soft_pd(pd), region);
+	if (rc) {
+		soft_locked_remove(region);
+		return rc;
+	}
 	update_span(registration);
 	registration->mr = (struct ibv_mr){ .context = pd->context,
 					    .pd = pd,
 					    .addr = memory,
 					    .length = region->length,
-					    .lkey = region->first_key,
+					    .lkey = region->local_key,
 					    .rkey = region->first_key };
 	return 0;
 }
@@ -182,6 +187,7 @@ int soft_dereg_mr(struct ibv_mr *mr)
 	if (!busy) {
 		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_MR, mr));
 		soft_pd_remove(soft_pd(mr->pd), &registration->region);
+		soft_locked_remove(&registration->region);
 		soft_span_free(registration->span);
 	}
 	soft_control_unlock();
@@ -202,6 +208,7 @@ static int replace(struct registration *registration, struct ibv_pd *pd, struct 
 	if (soft_mw_any_bound(soft_pd(old_pd), &registration->region))
 		return -EBUSY;
 	soft_pd_remove(soft_pd(old_pd), &registration->region);
+	soft_locked_remove(&old);
 	wanted->first_key = old.first_key;
 	/* Memory that has lost a permission has not got it back. */
 	if (soft_ranges_meet(old.base, old.length, wanted->base, wanted->length))

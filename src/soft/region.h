@@ -10,11 +10,13 @@
 #include <stdatomic.h>
 
 #include "base/list.h"
-#include "soft/soft.h"
+#include "soft/probe/profile.h"
 
 #define SOFT_MAX_REGIONS (1 << 20)
 /* The low byte of a key is the program's to change, in a memory window. */
 #define SOFT_KEY_INDEX_SHIFT 8
+#define SOFT_REMOTE_ACCESS \
+	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
 enum soft_fault {
 	SOFT_OK,
@@ -41,6 +43,8 @@ struct soft_region {
 	const struct soft_shareable *shareable;
 	/* Names the region's slot. Only a window's key ever differs. */
 	uint32_t first_key;
+	/* The lkey. It is the first key too, unless the profile keeps them apart. */
+	uint32_t local_key;
 
 	bool is_window;
 	uint32_t only_for; /* a queue pair's number, or 0 */
@@ -94,13 +98,21 @@ static inline bool soft_region_is_valid(const struct soft_region *region)
 	return !((region->key ^ region->first_key) >> SOFT_KEY_INDEX_SHIFT);
 }
 
+static inline bool soft_is_local_use(const struct soft_region *region, uint32_t key,
+				     uint32_t access)
+{
+	return !region->is_window && key == region->local_key && !(access & SOFT_REMOTE_ACCESS);
+}
+
 /* The one check of key, domain, rights and bounds. Local reading needs no right. */
 static inline enum soft_fault soft_region_check(struct soft_pd *pd, const struct ibv_sge *range,
 						uint32_t access, const struct soft_region **found)
 {
 	const struct soft_region *region = soft_pd_slot(pd, range->lkey);
 
-	if (unlikely(!region || region->key != range->lkey))
+	if (unlikely(!region))
+		return SOFT_BAD_KEY;
+	if (unlikely(region->key != range->lkey) && !soft_is_local_use(region, range->lkey, access))
 		return SOFT_BAD_KEY;
 	if (unlikely(access & ~region->access))
 		return SOFT_NO_RIGHT;

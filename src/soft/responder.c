@@ -23,6 +23,8 @@ static enum soft_fault starve(struct soft_link *link)
 	struct soft_qp *qp = link->qp;
 	uint64_t deadline;
 
+	if (soft_profile.iwarp)
+		return SOFT_NEVER_READY;
 	qp->receives->wanted = true;
 	if (!link->starved_since)
 		link->starved_since = yd_now();
@@ -186,11 +188,11 @@ void soft_responder_refuse(struct soft_link *link, uint32_t number, enum soft_fa
 		return;
 	}
 	link->fault = fault;
-	if (fault == SOFT_NEVER_READY) {
+	if (fault == SOFT_NEVER_READY && !soft_profile.iwarp) {
 		soft_link_refuse(link, number, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
-	if (fault == SOFT_IO_FAILED) {
+	if (fault == SOFT_IO_FAILED || fault == SOFT_NEVER_READY) {
 		event = IBV_EVENT_QP_FATAL;
 		status = IBV_WC_REM_OP_ERR;
 	} else if (fault == SOFT_MALFORMED || fault == SOFT_TOO_LONG) {

@@ -86,6 +86,9 @@ int soft_disconnect(struct rdma_cm_id *verbs);
 
 /* ---- What an adapter lacks ---- */
 
+/* The most bytes that the process may have registered; UINT64_MAX unless a limit is set. */
+uint64_t soft_locked_limit(void);
+
 enum soft_links { SOFT_LINK_SHM = 1, SOFT_LINK_TCP = 2 };
 
 /*

@@ -38,7 +38,8 @@ static void list_device(FILE *list)
 	fputs("dev/infiniband/" NODE " \n", list);
 	fputs(VERBS "abi_version 6\n", list);
 	fputs(VERBS NODE "/ibdev yonder0\n", list);
-	fputs(DEVICE "node_type 1: CA\n", list);
+	fprintf(list, DEVICE "node_type %s\n",
+		soft_device()->node_type == IBV_NODE_RNIC ? "4: RNIC" : "1: CA");
 	fputs(DEVICE "node_desc yonder software device\n", list);
 	fputs(DEVICE "device/numa_node -1\n", list);
 	fprintf(list, DEVICE "fw_ver %s\n", attr.fw_ver);

@@ -71,7 +71,7 @@ uint8_t soft_id_private_size(const struct soft_id *id, enum rdma_cm_event_type t
 {
 	bool lookup = id->id.qp_type == IBV_QPT_UD;
 
-	if (!soft_settings.like_roce)
+	if (!soft_settings.like_roce || soft_profile.iwarp)
 		return 0;
 	if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
 		return lookup ? 180 : 56;

@@ -181,8 +181,8 @@ static int take_param(struct soft_id *id, const struct rdma_conn_param *param,
 	if (length > (roce_size ? roce_size : UINT8_MAX - skip))
 		return -EINVAL;
 	id->offer = (struct soft_offer){
-		.reads_in = (uint8_t)YD_MIN(param->responder_resources, SOFT_MAX_READS),
-		.reads_out = (uint8_t)YD_MIN(param->initiator_depth, SOFT_MAX_READS),
+		.reads_in = (uint8_t)YD_MIN(param->responder_resources, soft_profile.limits.reads),
+		.reads_out = (uint8_t)YD_MIN(param->initiator_depth, soft_profile.limits.reads),
 		.length = (uint8_t)(skip + length),
 	};
 	if (length)
