@@ -44,6 +44,23 @@ static int parse_setting(const char *text, void *value)
 	return rc ? rc : set(variable->name, text);
 }
 
+/* For an option that may be repeated: its variable is a list, with commas. */
+static int parse_addition(const char *text, void *value)
+{
+	const struct soft_variable *variable = find_variable(value);
+	const char *old = getenv(variable->name);
+	char *list;
+	int rc = variable->apply(text);
+
+	if (rc || !old || !*old)
+		return rc ? rc : set(variable->name, text);
+	if (asprintf(&list, "%s,%s", old, text) < 0)
+		return yd_fail(-ENOMEM, "out of memory");
+	rc = set(variable->name, list);
+	free(list);
+	return rc;
+}
+
 static bool list_has(const char *list, const char *item)
 {
 	size_t length = strlen(item);
@@ -177,6 +194,7 @@ static int run(char **operands)
 }
 
 #define SETTING(variable) parse_setting, (void *)(variable)
+#define ADDITION(variable) parse_addition, (void *)(variable)
 
 static const struct cli_option options[] = {
 	{ "link", "LINK", "shm, tcp, or auto for both (default: shm)", SETTING("YONDER_RUN_LINK") },
@@ -189,6 +207,10 @@ static const struct cli_option options[] = {
 	{ "port-offset", "N", "add N to the connection manager's ports",
 	  SETTING("YONDER_RUN_PORT_OFFSET") },
 	{ "crc", NULL, "ask for iWARP's CRC on TCP", SETTING("YONDER_RUN_CRC") },
+	{ "profile", "KIND", "imitate an adapter: roce, iwarp or tiny",
+	  SETTING("YONDER_RUN_PROFILE") },
+	{ "limit", "NAME=VALUE", "set a limit of the device; may be repeated",
+	  ADDITION("YONDER_RUN_LIMIT") },
 	{ "sysfs", NULL, "show the device in /sys/class/infiniband", cli_parse_flag, &sysfs },
 	{ "print-env", NULL, "run nothing; print the environment, for a shell's eval",
 	  cli_parse_flag, &print_env },

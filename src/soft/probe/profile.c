@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "soft/context.h"
+#include "soft/probe/probe.h"
 #include "soft/verbs.h"
 
 #define LIMITS(message_, sge_, reads_)                                                    \
@@ -58,14 +59,18 @@ static void take_effect(void)
 			*limits[i].value = limits[i].wanted;
 	device->node_type = soft_profile.iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
 	device->transport_type = soft_profile.iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+	soft_probe_enable(SOFT_PROBE_PROFILE);
 }
 
 int soft_profile_choose(const char *name)
 {
+	bool split_keys = soft_profile.split_keys; /* the checks ask for that too */
+
 	for (size_t i = 0; i < ARRAY_LEN(profiles); i++) {
 		if (strcmp(name, profiles[i].name) != 0)
 			continue;
 		soft_profile = profiles[i];
+		soft_profile.split_keys |= split_keys;
 		take_effect();
 		return 0;
 	}
