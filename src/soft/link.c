@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "soft/fabric/datagram.h"
+#include "soft/probe/capture.h"
 #include "soft/requester.h"
 
 #define TRIM_AFTER YD_SECOND
@@ -84,6 +85,7 @@ void soft_link_refuse(struct soft_link *link, uint32_t from, enum ibv_wc_status 
 	link->starved_since = 0;
 	if (link->refusal)
 		return;
+	SOFT_CAPTURE(link, soft_capture_refusal(link, false, status));
 	link->refusal = status;
 	link->refused_from = from;
 	soft_link_release(link, NULL);
@@ -112,6 +114,7 @@ void soft_link_lose(struct soft_link *link, int error)
 	group = link->ready ? NULL : lock_link(link);
 	link->closed = true;
 	link->error = error;
+	SOFT_CAPTURE(link, soft_capture_hang_up(link, true));
 	link->starved_since = 0;
 	soft_link_release(link, NULL);
 	soft_requester_ignored(link);
@@ -129,6 +132,7 @@ void soft_link_expect(struct soft_link *link, uint64_t timeout)
 
 void soft_link_tell(struct soft_link *link, enum soft_link_news news)
 {
+	soft_capture_news(link, news);
 	if (news == SOFT_LINK_ESTABLISHED) {
 		struct soft_group *group = lock_link(link);
 
@@ -213,6 +217,12 @@ void soft_link_init(struct soft_link *link, const struct soft_link_ops *ops, int
 	soft_timer_init(&link->trimming, trim);
 }
 
+void soft_link_answer(struct soft_link *link, const struct soft_offer *offer, bool accept)
+{
+	soft_capture_answer(link, offer, accept);
+	link->ops->answer(link, offer, accept);
+}
+
 void soft_link_attach(struct soft_link *link, struct soft_qp *qp)
 {
 	struct soft_group *group = soft_group_lock(&qp->member);
@@ -253,6 +263,7 @@ void soft_link_disconnect(struct soft_link *link)
 	struct soft_group *group = lock_link(link);
 
 	soft_link_halt(link);
+	SOFT_CAPTURE(link, soft_capture_hang_up(link, false));
 	if (!link->closed)
 		link->ops->shut(link);
 	unlock_link(group);
@@ -273,6 +284,7 @@ void soft_link_destroy(struct soft_link *link)
 	soft_watch_close(&link->watch);
 	yd_list_remove(&link->owner_node);
 	yd_list_remove(&link->process_node);
+	soft_capture_free(link);
 	link->ops->free(link);
 }
 

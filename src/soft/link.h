@@ -105,6 +105,7 @@ struct soft_link {
 	struct yd_list node; /* in the group */
 	/* The window last used, or one that is never open. */
 	struct soft_window window;
+	struct soft_capture *capture;
 
 	bool ready;
 	bool hot;
@@ -151,6 +152,7 @@ extern const struct soft_window soft_no_window;
 
 /* ---- For owners, under the control lock ---- */
 
+void soft_link_answer(struct soft_link *link, const struct soft_offer *offer, bool accept);
 void soft_link_attach(struct soft_link *link, struct soft_qp *qp);
 /* Parts the link from its queue pair. The peer's requests fail, but the connection stays. */
 void soft_link_detach(struct soft_link *link);

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "soft/descriptor.h"
 #include "soft/iwarp/iwarp.h"
+#include "soft/probe/capture.h"
 #include "soft/settings.h"
 #include "soft/shm/shm.h"
 
@@ -232,5 +233,6 @@ int soft_dial(const struct soft_dial *dial, struct soft_link **link)
 		return rc;
 	(*link)->listener = dial->listener;
 	(*link)->owner = dial->owner;
+	soft_capture_dialled(*link, dial->offer);
 	return 0;
 }

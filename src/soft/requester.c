@@ -160,6 +160,7 @@ bool soft_requester_refused(struct soft_link *link, uint32_t count, uint32_t sta
 	case IBV_WC_REM_INV_REQ_ERR:
 	case IBV_WC_REM_OP_ERR:
 	case IBV_WC_RNR_RETRY_EXC_ERR:
+		SOFT_CAPTURE(link, soft_capture_refusal(link, true, status));
 		soft_requester_fail(link->qp, status);
 		return true;
 	default:
@@ -184,6 +185,8 @@ void soft_requester_answered(struct soft_qp *qp)
 {
 	struct soft_send_queue *sends = &qp->sends;
 
+	SOFT_CAPTURE(qp->link,
+		     soft_capture_answered(qp->link, soft_request_at(sends, sends->tail)));
 	if (sends->acknowledged == sends->retired++)
 		sends->acknowledged++;
 	sends->fetching--;

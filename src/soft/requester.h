@@ -3,6 +3,7 @@
 #define YD_SOFT_REQUESTER_H
 
 #include "soft/link.h"
+#include "soft/probe/capture.h"
 #include "soft/qp.h"
 
 static inline bool soft_is_atomic(unsigned opcode)
@@ -94,6 +95,7 @@ static inline struct soft_request *soft_requester_peek(struct soft_link *link)
 /* The request from peek has gone out whole. */
 static inline void soft_requester_sent(struct soft_qp *qp, const struct soft_request *request)
 {
+	SOFT_CAPTURE(qp->link, soft_capture_sent(qp->link, request));
 	if (unlikely(qp->qp.qp_type != IBV_QPT_RC)) {
 		soft_requester_gone(qp);
 		return;

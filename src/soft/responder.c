@@ -2,6 +2,7 @@
 
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
+#include "soft/probe/capture.h"
 #include "soft/probe/probe.h"
 #include "soft/window.h"
 
@@ -80,6 +81,7 @@ void soft_responder_deliver(struct soft_link *link, const struct soft_arrival *a
 	struct soft_qp *qp = link->qp;
 	struct soft_cq *cq = soft_cq(qp->qp.recv_cq);
 
+	SOFT_CAPTURE(link, soft_capture_delivered(link, arrival));
 	if (unlikely(arrival->flags & IBV_WC_WITH_INV) &&
 	    soft_mw_invalidate(qp, arrival->immediate)) {
 		soft_responder_refuse(link, link->taken, SOFT_BAD_KEY);

@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/run/run.h"
 #include "preload/environment.h"
+#include "soft/probe/capture.h"
 #include "soft/settings.h"
 
 /* As in the shell. */
@@ -17,6 +18,8 @@
 #define NOT_FOUND 127
 
 static bool sysfs, print_env;
+
+static const char *pcap;
 
 static int set(const char *name, const char *value)
 {
@@ -111,6 +114,17 @@ static int show_sysfs(void)
 	return rc ? rc : set(YD_RUN_SYSFS, root);
 }
 
+/* The program may change its folder, so it gets the whole path. */
+static int start_capture(void)
+{
+	char path[PATH_MAX];
+	int rc = soft_capture_create(pcap);
+
+	if (!rc && !realpath(pcap, path))
+		rc = yd_fail(-EINVAL, "cannot find the capture '%s': %m", pcap);
+	return rc ? rc : set(SOFT_CAPTURE_VARIABLE, path);
+}
+
 static void print_variable(const char *name)
 {
 	const char *value = getenv(name);
@@ -186,6 +200,8 @@ static int run(char **operands)
 	if (check_settings())
 		return cli_report_usage();
 	rc = load_library();
+	if (!rc && pcap)
+		rc = start_capture();
 	if (!rc && sysfs)
 		rc = show_sysfs();
 	if (rc)
@@ -211,6 +227,7 @@ static const struct cli_option options[] = {
 	  SETTING("YONDER_RUN_PROFILE") },
 	{ "limit", "NAME=VALUE", "set a limit of the device; may be repeated",
 	  ADDITION("YONDER_RUN_LIMIT") },
+	{ "pcap", "FILE", "record the traffic, as iWARP", cli_parse_text, &pcap },
 	{ "sysfs", NULL, "show the device in /sys/class/infiniband", cli_parse_flag, &sysfs },
 	{ "print-env", NULL, "run nothing; print the environment, for a shell's eval",
 	  cli_parse_flag, &print_env },

@@ -243,7 +243,7 @@ int soft_establish(struct rdma_cm_id *verbs)
 void soft_id_decline(struct soft_id *id)
 {
 	if (!id->link->closed)
-		id->link->ops->answer(id->link, &id->offer, false);
+		soft_link_answer(id->link, &id->offer, false);
 	id->state = SOFT_ID_ENDED;
 	drop_link(id);
 }
@@ -270,7 +270,7 @@ int soft_accept(struct rdma_cm_id *verbs, struct rdma_conn_param *param)
 	soft_id_attach_qp(id);
 	id->state = SOFT_ID_ACCEPTING;
 	if (!id->link->closed)
-		id->link->ops->answer(id->link, &id->offer, true);
+		soft_link_answer(id->link, &id->offer, true);
 	return soft_id_finish(id, 0);
 }
 

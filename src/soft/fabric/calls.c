@@ -136,7 +136,7 @@ static void answer(struct soft_qp *qp, struct soft_link *link)
 	/* A queue pair that is connected to itself holds both ends. */
 	link->mirror = qp->dialled;
 	link->held = false;
-	link->ops->answer(link, &plain_answer, true);
+	soft_link_answer(link, &plain_answer, true);
 }
 
 static void connect_pair(struct soft_qp *qp)
@@ -206,7 +206,7 @@ void soft_fabric_called(struct soft_port *port, struct soft_link *link)
 
 	(void)port;
 	if (!qp) {
-		link->ops->answer(link, &plain_answer, false);
+		soft_link_answer(link, &plain_answer, false);
 		soft_link_destroy(link);
 		return;
 	}

@@ -152,6 +152,7 @@ static bool take_read(struct iwarp_link *iwarp, const uint8_t *payload)
 
 	if (fault)
 		return refuse(iwarp, fault);
+	SOFT_CAPTURE(&iwarp->link, soft_capture_read(&iwarp->link, &response.source));
 	finish_request(iwarp);
 	soft_iwarp_respond(iwarp, &response);
 	return true;
@@ -181,6 +182,15 @@ static enum soft_fault apply_atomic(struct soft_qp *qp, const struct ibv_sge *ta
 	return fault;
 }
 
+static void capture_atomic(struct soft_link *link, const struct ibv_sge *target, bool adds,
+			   const uint8_t *payload, uint64_t old)
+{
+	const uint64_t operands[] = { yd_get_be64(payload + (adds ? ATOMIC_DATA : ATOMIC_COMPARE)),
+				      yd_get_be64(payload + ATOMIC_DATA) };
+
+	soft_capture_atomic(link, target, adds, operands, old);
+}
+
 static bool take_atomic(struct iwarp_link *iwarp, const uint8_t *payload)
 {
 	const struct ibv_sge target = { yd_get_be64(payload + ATOMIC_OFFSET), sizeof(uint64_t),
@@ -201,6 +211,9 @@ static bool take_atomic(struct iwarp_link *iwarp, const uint8_t *payload)
 				     &response.offset);
 	if (fault)
 		return refuse(iwarp, fault);
+	SOFT_CAPTURE(&iwarp->link,
+		     capture_atomic(&iwarp->link, &target, operation == ATOMIC_FETCH_ADD, payload,
+				    response.offset));
 	finish_request(iwarp);
 	soft_iwarp_respond(iwarp, &response);
 	return true;
@@ -297,10 +310,11 @@ static bool take_terminate(struct iwarp_link *iwarp, const struct iwarp_frame *f
 {
 	uint8_t kind = frame->length && frame->length <= UINT8_MAX ? payload[0] : 0;
 	bool protection = kind == 0x01 || kind == 0x10 || kind == 0x11;
+	enum ibv_wc_status status = protection ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_OP_ERR;
 
+	SOFT_CAPTURE(&iwarp->link, soft_capture_refusal(&iwarp->link, true, status));
 	if (!iwarp->link.halted)
-		soft_requester_fail(iwarp->link.qp,
-				    protection ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_OP_ERR);
+		soft_requester_fail(iwarp->link.qp, status);
 
 	soft_link_lose(&iwarp->link, -ECONNABORTED);
 	return false;
@@ -413,6 +427,9 @@ void soft_iwarp_end(struct iwarp_link *iwarp, const struct iwarp_frame *frame)
 {
 	struct iwarp_inbox *inbox = &iwarp->inbox;
 
+	if (unlikely(iwarp->link.capture) && inbox->sink == IWARP_TARGET && !iwarp->link.halted &&
+	    !iwarp->link.skipping)
+		soft_capture_written(&iwarp->link, &inbox->target, frame->last);
 	if (!frame->last || iwarp->link.halted)
 		return;
 	if (iwarp->link.skipping) {

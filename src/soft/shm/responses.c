@@ -122,6 +122,7 @@ static enum outcome serve_write(struct shm_link *shm, const struct arrival *arri
 		shm->request_offset = header->total; /* the data came directly */
 	if (!advance(shm, header))
 		return CONSUMED;
+	SOFT_CAPTURE(&shm->link, soft_capture_written(&shm->link, &arrival->target, true));
 	if (notifies)
 		deliver(shm, header);
 	else
@@ -150,8 +151,10 @@ static enum outcome serve_read(struct shm_link *shm, const struct arrival *arriv
 		return refuse(shm, fault);
 	offer_window(shm, region);
 	shm->request_offset += length;
-	if (last)
+	if (last) {
+		SOFT_CAPTURE(&shm->link, soft_capture_read(&shm->link, &arrival->target));
 		count_taken(shm);
+	}
 	shm_publish(shm, SHM_RESPONSES, &response);
 	return last ? CONSUMED : PARTLY_DONE;
 }
@@ -174,6 +177,9 @@ static enum outcome serve_atomic(struct shm_link *shm, const struct arrival *arr
 					      operands[1]);
 	if (fault)
 		return refuse(shm, fault);
+	SOFT_CAPTURE(&shm->link, soft_capture_atomic(&shm->link, &arrival->target,
+						     response.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD,
+						     arrival->payload, operands[0]));
 	memcpy(shm_ring_payload(&shm->out[SHM_RESPONSES], response.length), operands,
 	       response.length);
 	offer_window(shm, region);
