@@ -37,32 +37,37 @@ void cli_print_name(const char *name)
 	cli_write_name(stdout, name);
 }
 
-bool cli_print_json_string(const char *name)
+bool cli_write_json_string(FILE *out, const char *name)
 {
 	bool exact = true;
 
-	putchar('"');
+	fputc('"', out);
 	while (*name) {
 		const unsigned char *bytes = (const unsigned char *)name;
 		int length = printable_length(name);
 
 		if (*name == '"' || *name == '\\') {
-			printf("\\%c", *name);
+			fprintf(out, "\\%c", *name);
 		} else if (length) {
-			fwrite(name, 1, (size_t)length, stdout);
+			fwrite(name, 1, (size_t)length, out);
 		} else if (bytes[0] < 0x80) {
-			printf("\\u%04x", bytes[0]);
+			fprintf(out, "\\u%04x", bytes[0]);
 		} else if (bytes[0] == 0xc2 && (bytes[1] & 0xe0) == 0x80) {
-			printf("\\u%04x", bytes[1]); /* U+0080 to U+009F */
+			fprintf(out, "\\u%04x", bytes[1]); /* U+0080 to U+009F */
 			length = 2;
 		} else {
-			fputs("\\ufffd", stdout);
+			fputs("\\ufffd", out);
 			exact = false;
 		}
 		name += length ? length : 1;
 	}
-	putchar('"');
+	fputc('"', out);
 	return exact;
+}
+
+bool cli_print_json_string(const char *name)
+{
+	return cli_write_json_string(stdout, name);
 }
 
 void cli_print_json_name(const char *name)

@@ -11,6 +11,7 @@ void cli_write_name(FILE *out, const char *name);
 
 /* Returns whether the string says exactly what name does. */
 bool cli_print_json_string(const char *name);
+bool cli_write_json_string(FILE *out, const char *name);
 
 /* As the JSON member "name". Invalid UTF-8 becomes U+FFFD, and "name_hex" gives the bytes. */
 void cli_print_json_name(const char *name);

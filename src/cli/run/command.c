@@ -1,4 +1,4 @@
-/* Sets up the environment and becomes the program, so signals and the exit status are its own. */
+/* Sets up the environment. Unless a verdict is wanted, the launcher then becomes the program. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +18,7 @@
 #define NOT_FOUND 127
 
 static bool sysfs, print_env;
+static struct run_demands demands;
 
 static const char *pcap;
 
@@ -197,6 +198,8 @@ static int run(char **operands)
 		return cli_usage("--print-env takes no COMMAND");
 	if (!print_env && !operands[0])
 		return cli_usage("expected COMMAND");
+	if (print_env && run_needs_verdict(&demands))
+		return cli_usage("--stats, --report and --expect-traffic need a COMMAND");
 	if (check_settings())
 		return cli_report_usage();
 	rc = load_library();
@@ -206,7 +209,11 @@ static int run(char **operands)
 		rc = show_sysfs();
 	if (rc)
 		return cli_report(rc);
-	return operands[0] ? become(operands) : print_variables();
+	if (print_env)
+		return print_variables();
+	if (run_needs_verdict(&demands) || soft_findings_are_fatal())
+		return run_to_verdict(&demands, become, operands);
+	return become(operands);
 }
 
 #define SETTING(variable) parse_setting, (void *)(variable)
@@ -229,6 +236,12 @@ static const struct cli_option options[] = {
 	  ADDITION("YONDER_RUN_LIMIT") },
 	{ "pcap", "FILE", "record the traffic, as iWARP", cli_parse_text, &pcap },
 	{ "sysfs", NULL, "show the device in /sys/class/infiniband", cli_parse_flag, &sysfs },
+	{ "stats", NULL, "at the end, print what all processes did", cli_parse_flag,
+	  &demands.stats },
+	{ "report", "FILE", "write that, and the findings, as JSON", cli_parse_text,
+	  &demands.report },
+	{ "expect-traffic", NULL, "fail if no RDMA operation completed", cli_parse_flag,
+	  &demands.traffic },
 	{ "print-env", NULL, "run nothing; print the environment, for a shell's eval",
 	  cli_parse_flag, &print_env },
 	{ 0 },
@@ -241,7 +254,8 @@ const struct cli_command cli_launch = {
 	.details = "COMMAND and its children find one device, yonder0, through libibverbs and\n"
 		   "librdmacm. It reaches this user's processes on this host. With --link tcp or\n"
 		   "auto it also reaches, and can be reached by, anyone on the network.\n"
-		   "The exit status is that of COMMAND.\n",
+		   "The exit status is that of COMMAND. If that is 0, --check=strict and\n"
+		   "--expect-traffic can make it 1.\n",
 	.max_operands = INT_MAX,
 	.takes_command = true,
 	.options = { options },

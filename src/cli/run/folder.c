@@ -45,13 +45,20 @@ static int make_private_folder(char folder[PATH_MAX])
 	return 0;
 }
 
-int run_shared_path(const char *kind, const void *content, size_t length, char path[PATH_MAX])
+int run_private_path(const char *name, char path[PATH_MAX])
 {
-	char folder[PATH_MAX], name[64];
+	char folder[PATH_MAX];
 	int rc = make_private_folder(folder);
 
-	snprintf(name, sizeof(name), "%s-%016" PRIx64, kind, XXH3_64bits(content, length));
 	return rc ? rc : run_join(path, folder, name);
+}
+
+int run_shared_path(const char *kind, const void *content, size_t length, char path[PATH_MAX])
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "%s-%016" PRIx64, kind, XXH3_64bits(content, length));
+	return run_private_path(name, path);
 }
 
 static int give_plain_name(char folder[PATH_MAX])

@@ -5,6 +5,9 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
+
+#include "soft/probe/ledger.h"
 
 #define RUN_LIBRARY "libibverbs.so.1"
 
@@ -12,9 +15,11 @@
 
 /* The folder of RUN_LIBRARY, under a name that the dynamic loader's lists can hold. */
 int run_find_library(char folder[PATH_MAX]);
+/* A path in a folder of this user's alone. */
+int run_private_path(const char *name, char path[PATH_MAX]);
 /*
- * A path, in a folder of this user's alone, that depends only on kind and content. The launcher
- * becomes the program and cannot tidy up after it, so runs share what they put there.
+ * Such a path that depends only on kind and content. The launcher usually becomes the program and
+ * cannot tidy up after it, so runs share what they put there.
  */
 int run_shared_path(const char *kind, const void *content, size_t length, char path[PATH_MAX]);
 int run_join(char path[PATH_MAX], const char *folder, const char *name);
@@ -28,5 +33,33 @@ int run_write_sysfs(char root[PATH_MAX]);
 bool run_find_program(const char *name, char path[PATH_MAX]);
 /* Why the loader will not preload into that file, as "is ...", or NULL. */
 const char *run_obstacle(const char *path);
+
+/* supervise.c. A status is that of waitpid(). */
+
+/* Calls become() in a child, and relays signals until that ends. Signals stay blocked. */
+int run_supervise(int (*become)(char **command), char **command, int *status);
+/* Dies of the same signal, or returns the exit status. */
+int run_end_alike(int status);
+
+/* verdict.c */
+
+struct run_demands {
+	bool stats, traffic;
+	const char *report;
+};
+
+bool run_needs_verdict(const struct run_demands *demands);
+/* Returns the launcher's exit status. */
+int run_to_verdict(const struct run_demands *demands, int (*become)(char **command),
+		   char **command);
+
+/* report.c */
+
+uint64_t run_traffic(const struct soft_ledger *ledger);
+/* False if that place is empty. */
+bool run_read_finding(const struct soft_ledger *ledger, size_t index, struct soft_finding *copy);
+void run_print_stats(const struct soft_ledger *ledger);
+void run_write_report(FILE *out, const struct soft_ledger *ledger, char **command, int status,
+		      bool passed);
 
 #endif

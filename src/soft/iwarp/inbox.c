@@ -7,6 +7,7 @@
  */
 #include "soft/fabric/datagram.h"
 #include "soft/iwarp/state.h"
+#include "soft/probe/probe.h"
 #include "soft/window.h"
 
 #define PATIENCE YD_MS
@@ -48,6 +49,7 @@ static void finish_request(struct iwarp_link *iwarp)
 {
 	forget_message(&iwarp->inbox);
 	soft_responder_count(&iwarp->link);
+	SOFT_PROBE(soft_probe_served());
 }
 
 static struct soft_arrival send_arrival(const struct iwarp_inbox *inbox,

@@ -1,6 +1,7 @@
 /* Hands each event to the probes that want it. */
 #include "soft/probe/probe.h"
 
+#include "soft/probe/stats.h"
 #include "soft/qp.h"
 
 _Atomic unsigned soft_probes;
@@ -18,6 +19,7 @@ int soft_probe_call(const char *name)
 
 void soft_probe_refused(const char *name, int error)
 {
+	soft_stats_count(SOFT_REFUSED_CALLS);
 	(void)name, (void)error;
 }
 
@@ -33,7 +35,8 @@ void soft_probe_polled(struct ibv_cq *cq, const struct ibv_wc *completions, int 
 
 void soft_probe_made(enum soft_object kind, void *object, const void *asked)
 {
-	(void)kind, (void)object, (void)asked;
+	soft_stats_made(kind);
+	(void)object, (void)asked;
 }
 
 void soft_probe_destroying(enum soft_object kind, void *object)
@@ -55,10 +58,17 @@ void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr, i
 void soft_probe_retired(struct soft_qp *qp, const struct soft_request *request,
 			enum ibv_wc_status status)
 {
-	(void)qp, (void)request, (void)status;
+	soft_stats_retired(request, status);
+	(void)qp;
 }
 
 void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion)
 {
-	(void)qp, (void)completion;
+	soft_stats_received(completion);
+	(void)qp;
+}
+
+void soft_probe_served(void)
+{
+	soft_stats_count(SOFT_SERVED);
 }

@@ -86,6 +86,8 @@ void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr, i
 /* Signalled or not. */
 void soft_probe_retired(struct soft_qp *qp, const struct soft_request *request,
 			enum ibv_wc_status status);
+/* A peer's write, read or atomic has been carried out, and has consumed no receive. */
+void soft_probe_served(void);
 /* A receive has completed, and is about to enter its completion queue. */
 void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion);
 

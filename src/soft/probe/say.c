@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "soft/probe/ledger.h"
 #include "soft/probe/probe.h"
 #include "soft/sys.h"
 
@@ -32,5 +33,6 @@ void soft_probe_finding(const char *kind, const char *format, ...)
 	va_start(arguments, format);
 	(void)vsnprintf(sentence, sizeof(sentence), format, arguments);
 	va_end(arguments);
+	soft_ledger_charge(kind, sentence);
 	soft_probe_say("%s: %s", kind, sentence);
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "soft/probe/capture.h"
+#include "soft/probe/ledger.h"
 #include "soft/probe/probe.h"
 #include "soft/probe/profile.h"
 
@@ -34,6 +35,8 @@ static void start(void)
 {
 	int rc = soft_variables_apply(soft_probe_variables);
 
+	if (!rc)
+		rc = soft_ledger_join();
 	if (rc) {
 		soft_probe_say("%s", yd_error_text());
 		start_status = -EINVAL;

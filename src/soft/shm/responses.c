@@ -3,6 +3,7 @@
  * or of room for its response, stays in the ring.
  */
 #include "soft/fabric/datagram.h"
+#include "soft/probe/probe.h"
 #include "soft/shm/state.h"
 #include "soft/window.h"
 
@@ -26,6 +27,7 @@ static void count_taken(struct shm_link *shm)
 {
 	shm->request_offset = 0;
 	soft_responder_count(&shm->link);
+	SOFT_PROBE(soft_probe_served());
 }
 
 /* True at the end of the message. */

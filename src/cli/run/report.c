@@ -1,0 +1,105 @@
+/* A run's ledger, for people and as JSON. The programs could write anything into it. */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "cli/run/run.h"
+#include "cli/text.h"
+
+static const char *const operations[SOFT_OPERATIONS] = {
+	[SOFT_SENDS] = "sends", [SOFT_RECEIVES] = "receives", [SOFT_WRITES] = "writes",
+	[SOFT_READS] = "reads", [SOFT_ATOMICS] = "atomics",
+};
+
+static const struct {
+	const char *key, *words;
+} counters[SOFT_COUNTERS] = {
+	[SOFT_SERVED] = { "served", "served for peers" },
+	[SOFT_FAILED] = { "failed", "failed requests" },
+	[SOFT_FLUSHED] = { "flushed", "flushed requests" },
+	[SOFT_REFUSED_CALLS] = { "refused_calls", "refused calls" },
+	[SOFT_QUEUE_PAIRS] = { "queue_pairs", "queue pairs" },
+	[SOFT_REGIONS] = { "regions", "regions" },
+};
+
+uint64_t run_traffic(const struct soft_ledger *ledger)
+{
+	uint64_t count = ledger->counters[SOFT_SERVED];
+
+	for (size_t i = 0; i < SOFT_OPERATIONS; i++)
+		count += ledger->operations[i].count;
+	return count;
+}
+
+static void copy_text(char *to, const char *from, size_t size)
+{
+	memcpy(to, from, size - 1);
+	to[size - 1] = '\0';
+}
+
+bool run_read_finding(const struct soft_ledger *ledger, size_t index, struct soft_finding *copy)
+{
+	const struct soft_finding *finding = &ledger->findings[index];
+
+	copy->pid = finding->pid;
+	copy_text(copy->kind, finding->kind, sizeof(copy->kind));
+	copy_text(copy->sentence, finding->sentence, sizeof(copy->sentence));
+	return copy->pid;
+}
+
+void run_print_stats(const struct soft_ledger *ledger)
+{
+	fputs("yonder run: in all processes\n", stderr);
+	for (size_t i = 0; i < SOFT_OPERATIONS; i++)
+		fprintf(stderr, "  %-16s %12" PRIu64 " %16" PRIu64 " bytes\n", operations[i],
+			ledger->operations[i].count, ledger->operations[i].bytes);
+	for (size_t i = 0; i < SOFT_COUNTERS; i++)
+		fprintf(stderr, "  %-16s %12" PRIu64 "\n", counters[i].words, ledger->counters[i]);
+	fprintf(stderr, "  %-16s %12" PRIu64 "\n", "findings", ledger->finding_count);
+}
+
+static void write_command(FILE *out, char **command, int status)
+{
+	fputs("  \"command\": [", out);
+	for (char **word = command; *word; word++) {
+		fputs(word == command ? "" : ", ", out);
+		cli_write_json_string(out, *word);
+	}
+	if (WIFEXITED(status))
+		fprintf(out, "],\n  \"status\": %d,\n  \"signal\": null,\n", WEXITSTATUS(status));
+	else
+		fprintf(out, "],\n  \"status\": null,\n  \"signal\": %d,\n", WTERMSIG(status));
+}
+
+static void write_findings(FILE *out, const struct soft_ledger *ledger)
+{
+	struct soft_finding finding;
+	bool any = false;
+
+	fprintf(out, "  \"finding_count\": %" PRIu64 ",\n  \"findings\": [", ledger->finding_count);
+	for (size_t i = 0; i < SOFT_LEDGER_FINDINGS; i++) {
+		if (!run_read_finding(ledger, i, &finding))
+			continue;
+		fprintf(out, "%s\n    { \"pid\": %d, \"kind\": ", any ? "," : "", finding.pid);
+		cli_write_json_string(out, finding.kind);
+		fputs(", \"text\": ", out);
+		cli_write_json_string(out, finding.sentence);
+		fputs(" }", out);
+		any = true;
+	}
+	fputs(any ? "\n  ]\n" : "]\n", out);
+}
+
+void run_write_report(FILE *out, const struct soft_ledger *ledger, char **command, int status,
+		      bool passed)
+{
+	fprintf(out, "{\n  \"version\": 1,\n  \"passed\": %s,\n", passed ? "true" : "false");
+	write_command(out, command, status);
+	for (size_t i = 0; i < SOFT_OPERATIONS; i++)
+		fprintf(out, "  \"%s\": { \"count\": %" PRIu64 ", \"bytes\": %" PRIu64 " },\n",
+			operations[i], ledger->operations[i].count, ledger->operations[i].bytes);
+	for (size_t i = 0; i < SOFT_COUNTERS; i++)
+		fprintf(out, "  \"%s\": %" PRIu64 ",\n", counters[i].key, ledger->counters[i]);
+	write_findings(out, ledger);
+	fputs("}\n", out);
+}

@@ -1,0 +1,113 @@
+/* A run that is judged by what its processes did, as well as by its exit status. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/args.h"
+#include "cli/run/run.h"
+
+static int open_ledger(char path[PATH_MAX], struct soft_ledger **ledger)
+{
+	int rc = run_private_path("ledger-XXXXXX", path);
+
+	if (!rc)
+		rc = soft_ledger_create(path, ledger);
+	if (!rc && setenv(SOFT_LEDGER_VARIABLE, path, 1)) {
+		unlink(path);
+		return yd_fail(-ENOMEM, "out of memory");
+	}
+	return rc;
+}
+
+/* A run within a run counts for both. */
+static void pass_up(const struct soft_ledger *ledger, struct soft_ledger *outer)
+{
+	uint64_t unlisted = ledger->finding_count;
+	struct soft_finding finding;
+
+	for (size_t i = 0; i < SOFT_OPERATIONS; i++) {
+		outer->operations[i].count += ledger->operations[i].count;
+		outer->operations[i].bytes += ledger->operations[i].bytes;
+	}
+	for (size_t i = 0; i < SOFT_COUNTERS; i++)
+		outer->counters[i] += ledger->counters[i];
+	for (size_t i = 0; i < SOFT_LEDGER_FINDINGS && unlisted; i++) {
+		if (!run_read_finding(ledger, i, &finding))
+			continue;
+		soft_ledger_note(outer, finding.pid, finding.kind, finding.sentence);
+		unlisted--;
+	}
+	outer->finding_count += unlisted;
+}
+
+/* Says what is amiss. */
+static bool meets_demands(const struct run_demands *demands, const struct soft_ledger *ledger)
+{
+	uint64_t findings = soft_findings_are_fatal() ? ledger->finding_count : 0;
+	bool idle = demands->traffic && !run_traffic(ledger);
+
+	if (findings)
+		cli_report(yd_fail(-EINVAL, "--check=strict: %" PRIu64 " finding%s", findings,
+				   findings == 1 ? "" : "s"));
+	if (idle)
+		cli_report(yd_fail(-EINVAL, "--expect-traffic: no RDMA operation completed"));
+	return !findings && !idle;
+}
+
+static int watch(int (*become)(char **command), char **command, struct soft_ledger **ledger,
+		 int *status)
+{
+	char path[PATH_MAX];
+	int rc = soft_ledger_join();
+
+	if (!rc)
+		rc = open_ledger(path, ledger);
+	if (rc)
+		return rc;
+	rc = run_supervise(become, command, status);
+	unlink(path);
+	if (soft_ledger)
+		pass_up(*ledger, soft_ledger);
+	return rc;
+}
+
+static int cannot_write(const char *path)
+{
+	return cli_report(yd_fail(yd_errno(), "--report: cannot write %s: %m", path));
+}
+
+bool run_needs_verdict(const struct run_demands *demands)
+{
+	return demands->stats || demands->report || demands->traffic;
+}
+
+int run_to_verdict(const struct run_demands *demands, int (*become)(char **command), char **command)
+{
+	/* First, so that a bad path costs no run, and an old report cannot pass for this one's. */
+	FILE *report = demands->report ? fopen(demands->report, "we") : NULL;
+	struct soft_ledger *ledger;
+	int rc, status;
+	bool passed;
+
+	if (demands->report && !report)
+		return cannot_write(demands->report);
+	rc = watch(become, command, &ledger, &status);
+	if (rc) {
+		if (report)
+			fclose(report);
+		return cli_report(rc);
+	}
+	if (demands->stats)
+		run_print_stats(ledger);
+	passed = meets_demands(demands, ledger) && !status;
+	if (report) {
+		run_write_report(report, ledger, command, status, passed);
+		rc = ferror(report);
+		if (fclose(report) || rc)
+			passed = cannot_write(demands->report) == CLI_DONE;
+	}
+	if (status)
+		return run_end_alike(status);
+	return passed ? CLI_DONE : CLI_FAILED;
+}

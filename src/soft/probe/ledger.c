@@ -1,0 +1,121 @@
+#include "soft/probe/ledger.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "soft/probe/probe.h"
+
+struct soft_ledger *soft_ledger;
+
+/* The process that has a finding and no ledger to put it in. A forked child starts clean. */
+static _Atomic pid_t culprit;
+
+static int map(int fd, const char *path, struct soft_ledger **out)
+{
+	void *memory = mmap(NULL, sizeof(**out), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (memory == MAP_FAILED)
+		return yd_fail(yd_errno(), "cannot map %s: %m", path);
+	*out = memory;
+	return 0;
+}
+
+int soft_ledger_create(char *path, struct soft_ledger **out)
+{
+	int fd = mkostemp(path, O_CLOEXEC), rc;
+
+	if (fd < 0)
+		return yd_fail(yd_errno(), "cannot make %s: %m", path);
+	/* On a full disk, a store to a hole would kill the program. */
+	errno = posix_fallocate(fd, 0, sizeof(**out));
+	rc = errno ? yd_fail(yd_errno(), "cannot write %s: %m", path) : map(fd, path, out);
+	close(fd);
+	if (rc)
+		unlink(path);
+	else
+		memcpy((*out)->magic, SOFT_LEDGER_MAGIC, sizeof(SOFT_LEDGER_MAGIC));
+	return rc;
+}
+
+static bool is_ledger(int fd)
+{
+	char magic[sizeof(SOFT_LEDGER_MAGIC)];
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && status.st_size == sizeof(struct soft_ledger) &&
+	       pread(fd, magic, sizeof(magic), 0) == sizeof(magic) &&
+	       memcmp(magic, SOFT_LEDGER_MAGIC, sizeof(magic)) == 0;
+}
+
+int soft_ledger_open(const char *path, struct soft_ledger **out)
+{
+	int fd = open(path, O_RDWR | O_CLOEXEC), rc;
+
+	if (fd < 0)
+		return yd_fail(yd_errno(), "cannot open the run's ledger, %s: %m", path);
+	rc = is_ledger(fd) ? map(fd, path, out)
+			   : yd_fail(-EINVAL, "%s is not a ledger of this version of yonder", path);
+	close(fd);
+	return rc;
+}
+
+void soft_ledger_note(struct soft_ledger *ledger, int pid, const char *kind, const char *sentence)
+{
+	uint64_t index = ledger->finding_count++;
+	struct soft_finding *finding;
+
+	if (index >= SOFT_LEDGER_FINDINGS)
+		return;
+	finding = &ledger->findings[index];
+	(void)snprintf(finding->kind, sizeof(finding->kind), "%s", kind);
+	(void)snprintf(finding->sentence, sizeof(finding->sentence), "%s", sentence);
+	finding->pid = pid;
+}
+
+/* A process that could not report would let the run pass, so it gets no device. */
+int soft_ledger_join(void)
+{
+	const char *path = secure_getenv(SOFT_LEDGER_VARIABLE);
+	int rc;
+
+	if (!path || !*path)
+		return 0;
+	rc = soft_ledger_open(path, &soft_ledger);
+	if (!rc)
+		soft_probe_enable(SOFT_PROBE_STATS);
+	if (rc != -ENOENT)
+		return rc;
+	soft_probe_say("%s is gone, so this process does not count towards the run", path);
+	return 0;
+}
+
+void soft_ledger_charge(const char *kind, const char *sentence)
+{
+	if (soft_ledger)
+		soft_ledger_note(soft_ledger, getpid(), kind, sentence);
+	else if (soft_findings_are_fatal())
+		culprit = getpid();
+}
+
+bool soft_findings_are_fatal(void)
+{
+	const char *mode = secure_getenv("YONDER_RUN_CHECK");
+
+	return mode && strcmp(mode, "strict") == 0;
+}
+
+/* With no launcher to pass judgement, the process does, after the device's other destructors. */
+__attribute__((destructor(101))) static void fail_for_findings(void)
+{
+	if (!culprit || culprit != getpid())
+		return;
+	(void)fflush(NULL);
+	soft_probe_say("the check is strict, so its findings fail this process");
+	_exit(EXIT_FAILURE);
+}
