@@ -153,3 +153,5 @@ target_link_libraries(simulated_store PRIVATE internals)
 target_compile_options(simulated_store PRIVATE -O0 -include ${PROJECT_SOURCE_DIR}/tests/crash/seam.h)
 set_target_properties(simulated_store PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(crash_test_power_shm PRIVATE simulated_store)
+
+target_link_libraries(probe_test_capture_parser_shm PRIVATE cli)

@@ -51,7 +51,7 @@ call talk --pcap both.pcap
 stop_server
 
 # Streams 3 and 4: a killed writer keeps its packets, and the next repairs a torn one.
-head -c 30 /dev/urandom >>both.pcap
+printf '%030d' 0 >>both.pcap
 replay 0 'cut short' --list both.pcap
 serve 0
 YONDER_RUN_PCAP=both.pcap call die || equal $? 137

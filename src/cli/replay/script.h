@@ -53,7 +53,7 @@ struct replay_script {
  * Takes the bytes of a pcap file, which may be anything, and keeps its accepted iWARP connections.
  * Fails with a sentence. The script does not point into the bytes.
  */
-int replay_script_parse(const uint8_t *bytes, size_t length, struct replay_script **script);
+int replay_script_parse(const uint8_t *bytes, size_t length, struct replay_script **out);
 void replay_script_free(struct replay_script *script);
 
 /* For the parser: the next bytes of one side's TCP stream. */

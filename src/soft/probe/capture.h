@@ -22,9 +22,9 @@ struct soft_arrival;
 struct soft_request;
 
 /* Names the file, which is opened with the first connection. 0, or -EINVAL with a sentence. */
-int soft_capture_configure(const char *path);
+int soft_capture_configure(const char *name);
 /* Makes the file an empty capture, before a run starts. Fails with a sentence. */
-int soft_capture_create(const char *path);
+int soft_capture_create(const char *name);
 
 /* ---- Under the control lock, for every link ---- */
 
