@@ -87,6 +87,11 @@ YD_API const char *yd_last_error(void);
 struct yd_context_options {
 	size_t size;
 	const char *devices; /* the adapters to use, as in "mlx5_0,mlx5_1"; default: all */
+	/*
+	 * For tests: faults of the software device, as in "ibv_reg_mr:ENOMEM@2,stall:50%10,seed=7";
+	 * see docs/test-bench.md. They strike the whole process until the context is destroyed.
+	 */
+	const char *faults;
 };
 
 enum yd_event_type {
@@ -127,6 +132,14 @@ struct yd_event {
  * Devices are opened when a connection first needs them.
  */
 YD_API int yd_context_create(const struct yd_context_options *options, struct yd_context **context);
+
+/**
+ * yd_context_faults_fired() - how often the faults in a context's options have fired
+ *
+ * Any thread may call it.
+ * Return: the count; 0 if @context is NULL or has no faults.
+ */
+YD_API uint64_t yd_context_faults_fired(const struct yd_context *context);
 
 /**
  * yd_context_destroy() - free a context, with its queues and regions

@@ -6,6 +6,22 @@
 #include "core/options.h"
 #include "core/owner.h"
 #include "core/queue.h"
+#include "soft/probe/fault.h"
+
+static int take_options(struct yd_context *context, const struct yd_context_options *options)
+{
+	int rc;
+
+	if (options->devices) {
+		context->allowed = strdup(options->devices);
+		if (!context->allowed)
+			return yd_fail_memory();
+	}
+	if (!options->faults || !*options->faults)
+		return 0;
+	rc = soft_faults_start(options->faults, &context->faults);
+	return rc ? yd_fail(rc, "faults: %s", yd_error_text()) : 0;
+}
 
 int yd_context_create(const struct yd_context_options *given_options,
 		      struct yd_context **context_out)
@@ -22,18 +38,21 @@ int yd_context_create(const struct yd_context_options *given_options,
 	context = calloc(1, sizeof(*context));
 	if (!context)
 		return yd_fail_memory();
-	if (options.devices) {
-		context->allowed = strdup(options.devices);
-		if (!context->allowed) {
-			free(context);
-			return yd_fail_memory();
-		}
-	}
 	pthread_mutex_init(&context->lock, NULL);
 	yd_list_init(&context->queues);
 	yd_list_init(&context->regions);
+	rc = take_options(context, &options);
+	if (rc) {
+		yd_context_destroy(context);
+		return rc;
+	}
 	*context_out = context;
 	return 0;
+}
+
+uint64_t yd_context_faults_fired(const struct yd_context *context)
+{
+	return context && context->faults ? soft_faults_fired(context->faults) : 0;
 }
 
 static bool is_used_by_server(struct yd_context *context)
@@ -53,6 +72,7 @@ int yd_context_destroy(struct yd_context *context)
 		return 0;
 	if (is_used_by_server(context))
 		return yd_fail(-EBUSY, "a server uses this context; stop it first");
+	soft_faults_stop(context->faults);
 	yd_list_for_each(node, &context->queues)
 		yd_queue_destroy(container_of(node, struct yd_queue, link));
 	yd_list_for_each(node, &context->regions)

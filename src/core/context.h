@@ -26,6 +26,7 @@ struct yd_domain {
 struct yd_context {
 	pthread_mutex_t lock; /* never taken on the data path */
 	char *allowed;	      /* names of adapters, or NULL for all */
+	struct soft_faults *faults;
 	struct yd_list queues, regions;
 	struct yd_domain *domains[YD_DEVICES_MAX];
 	unsigned domain_count;

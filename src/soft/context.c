@@ -8,6 +8,7 @@
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
 #include "soft/probe/calls.h"
+#include "soft/probe/fault.h"
 #include "soft/probe/variables.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
@@ -15,6 +16,7 @@
 /* Locally administered, so no real adapter has them. */
 #define VENDOR_ID 0x025944
 #define NODE_GUID 0x025944fffe000001ULL
+#define PHYSICAL_DISABLED 3
 #define PHYSICAL_LINK_UP 5
 #define WIDTH_4X 2
 #define SPEED_EDR 32
@@ -27,6 +29,7 @@ static struct ibv_device device = {
 };
 
 static struct ibv_context *shared_context;
+static struct yd_list all_contexts = YD_LIST_INIT(all_contexts);
 
 int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
@@ -87,6 +90,10 @@ int soft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_a
 		.phys_state = PHYSICAL_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 	};
+	if (soft_fault_port_is_down()) {
+		attr->state = IBV_PORT_DOWN;
+		attr->phys_state = PHYSICAL_DISABLED;
+	}
 	return 0;
 }
 
@@ -178,7 +185,7 @@ struct ibv_device *soft_device(void)
 	return &device;
 }
 
-struct ibv_context *soft_open_device(void)
+static struct ibv_context *open_context(void)
 {
 	struct soft_context *context;
 	struct ibv_context *verbs;
@@ -194,6 +201,7 @@ struct ibv_context *soft_open_device(void)
 		return NULL;
 	}
 	context->users = 1;
+	yd_list_append(&all_contexts, &context->node);
 	context->verbs.sz = sizeof(context->verbs);
 	verbs = &context->verbs.context;
 	verbs->device = &device;
@@ -207,6 +215,16 @@ struct ibv_context *soft_open_device(void)
 	return verbs;
 }
 
+struct ibv_context *soft_open_device(void)
+{
+	struct ibv_context *context;
+
+	soft_control_lock();
+	context = open_context();
+	soft_control_unlock();
+	return context;
+}
+
 void soft_context_hold(struct ibv_context *verbs)
 {
 	container_of(verbs, struct soft_context, verbs.context)->users++;
@@ -218,6 +236,7 @@ void soft_context_drop(struct ibv_context *verbs)
 
 	if (--context->users)
 		return;
+	yd_list_remove(&context->node);
 	if (verbs->cmd_fd >= 0)
 		close(verbs->cmd_fd);
 	soft_events_destroy(context->async);
@@ -239,7 +258,7 @@ struct ibv_context *soft_shared_context(void)
 
 	/* A forked child must not share its parent's event descriptor. */
 	if (!shared_context || owner != getpid()) {
-		shared_context = soft_open_device();
+		shared_context = open_context();
 		owner = getpid();
 	}
 	return shared_context;
@@ -264,6 +283,20 @@ void soft_async_raise(struct ibv_context *context, struct soft_event *event, voi
 			       &(struct soft_notice){ .subject = subject, .type = (int)type });
 }
 
+void soft_port_announce(bool up)
+{
+	yd_list_for_each(node, &all_contexts) {
+		struct soft_context *context = container_of(node, struct soft_context, node);
+
+		if (context->port_is_down != up)
+			continue;
+		context->port_is_down = !up;
+		soft_async_raise(&context->verbs.context,
+				 up ? &context->port_back : &context->port_lost, NULL,
+				 up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+	}
+}
+
 int soft_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	struct soft_notice notice;
@@ -273,8 +306,10 @@ int soft_get_async_event(struct ibv_context *context, struct ibv_async_event *ev
 		errno = -rc;
 		return -1;
 	}
-	/* Every member of the union that is used is a pointer. */
+	/* Every member of the union that is used is a pointer, but for the port. */
 	event->element.qp = notice.subject;
+	if (!notice.subject)
+		event->element.port_num = SOFT_PORT;
 	event->event_type = (enum ibv_event_type)notice.type;
 	return 0;
 }

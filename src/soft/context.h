@@ -13,6 +13,10 @@ struct soft_context {
 	struct soft_events *async;
 	/* The program, and each domain and completion queue: programs close in any order. */
 	unsigned users;
+	struct yd_list node;
+	/* What it was last told of the port, and the events that tell it. */
+	bool port_is_down;
+	struct soft_event port_lost, port_back;
 	struct verbs_context verbs;
 };
 
@@ -25,6 +29,8 @@ static inline struct soft_events *soft_async_events(struct ibv_context *context)
 void soft_context_hold(struct ibv_context *verbs);
 void soft_context_drop(struct ibv_context *verbs);
 struct ibv_context *soft_shared_context(void);
+/* Raises the port's event on each context for which it is news. */
+void soft_port_announce(bool up);
 
 /* The event belongs to subject. While it is queued, raising it again changes nothing. */
 void soft_async_raise(struct ibv_context *context, struct soft_event *event, void *subject,

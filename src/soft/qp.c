@@ -5,6 +5,7 @@
 
 #include "soft/fabric/fabric.h"
 #include "soft/mw.h"
+#include "soft/probe/fault.h"
 #include "soft/probe/probe.h"
 #include "soft/requester.h"
 #include "soft/sys.h"
@@ -216,6 +217,7 @@ int soft_destroy_qp(struct ibv_qp *verbs)
 	soft_control_lock();
 	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_QP, verbs));
 	soft_qp_reset(qp);
+	SOFT_PROBE(soft_fault_forget(qp));
 	soft_fabric_leave(qp);
 	if (qp->holder)
 		*qp->holder = NULL;

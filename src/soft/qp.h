@@ -8,6 +8,9 @@
 
 /* Beside the flags of verbs: the request changes a memory window, and does not leave this side. */
 #define SOFT_SEND_LOCAL 0x80
+/* For faults: the request may not start yet; the data that it reads is to be spoilt. */
+#define SOFT_SEND_HELD 0x40
+#define SOFT_SEND_SPOIL 0x20
 
 struct soft_binding {
 	uint64_t start, length;
@@ -105,6 +108,7 @@ struct soft_qp {
 	/* Work that needs the control lock: dialling, and changing memory windows. */
 	struct soft_timer chores;
 	struct soft_wr_builder *builder;
+	struct soft_marks *marks;
 	struct soft_event failure, last_receive;
 	struct yd_list pd_node;
 

@@ -32,9 +32,9 @@ static bool is_for_peer(struct soft_qp *qp)
 {
 	const struct soft_request *request = soft_request_at(&qp->sends, qp->sends.next);
 
-	if (likely(!request->status && !(request->flags & SOFT_SEND_LOCAL)))
+	if (likely(!request->status && !(request->flags & (SOFT_SEND_LOCAL | SOFT_SEND_HELD))))
 		return true;
-	if (soft_requester_waiting(qp))
+	if (soft_requester_waiting(qp) || request->flags & SOFT_SEND_HELD)
 		return false;
 	if (request->status)
 		soft_requester_fail(qp, request->status);

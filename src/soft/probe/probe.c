@@ -1,6 +1,7 @@
 /* Hands each event to the probes that want it. */
 #include "soft/probe/probe.h"
 
+#include "soft/probe/fault.h"
 #include "soft/probe/stats.h"
 #include "soft/qp.h"
 
@@ -13,8 +14,7 @@ void soft_probe_enable(enum soft_probe probe)
 
 int soft_probe_call(const char *name)
 {
-	(void)name;
-	return 0;
+	return soft_probe_is_on(SOFT_PROBE_FAULT) ? soft_fault_call(name) : 0;
 }
 
 void soft_probe_refused(const char *name, int error)
@@ -25,7 +25,8 @@ void soft_probe_refused(const char *name, int error)
 
 void soft_probe_arming(struct ibv_cq *cq)
 {
-	(void)cq;
+	if (soft_probe_is_on(SOFT_PROBE_FAULT))
+		soft_fault_arm(soft_cq(cq));
 }
 
 void soft_probe_polled(struct ibv_cq *cq, const struct ibv_wc *completions, int count)
@@ -47,7 +48,9 @@ void soft_probe_destroying(enum soft_object kind, void *object)
 void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
 		       const struct ibv_send_wr *wr)
 {
-	(void)qp, (void)request, (void)wr;
+	(void)wr;
+	if (soft_probe_is_on(SOFT_PROBE_FAULT))
+		soft_fault_request(qp, request);
 }
 
 void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr, int error)
@@ -60,6 +63,8 @@ void soft_probe_retired(struct soft_qp *qp, const struct soft_request *request,
 {
 	soft_stats_retired(request, status);
 	(void)qp;
+	if (soft_probe_is_on(SOFT_PROBE_FAULT) && !status)
+		soft_fault_retired(qp, request);
 }
 
 void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion)

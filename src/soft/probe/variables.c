@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "soft/probe/capture.h"
+#include "soft/probe/fault.h"
 #include "soft/probe/ledger.h"
 #include "soft/probe/probe.h"
 #include "soft/probe/profile.h"
@@ -14,6 +15,9 @@ const struct soft_variable soft_probe_variables[] = {
 	{ "YONDER_RUN_PROFILE", soft_profile_choose },
 	{ "YONDER_RUN_LIMIT", soft_profile_limit },
 	{ SOFT_CAPTURE_VARIABLE, soft_capture_configure },
+	{ "YONDER_RUN_FAULT", soft_fault_apply_list },
+	{ "YONDER_RUN_SEED", soft_fault_apply_seed },
+	{ "YONDER_RUN_CONTROL", soft_fault_apply_control },
 	{ 0 },
 };
 

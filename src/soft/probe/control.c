@@ -1,0 +1,235 @@
+#include "soft/probe/control.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "base/error.h"
+#include "soft/engine.h"
+#include "soft/probe/fault.h"
+#include "soft/sys.h"
+
+#define VERSION 1
+#define TEXT_MAX 4096
+#define BACKLOG 16
+
+struct message {
+	uint8_t version;
+	char text[TEXT_MAX + 2]; /* with room to see that it is too long */
+};
+
+static struct {
+	struct soft_watch watch;
+	struct sockaddr_un address;
+	pid_t owner;
+	ino_t inode;
+} control;
+
+static int address_of(const char *path, struct sockaddr_un *address)
+{
+	size_t length = strlen(path);
+
+	if (!length || length >= sizeof(address->sun_path))
+		return yd_fail(-EINVAL, "a socket's path has 1 to %zu bytes, and '%s' has %zu",
+			       sizeof(address->sun_path) - 1, path, length);
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	memcpy(address->sun_path, path, length);
+	return 0;
+}
+
+int soft_control_check_path(const char *path)
+{
+	struct sockaddr_un address;
+
+	return address_of(path, &address);
+}
+
+static int new_socket(void)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	return fd < 0 ? yd_errno() : fd;
+}
+
+static int dial(const struct sockaddr_un *address)
+{
+	int fd = new_socket(), rc;
+
+	if (fd < 0 || !connect(fd, (const struct sockaddr *)address, sizeof(*address)))
+		return fd;
+	rc = yd_errno();
+	close(fd);
+	return rc;
+}
+
+static int send_text(int fd, const char *text)
+{
+	struct message message = { .version = VERSION };
+	size_t length = strnlen(text, TEXT_MAX);
+	long sent;
+
+	memcpy(message.text, text, length);
+	sent = soft_sys_send(fd, &message, 1 + length);
+	return sent < 0 ? (int)sent : 0;
+}
+
+static int receive(int fd, struct message *message)
+{
+	long length = soft_sys_recv(fd, message, sizeof(*message) - 1);
+
+	if (length <= 0)
+		return length ? (int)length : -ECONNRESET;
+	message->text[length - 1] = '\0';
+	if (message->version != VERSION)
+		return yd_fail(-EPROTO, "the control protocol has version %d here, and %d there",
+			       VERSION, message->version);
+	if (length - 1 > TEXT_MAX || strlen(message->text) != (size_t)length - 1)
+		return yd_fail(-EPROTO, "a control message is text of up to %d bytes", TEXT_MAX);
+	return 0;
+}
+
+/* ---- In the program ---- */
+
+static void hang_up(struct soft_watch *caller)
+{
+	soft_watch_close(caller);
+	free(caller);
+}
+
+static void answer(struct soft_watch *caller, uint32_t events)
+{
+	struct message request;
+	int rc = receive(caller->fd, &request);
+
+	(void)events;
+	if (rc == -EAGAIN)
+		return;
+	if (!rc || rc == -EPROTO)
+		send_text(caller->fd,
+			  rc || soft_faults_inject(request.text) ? yd_error_text() : "");
+	hang_up(caller);
+}
+
+static void admit(struct soft_watch *watch, uint32_t events)
+{
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	struct soft_watch *caller;
+
+	(void)events;
+	if (fd < 0)
+		return;
+	caller = calloc(1, sizeof(*caller));
+	if (!caller) {
+		close(fd);
+		return;
+	}
+	soft_watch_open(caller, fd, answer);
+	if (soft_watch_set(caller, EPOLLIN))
+		hang_up(caller);
+}
+
+/* A program that was killed leaves its socket behind. Any other file is left alone. */
+static int clear_path(const struct sockaddr_un *address)
+{
+	struct stat file;
+	int fd;
+
+	if (lstat(address->sun_path, &file))
+		return 0;
+	if (!S_ISSOCK(file.st_mode))
+		return -EEXIST;
+	fd = dial(address);
+	if (fd >= 0)
+		close(fd);
+	if (fd != -ECONNREFUSED)
+		return -EADDRINUSE;
+	return unlink(address->sun_path) ? yd_errno() : 0;
+}
+
+static int open_socket(void)
+{
+	struct stat file;
+	int fd = new_socket();
+
+	if (fd < 0)
+		return fd;
+	soft_watch_open(&control.watch, fd, admit);
+	/* The file takes the mode that the socket has. */
+	if (fchmod(fd, S_IRUSR | S_IWUSR) ||
+	    bind(fd, (struct sockaddr *)&control.address, sizeof(control.address)) ||
+	    listen(fd, BACKLOG) || lstat(control.address.sun_path, &file))
+		return yd_errno();
+	control.owner = getpid();
+	control.inode = file.st_ino;
+	return soft_watch_set(&control.watch, EPOLLIN);
+}
+
+int soft_control_listen(const char *path)
+{
+	int rc = address_of(path, &control.address);
+
+	if (rc)
+		return rc;
+	soft_control_lock();
+	rc = soft_engine_start();
+	if (!rc)
+		rc = clear_path(&control.address);
+	if (!rc)
+		rc = open_socket();
+	if (rc)
+		soft_watch_close(&control.watch);
+	soft_control_unlock();
+	return rc ? yd_fail(rc, "cannot listen for faults at %s: %s", path, strerror(-rc)) : 0;
+}
+
+__attribute__((destructor)) static void remove_socket(void)
+{
+	struct stat file;
+
+	if (control.owner && control.owner == getpid() && !lstat(control.address.sun_path, &file) &&
+	    S_ISSOCK(file.st_mode) && file.st_ino == control.inode)
+		unlink(control.address.sun_path);
+}
+
+/* ---- In `yonder fault` ---- */
+
+static int ask(int fd, const char *faults, int timeout_ms, struct message *reply)
+{
+	int rc = send_text(fd, faults);
+
+	if (rc)
+		return rc;
+	rc = poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms);
+	if (rc <= 0)
+		return rc ? yd_errno() : -ETIMEDOUT;
+	return receive(fd, reply);
+}
+
+int soft_control_inject(const char *path, const char *faults, int timeout_ms)
+{
+	struct sockaddr_un address;
+	struct message reply = { 0 };
+	int rc = address_of(path, &address), fd;
+
+	if (rc)
+		return rc;
+	if (strlen(faults) > TEXT_MAX)
+		return yd_fail(-EINVAL, "the faults are longer than %d bytes", TEXT_MAX);
+	fd = dial(&address);
+	if (fd < 0)
+		return yd_fail(fd,
+			       "no program takes faults at %s: %s; one that runs under "
+			       "'yonder run --control' does from its first RDMA call",
+			       path, strerror(-fd));
+	rc = ask(fd, faults, timeout_ms, &reply);
+	close(fd);
+	if (rc == -EPROTO)
+		return rc;
+	if (rc)
+		return yd_fail(rc, "the program at %s did not answer: %s", path, strerror(-rc));
+	return *reply.text ? yd_fail(-EINVAL, "the program refused: %s", reply.text) : 0;
+}

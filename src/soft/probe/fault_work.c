@@ -1,0 +1,257 @@
+/* What faults do to requests, to arming and to the port. */
+#include <stdlib.h>
+
+#include "soft/probe/fault.h"
+#include "soft/probe/fault_rule.h"
+#include "soft/requester.h"
+
+#define ARM_PAUSE (100 * YD_US)
+
+/* What faults keep for one queue pair, under its group's lock. */
+struct soft_marks {
+	struct soft_qp *qp;
+	struct soft_timer release;
+	/* One for each place in the send queue. */
+	struct mark {
+		uint64_t held_until;
+		uint64_t dice; /* which bit of a read to flip */
+		char *spoilt;  /* sent in place of the program's data */
+	} slots[];
+};
+
+static void tend_port(struct soft_timer *timer);
+
+static struct soft_timer port_timer = { YD_NEVER, tend_port, YD_LIST_INIT(port_timer.node) };
+static _Atomic uint64_t down_until;
+/* The port has gone down, and the engine has yet to act on that. */
+static atomic_bool just_down;
+
+/* ---- Requests ---- */
+
+static struct mark *mark_at(struct soft_marks *marks, uint32_t index)
+{
+	return &marks->slots[index & marks->qp->sends.mask];
+}
+
+static void release(struct soft_timer *timer)
+{
+	struct soft_marks *marks = container_of(timer, struct soft_marks, release);
+	struct soft_qp *qp = marks->qp;
+	struct soft_group *group = soft_group_lock(&qp->member);
+	uint64_t now = yd_now();
+
+	for (uint32_t i = qp->sends.next; i != qp->sends.head; i++) {
+		struct soft_request *request = soft_request_at(&qp->sends, i);
+		uint64_t until = mark_at(marks, i)->held_until;
+
+		if (request->flags & SOFT_SEND_HELD && until > now) {
+			soft_timer_hasten(timer, until);
+			break;
+		}
+		request->flags &= (uint8_t)~SOFT_SEND_HELD;
+	}
+	if (qp->sends.next != qp->sends.head)
+		soft_requester_start(qp);
+	soft_group_unlock(group);
+}
+
+/* That of the request being posted; NULL if there is no memory. */
+static struct mark *new_mark(struct soft_qp *qp)
+{
+	if (!qp->marks) {
+		qp->marks = calloc(1, sizeof(*qp->marks) +
+					      (qp->sends.mask + (size_t)1) * sizeof(struct mark));
+		if (!qp->marks)
+			return NULL;
+		qp->marks->qp = qp;
+		soft_timer_init(&qp->marks->release, release);
+	}
+	return mark_at(qp->marks, qp->sends.head);
+}
+
+void soft_fault_forget(struct soft_qp *qp)
+{
+	if (!qp->marks)
+		return;
+	soft_timer_cancel(&qp->marks->release);
+	for (uint32_t i = 0; i <= qp->sends.mask; i++)
+		free(qp->marks->slots[i].spoilt);
+	free(qp->marks);
+}
+
+static void hold(struct soft_qp *qp, struct soft_request *request, uint64_t until)
+{
+	struct mark *mark = new_mark(qp);
+
+	if (!mark || (request->flags & SOFT_SEND_HELD && mark->held_until > until))
+		return;
+	request->flags |= SOFT_SEND_HELD;
+	mark->held_until = until;
+	soft_timer_hasten(&qp->marks->release, until);
+}
+
+static void flip(char *byte, uint64_t dice)
+{
+	*byte = (char)(*byte ^ 1 << (dice >> 61));
+}
+
+/* The program's buffer stays as it is: the request goes on as if a spoilt copy were inline. */
+static void send_spoilt(struct soft_qp *qp, struct soft_request *request, uint64_t dice)
+{
+	const struct soft_buffer data = soft_request_buffer(qp, request);
+	struct mark *mark = new_mark(qp);
+	char *copy = mark ? malloc(request->length) : NULL;
+
+	if (!copy || soft_buffer_gather(&data, 0, copy, request->length)) {
+		free(copy);
+		return;
+	}
+	flip(&copy[dice % request->length], dice);
+	free(mark->spoilt);
+	mark->spoilt = copy;
+	request->flags |= IBV_SEND_INLINE;
+	request->count = 1;
+	request->ranges[0] = (struct ibv_sge){ .addr = (uintptr_t)copy, .length = request->length };
+}
+
+static void corrupt(struct soft_qp *qp, struct soft_request *request, uint64_t dice)
+{
+	if (request->opcode != IBV_WR_RDMA_READ) {
+		send_spoilt(qp, request, dice);
+	} else if (new_mark(qp)) {
+		new_mark(qp)->dice = dice;
+		request->flags |= SOFT_SEND_SPOIL;
+	}
+}
+
+void soft_fault_retired(struct soft_qp *qp, const struct soft_request *request)
+{
+	const struct soft_buffer data = soft_request_buffer(qp, request);
+	uint64_t dice;
+	char byte;
+
+	if (!(request->flags & SOFT_SEND_SPOIL))
+		return;
+	dice = qp->marks->slots[(size_t)((const char *)request - qp->sends.ring) / qp->sends.stride]
+		       .dice;
+	if (soft_buffer_gather(&data, (uint32_t)(dice % request->length), &byte, 1))
+		return;
+	flip(&byte, dice);
+	soft_buffer_scatter(&data, (uint32_t)(dice % request->length), &byte, 1);
+}
+
+static void cut_links(struct soft_qp *qp)
+{
+	yd_list_for_each(node, &qp->links) {
+		struct soft_link *link = container_of(node, struct soft_link, qp_node);
+
+		if (link->ready)
+			soft_link_lose(link, -ECONNRESET);
+	}
+}
+
+/* A reliable request fails as it would once an adapter's retries had run out. */
+static void cut_off(struct soft_qp *qp, struct soft_request *request)
+{
+	cut_links(qp);
+	if (qp->qp.qp_type == IBV_QPT_RC)
+		request->status = IBV_WC_RETRY_EXC_ERR;
+	else
+		hold(qp, request, down_until);
+}
+
+static void not_ready(struct soft_qp *qp, struct soft_request *request, uint32_t ms)
+{
+	if (qp->attr.rnr_retry >= SOFT_RNR_FOREVER)
+		hold(qp, request, yd_deadline((int)ms));
+	else
+		request->status = IBV_WC_RNR_RETRY_EXC_ERR;
+}
+
+void soft_fault_request(struct soft_qp *qp, struct soft_request *request)
+{
+	bool reliable = qp->qp.qp_type == IBV_QPT_RC;
+	struct soft_hit hit;
+
+	if (request->status || request->flags & SOFT_SEND_LOCAL || qp->qp.state != IBV_QPS_RTS)
+		return;
+	if (request->length && !soft_is_atomic(request->opcode) &&
+	    soft_fault_fires(SOFT_CORRUPT, &hit))
+		corrupt(qp, request, hit.dice);
+	if (soft_fault_fires(SOFT_STALL, &hit))
+		hold(qp, request, yd_deadline((int)hit.value));
+	if (reliable && !soft_is_one_sided(request->opcode) && soft_fault_fires(SOFT_RNR, &hit))
+		not_ready(qp, request, hit.value);
+	if (soft_fault_fires(SOFT_PORT_DOWN, &hit))
+		soft_fault_drop_port(hit.value);
+	if ((reliable && soft_fault_fires(SOFT_DISCONNECT, &hit)) || soft_fault_port_is_down())
+		cut_off(qp, request);
+	if (soft_fault_fires(SOFT_COMPLETION, &hit))
+		request->status = (uint8_t)hit.value;
+}
+
+/* ---- Arming ---- */
+
+static bool needs_no_wait(struct soft_cq *cq)
+{
+	struct soft_group *group = soft_group_lock(&cq->member);
+	bool over;
+
+	soft_group_poll(group);
+	over = cq->head != cq->tail || cq->arming;
+	soft_group_unlock(group);
+	return over;
+}
+
+/* No more than a scheduler may do: the thread is held up until a completion has landed. */
+void soft_fault_arm(struct soft_cq *cq)
+{
+	struct soft_hit hit;
+	uint64_t deadline;
+
+	if (!cq->cq.channel || !soft_fault_fires(SOFT_ARM_RACE, &hit))
+		return;
+	deadline = yd_deadline((int)hit.value);
+	while (!needs_no_wait(cq) && yd_now() < deadline)
+		nanosleep(&(struct timespec){ .tv_nsec = ARM_PAUSE }, NULL);
+}
+
+/* ---- The port ---- */
+
+void soft_fault_cut_all(void)
+{
+	yd_list_for_each(pd, &soft_all_pds) {
+		yd_list_for_each(node, &container_of(pd, struct soft_pd, node)->qps) {
+			struct soft_qp *qp = container_of(node, struct soft_qp, pd_node);
+			struct soft_group *group = soft_group_lock(&qp->member);
+
+			if (qp->qp.qp_type == IBV_QPT_RC)
+				cut_links(qp);
+			soft_group_unlock(group);
+		}
+	}
+}
+
+bool soft_fault_port_is_down(void)
+{
+	return down_until && yd_now() < down_until;
+}
+
+static void tend_port(struct soft_timer *timer)
+{
+	if (atomic_exchange(&just_down, false)) {
+		soft_port_announce(false);
+		soft_fault_cut_all();
+	}
+	if (soft_fault_port_is_down())
+		soft_timer_hasten(timer, down_until);
+	else
+		soft_port_announce(true);
+}
+
+void soft_fault_drop_port(uint32_t ms)
+{
+	down_until = yd_deadline((int)ms);
+	just_down = true;
+	soft_timer_hasten(&port_timer, 0);
+}
