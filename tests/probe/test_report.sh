@@ -94,6 +94,17 @@ signals_pass_through() {
 	reported .status 7
 }
 
+# A stray store can put anything into the ledger; here, more findings than it has room for.
+a_spoilt_ledger_fails_a_strict_run() {
+	local spoil='size=$(stat -c %s "$YONDER_RUN_LEDGER")
+		head -c "$size" /dev/zero | tr "\0" "\233" 1<>"$YONDER_RUN_LEDGER"'
+	YONDER_RUN_CHECK=strict exits 0 '^$' launch true
+	YONDER_RUN_CHECK=strict exits 1 'strict: [0-9]+ findings' launch --report report sh -c "$spoil"
+	reported '[.passed, .status, (.findings | length)]' '[false,0,100]'
+	launch --report report "$YONDER" run --report inner sh -c "$spoil"
+	reported '[.passed, (.findings | length)]' '[true,100]'
+}
+
 bad_input() {
 	exits 1 'cannot write absent/report' launch --report absent/report touch ran
 	[[ ! -e ran ]] || fail "the command ran"
@@ -111,5 +122,6 @@ connecting_is_no_traffic
 killed_processes_count
 status_passes_through
 signals_pass_through
+a_spoilt_ledger_fails_a_strict_run
 bad_input
 equal "$(find . -name 'ledger-*')" ''

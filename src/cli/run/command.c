@@ -209,7 +209,7 @@ static int run(char **operands)
 		rc = show_sysfs();
 	if (rc)
 		return cli_report(rc);
-	if (print_env)
+	if (!operands[0])
 		return print_variables();
 	if (run_needs_verdict(&demands) || soft_findings_are_fatal())
 		return run_to_verdict(&demands, become, operands);
