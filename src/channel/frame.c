@@ -31,9 +31,14 @@ void yd_frames_trim(struct yd_channel *channel)
 /* Mapped, so that a page costs nothing until a frame uses it. */
 static int open_buffers(struct yd_channel *channel, uint32_t frame_size)
 {
+	uint32_t longest = yd_conn_facts(channel->conn)->max_send;
 	void *buffers;
 	int rc;
 
+	if (frame_size > longest)
+		return yd_fail(-EMSGSIZE,
+			       "the device sends at most %u bytes at once; a channel needs %u",
+			       longest, frame_size);
 	channel->frame_size = frame_size;
 	buffers = mmap(NULL, buffers_length(channel), PROT_READ | PROT_WRITE,
 		       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -49,13 +54,18 @@ static int open_buffers(struct yd_channel *channel, uint32_t frame_size)
 	return rc;
 }
 
-/* An adapter pins the buffers, so they shrink to fit the limit on locked memory. */
+static bool is_too_large(int status)
+{
+	return status == -ENOMEM || status == -EFBIG || status == -EMSGSIZE;
+}
+
+/* An adapter pins the buffers, so they shrink to fit locked memory, and the device's limits. */
 static int open_largest_buffers(struct yd_channel *channel)
 {
 	uint32_t size = YD_FRAME_MAX;
 	int rc;
 
-	while ((rc = open_buffers(channel, size)) == -ENOMEM && size > YD_FRAME_MIN)
+	while (is_too_large(rc = open_buffers(channel, size)) && size > YD_FRAME_MIN)
 		size = (size - YD_FRAME_SLACK) / 4 + YD_FRAME_SLACK;
 	return rc;
 }

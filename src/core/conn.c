@@ -14,6 +14,8 @@
 #define CHUNK_MAX (1U << 20)
 /* Room for the read that proves a chain on iWARP. */
 #define SQ_SPARE 1U
+/* One request of the user's, and one of the library's. */
+#define SQ_LEAST 2U
 
 static void ignore(void *owner)
 {
@@ -153,6 +155,7 @@ static void describe(struct yd_conn *conn, const struct yd_device *device)
 	facts->coherent_atomics = device->atomics && device->coherent_atomics;
 	facts->files = device->calls->reg_file != NULL;
 	facts->iwarp = device->iwarp;
+	facts->max_send = device->max_message;
 	if (!yd_device_is_software(device))
 		facts->link = YD_LINK_HARDWARE;
 	else if (facts->options.link != YD_LINK_HARDWARE)
@@ -175,8 +178,12 @@ static int size_queues(struct yd_conn *conn, const struct yd_device *device, uns
 	if (conn->shared)
 		conn->receives.quota.limit = 0;
 	if (conn->receives.quota.limit > device->max_wr)
-		return yd_fail(-EINVAL, "%s takes at most %u receives, not %u; lower the depth",
-			       device->name, device->max_wr, conn->receives.quota.limit);
+		return yd_fail(-EINVAL, "%s takes at most %u receives, not %u%s", device->name,
+			       device->max_wr, conn->receives.quota.limit,
+			       conn->owner_kind ? ", which a channel needs" : "; lower the depth");
+	if (device->max_wr < SQ_SPARE + SQ_LEAST)
+		return yd_fail(-EINVAL, "%s queues at most %u requests; a connection needs %u",
+			       device->name, device->max_wr, SQ_SPARE + SQ_LEAST);
 	conn->cq_entries = conn->sq.limit + SQ_SPARE + conn->receives.quota.limit;
 	return yd_cq_reserve(conn->queue, device, conn->cq_entries, &conn->cq);
 }

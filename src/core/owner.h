@@ -65,6 +65,7 @@ struct yd_conn_facts {
 	bool iwarp;	       /* an iWARP adapter, or a foreign peer of the software device */
 	bool rejected;	       /* it was the peer's program that refused */
 	uint32_t max_inline;   /* a send or write this short needs no lkey */
+	uint32_t max_send;     /* the longest that the device carries */
 	uint64_t completions;  /* grows whenever the device finishes something */
 	int status;	       /* the first failure */
 	const char *reason;    /* and its sentence, or "" */

@@ -2,11 +2,18 @@
 
 enum order { ORDER_LEAVE, ORDER_PEEK, ORDER_REVOKE };
 
-bool link_is_iwarp(void)
+bool link_is_siw(void)
 {
 	const char *device = getenv("RDMA_DEV");
 
 	return link_is("hardware") && device && strncmp(device, "siw", 3) == 0;
+}
+
+bool link_is_iwarp(void)
+{
+	const char *profile = getenv("YONDER_RUN_PROFILE");
+
+	return link_is_siw() || (profile && strcmp(profile, "iwarp") == 0);
 }
 
 void end_open(struct end *end, const struct shape *shape)

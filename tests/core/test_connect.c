@@ -165,7 +165,7 @@ static void test_nobody_accepts(void **state)
 	start = now_ms();
 	assert_rc(yd_conn_start(conn, NULL, 0), -ETIMEDOUT);
 	/* siw holds the caller in the kernel until its own 10 s have passed. */
-	assert_in_range(now_ms() - start, 200, link_is_iwarp() ? 15000 : 5000);
+	assert_in_range(now_ms() - start, 200, link_is_siw() ? 15000 : 5000);
 	assert_ok(yd_conn_close(conn));
 	assert_ok(yd_listener_close(listener));
 }

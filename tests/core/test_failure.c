@@ -89,7 +89,7 @@ static void test_flush_to_a_dead_peer_fails(void **state)
 
 static void test_revoked_region(void **state)
 {
-	int cause = link_is_iwarp() ? -ECONNRESET : -EACCES;
+	int cause = link_is_siw() ? -ECONNRESET : -EACCES;
 	struct end end;
 
 	pair_open(&end, NULL);
@@ -108,6 +108,7 @@ static void test_revoked_region(void **state)
 static void test_wrong_key_blames_its_own_operation(void **state)
 {
 	uint8_t descriptor[24] = { 1, YD_WRITE, 0, 0, 0x5a, 0x5a, 0x5a, 0x5a, [9] = 1, [16] = 8 };
+	int cause = link_is_siw() ? -ECONNRESET : -EACCES;
 	struct yd_remote *wrong;
 	uint64_t words[2];
 	struct end end;
@@ -118,7 +119,7 @@ static void test_wrong_key_blames_its_own_operation(void **state)
 	assert_ok(yd_post_write64(wrong, 0, 2, YD_MORE, 2));
 	assert_ok(yd_post_write64(end.remote, 8, 3, 0, 3));
 	/* iWARP does not say which write it was. */
-	expect_done(&end, 1, link_is_iwarp() ? -ECONNRESET : 0);
+	expect_done(&end, 1, link_is_iwarp() ? cause : 0);
 	expect_done(&end, 2, link_is_iwarp() ? -ECANCELED : -EACCES);
 	expect_done(&end, 3, -ECANCELED);
 	pair_peek(&end, 0, sizeof(words), words);
@@ -153,7 +154,7 @@ static void test_stall_times_out_and_frees_the_buffer(void **state)
 		assert_int_equal(poll(&waiting, 1, PATIENCE_MS), 1);
 		assert_ok(yd_queue_poll(end.queue, 1, 0, &event, &count));
 	} while (!count);
-	if (link_is_iwarp()) {
+	if (link_is_siw()) {
 		/* There a send with no receive is fatal at once. */
 		assert_true(event.status == 0 || event.status == -ECONNRESET);
 	} else {
@@ -161,14 +162,14 @@ static void test_stall_times_out_and_frees_the_buffer(void **state)
 		assert_true(event.tag == 1 && event.status == -ETIMEDOUT);
 	}
 	assert_true(next_event(&end).status < 0);
-	expect_closed(&end, link_is_iwarp() ? -ECONNRESET : -ETIMEDOUT);
+	expect_closed(&end, link_is_siw() ? -ECONNRESET : -ETIMEDOUT);
 	fill_pattern(end.memory, MIB, 9);
 	peer_continue(end.peer);
 	pair_peek(&end, 0, 1, &(char){ 0 });
 	expect_no_event(&end);
 	assert_pattern(end.memory, MIB, 9);
-	assert_failed(&end, link_is_iwarp() ? -ECONNRESET : -ETIMEDOUT,
-		      link_is_iwarp() ? "closed" : "1000 ms");
+	assert_failed(&end, link_is_siw() ? -ECONNRESET : -ETIMEDOUT,
+		      link_is_siw() ? "closed" : "1000 ms");
 	pair_close(&end);
 }
 

@@ -203,7 +203,7 @@ static void test_receive_too_short(void **state)
 	end_start(&end);
 	memset(end.memory, 1, 9);
 	post_send(&end, 0, 9, 1);
-	expect_done(&end, 1, link_is_iwarp() ? 0 : -EREMOTEIO);
+	expect_done(&end, 1, link_is_siw() ? 0 : -EREMOTEIO);
 	finish(&end);
 }
 
