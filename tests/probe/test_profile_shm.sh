@@ -12,7 +12,7 @@ refused() {
 }
 
 refused "'mlx' is not one of roce, iwarp, tiny" --profile mlx
-for wrong in size=1 sge '' sge=1,; do
+for wrong in size=1 sge '' 'sge=1,'; do
 	refused 'message, region, locked, inline, sge, send-queue, recv-queue, cq, reads' \
 		--limit "$wrong"
 done
