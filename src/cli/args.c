@@ -94,13 +94,20 @@ int cli_parse_choice(const char *text, const char *const *names, size_t count, u
 	return -EINVAL;
 }
 
+static int argument_kind(const struct cli_option *option)
+{
+	if (!option->placeholder)
+		return no_argument;
+	return strncmp(option->placeholder, "[=", 2) == 0 ? optional_argument : required_argument;
+}
+
 static void add_options(struct parser *parser, const struct cli_option *option)
 {
 	for (; option && option->name; option++) {
 		assert(parser->count < OPTIONS_MAX);
 		parser->table[parser->count] = (struct option){
 			.name = option->name,
-			.has_arg = option->placeholder ? required_argument : no_argument,
+			.has_arg = argument_kind(option),
 			.val = FIRST_OPTION + (int)parser->count,
 		};
 		parser->options[parser->count++] = option;
@@ -118,7 +125,8 @@ static void print_help(const struct cli_command *command, const struct parser *p
 
 		if (i < strlen(parser->letters))
 			snprintf(letter, sizeof(letter), "-%c, ", parser->letters[i]);
-		snprintf(form, sizeof(form), "%s--%s %s", letter, option->name,
+		snprintf(form, sizeof(form), "%s--%s%s%s", letter, option->name,
+			 argument_kind(option) == required_argument ? " " : "",
 			 option->placeholder ? option->placeholder : "");
 		if (strlen(form) >= 20)
 			printf("  %s\n%22s%s\n", form, "", option->help);

@@ -13,7 +13,7 @@ enum cli_exit { CLI_DONE, CLI_FAILED, CLI_USAGE };
 /* A table of options ends with an entry that has no name. */
 struct cli_option {
 	const char *name;
-	const char *placeholder; /* for the value; NULL if the option takes none */
+	const char *placeholder; /* for the value; NULL if it takes none, "[=X]" if it may */
 	const char *help;
 	int (*parse)(const char *text, void *value); /* 0, or -EINVAL with a sentence */
 	void *value;

@@ -6,6 +6,7 @@
 #include "soft/context.h"
 #include "soft/fabric/host.h"
 #include "soft/probe/calls.h"
+#include "soft/probe/check.h"
 #include "soft/verbs.h"
 
 /* The header hides it behind an inline function. */
@@ -53,11 +54,16 @@ PRELOAD_API __be64 ibv_get_device_guid(struct ibv_device *device)
 
 PRELOAD_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	return SOFT_CALL_POINTER("ibv_open_device", soft_open_device());
+	struct ibv_context *context = SOFT_CALL_POINTER("ibv_open_device", soft_open_device());
+
+	if (context)
+		SOFT_PROBE(soft_probe_made(SOFT_OBJECT_CONTEXT, context, NULL));
+	return context;
 }
 
 PRELOAD_API int ibv_close_device(struct ibv_context *context)
 {
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_CONTEXT, context));
 	return soft_close_device(context);
 }
 
@@ -66,9 +72,10 @@ PRELOAD_API int ibv_get_async_event(struct ibv_context *context, struct ibv_asyn
 	return SOFT_CALL_MINUS_ONE("ibv_get_async_event", soft_get_async_event(context, event));
 }
 
-/* The device's destructors do not wait for acknowledgements. */
+/* Only the checker counts acknowledgements. */
 PRELOAD_API void ibv_ack_async_event(struct ibv_async_event *event)
 {
+	SOFT_CHECK(soft_check_events(event->element.qp, -1));
 }
 
 PRELOAD_API int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)

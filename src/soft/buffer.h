@@ -6,6 +6,7 @@
 #define YD_SOFT_BUFFER_H
 
 #include "soft/copy.h"
+#include "soft/probe/check.h"
 #include "soft/region.h"
 
 struct soft_buffer {
@@ -42,8 +43,12 @@ static inline enum soft_fault soft_range_piece(const struct soft_buffer *buffer,
 	piece->position = region->base + (range->addr - region->start) + offset;
 	piece->fd = atomic_load_explicit(&region->fd, memory_order_relaxed);
 	piece->is_file = region->is_file;
-	if (likely(piece->fd < 0))
+	if (likely(piece->fd == -1)) {
 		piece->memory = (char *)(uintptr_t)piece->position;
+	} else if (piece->fd == SOFT_FD_WATCHED) {
+		piece->memory = (char *)(uintptr_t)piece->position;
+		return soft_check_touch(region, piece->position, piece->length, buffer->access);
+	}
 	return SOFT_OK;
 }
 

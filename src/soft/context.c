@@ -8,6 +8,7 @@
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
 #include "soft/probe/calls.h"
+#include "soft/probe/check.h"
 #include "soft/probe/fault.h"
 #include "soft/probe/variables.h"
 #include "soft/sys.h"
@@ -74,7 +75,7 @@ int soft_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_a
 {
 	(void)context;
 	if (port != SOFT_PORT)
-		return EINVAL;
+		return soft_because(EINVAL, "the only port is 1, not %u", port);
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
@@ -306,6 +307,7 @@ int soft_get_async_event(struct ibv_context *context, struct ibv_async_event *ev
 		errno = -rc;
 		return -1;
 	}
+	SOFT_CHECK(soft_check_events(notice.subject, 1));
 	/* Every member of the union that is used is a pointer, but for the port. */
 	event->element.qp = notice.subject;
 	if (!notice.subject)

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "soft/probe/probe.h"
+#include "soft/probe/check.h"
 #include "soft/requester.h"
 #include "soft/sys.h"
 
@@ -48,7 +48,7 @@ int soft_destroy_comp_channel(struct ibv_comp_channel *channel)
 		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_COMP_CHANNEL, channel));
 	soft_control_unlock();
 	if (busy)
-		return EBUSY;
+		return soft_because(EBUSY, "a completion queue still uses the channel");
 	soft_events_destroy(events_of(channel));
 	free(container_of(channel, struct channel, channel));
 	return 0;
@@ -63,15 +63,16 @@ int soft_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void
 		errno = -rc;
 		return -1;
 	}
+	SOFT_CHECK(soft_check_events(notice.subject, 1));
 	*cq = notice.subject;
 	*cq_context = notice.context;
 	return 0;
 }
 
-/* Destroying a queue never waits for acknowledgements, so there is nothing to count. */
+/* Destroying a queue never waits for acknowledgements, so only the checker counts them. */
 void soft_ack_cq_events(struct ibv_cq *cq, unsigned count)
 {
-	(void)cq, (void)count;
+	SOFT_CHECK(soft_check_events(cq, -(int)count));
 }
 
 static uint32_t ring_size(int entries)
@@ -106,8 +107,8 @@ struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq
 {
 	struct soft_cq *cq;
 
-	if (entries < 1 || entries > (int)soft_profile.limits.cq || vector < 0 ||
-	    vector >= context->num_comp_vectors)
+	if (!soft_within("cqe", entries, 1, soft_profile.limits.cq) ||
+	    !soft_within("comp_vector", vector, 0, (uint64_t)context->num_comp_vectors - 1))
 		return soft_null(EINVAL);
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
@@ -171,7 +172,7 @@ int soft_resize_cq(struct ibv_cq *verbs, int entries)
 	uint32_t size;
 	int rc = EINVAL;
 
-	if (entries < 1 || entries > (int)soft_profile.limits.cq)
+	if (!soft_within("cqe", entries, 1, soft_profile.limits.cq))
 		return EINVAL;
 	size = yd_power_of_two((uint32_t)entries + 1);
 	unused = malloc(size * sizeof(*unused));
@@ -179,12 +180,14 @@ int soft_resize_cq(struct ibv_cq *verbs, int entries)
 		return ENOMEM;
 	soft_control_lock();
 	group = soft_group_lock(&cq->member);
-	if (entries_in_use(cq) <= (uint32_t)entries) {
+	if (soft_within("cqe, given what the queue holds,", entries, entries_in_use(cq),
+			soft_profile.limits.cq)) {
 		struct ibv_wc *ring = unused;
 
 		cq->head = (uint32_t)take(cq, UINT32_MAX, ring);
 		unused = cq->entries;
 		set_ring(cq, ring, size, entries);
+		SOFT_CHECK(soft_check_resized(verbs, (uint32_t)entries));
 		rc = 0;
 	}
 	soft_group_unlock(group);
@@ -222,13 +225,14 @@ int soft_destroy_cq(struct ibv_cq *verbs)
 	struct soft_cq *cq = soft_cq(verbs);
 	bool busy;
 
+	SOFT_CHECK(soft_check_acknowledged(verbs));
 	soft_control_lock();
 	busy = cq->users;
 	if (!busy)
 		retire(cq);
 	soft_control_unlock();
 	if (busy)
-		return EBUSY;
+		return soft_because(EBUSY, "a queue pair still uses the completion queue");
 	free(cq->entries);
 	free(cq);
 	return 0;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "soft/probe/check.h"
 #include "soft/requester.h"
 #include "soft/sys.h"
 
@@ -35,7 +36,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	int rc;
 
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return soft_null(EINVAL);
+		return soft_null(soft_because(EINVAL, "the type must be 1 or 2, not %d", type));
 	window = calloc(1, sizeof(*window));
 	if (!window)
 		return NULL;
@@ -55,6 +56,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	window->mw = (struct ibv_mw){
 		.context = pd->context, .pd = pd, .rkey = window->region.first_key, .type = type
 	};
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_MW, &window->mw, NULL));
 	return &window->mw;
 }
 
@@ -70,6 +72,7 @@ int soft_dealloc_mw(struct ibv_mw *mw)
 	struct window *window = container_of(mw, struct window, mw);
 
 	soft_control_lock();
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_MW, mw));
 	soft_pd_remove(soft_pd(mw->pd), &window->region);
 	yd_list_remove(&window->pd_node);
 	soft_control_unlock();

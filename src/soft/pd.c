@@ -1,7 +1,7 @@
 /* Protection domains and their tables of keys. */
 #include <stdlib.h>
 
-#include "soft/probe/probe.h"
+#include "soft/probe/check.h"
 #include "soft/qp.h"
 #include "soft/sys.h"
 
@@ -92,7 +92,7 @@ int soft_dealloc_pd(struct ibv_pd *verbs)
 	}
 	soft_control_unlock();
 	if (busy)
-		return EBUSY;
+		return soft_because(EBUSY, "regions, windows or queues of the domain still exist");
 	free(pd->keys);
 	free(pd);
 	return 0;
@@ -150,7 +150,7 @@ int soft_pd_add(struct soft_pd *pd, struct soft_region *region)
 	while (key >> SOFT_KEY_INDEX_SHIFT == 0 || *slot_of(pd->keys, key))
 		key = soft_random();
 	region->first_key = key;
-	region->local_key = soft_profile.split_keys ? key ^ LOCAL_KEY_BITS : key;
+	region->local_key = soft_profile.split_keys || soft_checking() ? key ^ LOCAL_KEY_BITS : key;
 	atomic_init(&region->key, key);
 	*slot_of(pd->keys, key) = region;
 	pd->region_count++;

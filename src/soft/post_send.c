@@ -3,6 +3,7 @@
 
 #include "soft/fabric/datagram.h"
 #include "soft/probe/calls.h"
+#include "soft/probe/check.h"
 #include "soft/window.h"
 
 static uint32_t remote_key(const struct ibv_send_wr *wr)
@@ -256,10 +257,12 @@ static int post_all_or_none(struct soft_qp *qp, struct ibv_send_wr *wr)
 	uint32_t head = qp->sends.head;
 	int rc = enqueue_all(qp, &wr);
 
-	if (rc)
+	if (rc) {
+		SOFT_CHECK(soft_check_unposted(qp, qp->sends.head - head));
 		qp->sends.head = head;
-	else
+	} else {
 		soft_requester_start(qp);
+	}
 	soft_group_unlock(group);
 	return rc;
 }

@@ -5,6 +5,7 @@
 
 #include "soft/fabric/fabric.h"
 #include "soft/mw.h"
+#include "soft/probe/check.h"
 #include "soft/probe/fault.h"
 #include "soft/probe/probe.h"
 #include "soft/requester.h"
@@ -43,11 +44,15 @@ static bool valid_init(const struct ibv_qp_init_attr_ex *init)
 	const struct soft_limits *limits = &soft_profile.limits;
 	const struct ibv_qp_cap *cap = &init->cap;
 
-	return init->comp_mask & IBV_QP_INIT_ATTR_PD && init->pd && init->send_cq &&
-	       init->recv_cq && cap->max_send_wr <= limits->send_queue &&
-	       cap->max_send_sge <= limits->sge && cap->max_inline_data <= limits->inline_data &&
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd || !init->send_cq ||
+	    !init->recv_cq)
+		return soft_because(false, "a queue pair needs a pd, a send_cq and a recv_cq");
+	return soft_within("max_send_wr", cap->max_send_wr, 0, limits->send_queue) &&
+	       soft_within("max_send_sge", cap->max_send_sge, 0, limits->sge) &&
+	       soft_within("max_inline_data", cap->max_inline_data, 0, limits->inline_data) &&
 	       (init->srq ||
-		(cap->max_recv_wr <= limits->receive_queue && cap->max_recv_sge <= limits->sge));
+		(soft_within("max_recv_wr", cap->max_recv_wr, 0, limits->receive_queue) &&
+		 soft_within("max_recv_sge", cap->max_recv_sge, 0, limits->sge)));
 }
 
 static int make_send_queue(struct soft_send_queue *queue, struct ibv_qp_cap *cap)
@@ -155,7 +160,9 @@ struct ibv_qp *soft_qp_create(struct ibv_qp_init_attr_ex *init, bool reachable)
 	int rc;
 
 	if (!is_supported(init))
-		return soft_null(EOPNOTSUPP);
+		return soft_null(soft_because(
+			EOPNOTSUPP, "the device lacks qp_type %d, or a flag that was given",
+			init->qp_type));
 	if (!valid_init(init))
 		return soft_null(EINVAL);
 	qp = calloc(1, sizeof(*qp));
@@ -214,6 +221,7 @@ int soft_destroy_qp(struct ibv_qp *verbs)
 {
 	struct soft_qp *qp = soft_qp(verbs);
 
+	SOFT_CHECK(soft_check_acknowledged(verbs));
 	soft_control_lock();
 	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_QP, verbs));
 	soft_qp_reset(qp);

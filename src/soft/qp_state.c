@@ -3,6 +3,7 @@
 
 #include "soft/fabric/fabric.h"
 #include "soft/fabric/host.h"
+#include "soft/probe/check.h"
 #include "soft/requester.h"
 #include "soft/responder.h"
 
@@ -84,6 +85,7 @@ void soft_qp_fail(struct soft_qp *qp)
 	bool first = qp->qp.state != IBV_QPS_ERR;
 
 	qp->qp.state = IBV_QPS_ERR;
+	SOFT_CHECK(soft_check_stopped(qp));
 	soft_qp_halt(qp);
 	soft_requester_flush(qp);
 	soft_responder_flush(qp);
@@ -102,6 +104,7 @@ void soft_qp_reset(struct soft_qp *qp)
 		soft_link_detach(container_of(node, struct soft_link, qp_node));
 	group = soft_group_lock(&qp->member);
 	qp->qp.state = IBV_QPS_RESET;
+	SOFT_CHECK(soft_check_stopped(qp));
 	*sends = (struct soft_send_queue){ .ring = sends->ring,
 					   .stride = sends->stride,
 					   .mask = sends->mask,
@@ -126,31 +129,43 @@ static void reset_with_completions(struct soft_qp *qp)
 	soft_group_unlock(group);
 }
 
+static bool mask_fits(const struct soft_qp *qp, enum ibv_qp_state to, int needed, int mask)
+{
+	if (mask != needed)
+		SOFT_CHECK(soft_explain_masks(qp->qp.state, to, needed & ~mask, mask & ~needed));
+	return mask == needed;
+}
+
 static bool may_move(const struct soft_qp *qp, enum ibv_qp_state to, int mask)
 {
 	size_t type = qp->qp.qp_type - IBV_QPT_RC;
 
 	mask &= ~IBV_QP_STATE;
 	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
-		return !mask;
+		return mask_fits(qp, to, 0, mask);
 	for (const struct move *move = moves; move < moves + ARRAY_LEN(moves); move++)
 		if (move->from == qp->qp.state && move->to == to)
-			return (mask & ~move->optional[type]) == move->needed[type];
-	return false;
+			return mask_fits(qp, to, move->needed[type], mask & ~move->optional[type]);
+	return soft_because(false, "there is no move from %s to %s", soft_state_name(qp->qp.state),
+			    soft_state_name(to));
 }
 
 static bool are_valid(const struct ibv_qp_attr *attr, int mask)
 {
-	return !(mask & IBV_QP_PORT && attr->port_num != SOFT_PORT) &&
-	       !(mask & IBV_QP_PKEY_INDEX && attr->pkey_index) &&
-	       !(mask & IBV_QP_AV && attr->ah_attr.is_global &&
-		 attr->ah_attr.grh.sgid_index >= soft_gid_count()) &&
-	       !(mask & IBV_QP_PATH_MTU &&
-		 (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > IBV_MTU_4096)) &&
-	       !(mask & IBV_QP_MAX_QP_RD_ATOMIC &&
-		 attr->max_rd_atomic > soft_profile.limits.reads) &&
-	       !(mask & IBV_QP_MAX_DEST_RD_ATOMIC &&
-		 attr->max_dest_rd_atomic > soft_profile.limits.reads);
+	const uint64_t reads = soft_profile.limits.reads;
+
+	return (!(mask & IBV_QP_PORT) ||
+		soft_within("port_num", attr->port_num, SOFT_PORT, SOFT_PORT)) &&
+	       (!(mask & IBV_QP_PKEY_INDEX) || soft_within("pkey_index", attr->pkey_index, 0, 0)) &&
+	       (!(mask & IBV_QP_AV && attr->ah_attr.is_global) ||
+		soft_within("sgid_index", attr->ah_attr.grh.sgid_index, 0,
+			    (uint64_t)soft_gid_count() - 1)) &&
+	       (!(mask & IBV_QP_PATH_MTU) ||
+		soft_within("path_mtu", attr->path_mtu, IBV_MTU_256, IBV_MTU_4096)) &&
+	       (!(mask & IBV_QP_MAX_QP_RD_ATOMIC) ||
+		soft_within("max_rd_atomic", attr->max_rd_atomic, 0, reads)) &&
+	       (!(mask & IBV_QP_MAX_DEST_RD_ATOMIC) ||
+		soft_within("max_dest_rd_atomic", attr->max_dest_rd_atomic, 0, reads));
 }
 
 static void apply(struct soft_qp *qp, enum ibv_qp_state state, const struct ibv_qp_attr *attr,

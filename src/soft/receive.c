@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "soft/probe/probe.h"
+#include "soft/probe/check.h"
 #include "soft/responder.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
@@ -38,9 +38,12 @@ static int enqueue(struct soft_receive_queue *queue, const struct ibv_recv_wr *w
 	uint64_t length = 0;
 
 	if ((unsigned)wr->num_sge > queue->max_ranges)
-		return EINVAL;
+		return soft_because(
+			EINVAL, "the receive has %d scatter/gather entries, and the queue takes %u",
+			wr->num_sge, queue->max_ranges);
 	if (queue->head - queue->tail == queue->depth)
-		return ENOMEM;
+		return soft_because(ENOMEM, "all %u places of the receive queue are taken",
+				    queue->depth);
 	for (int i = 0; i < wr->num_sge; i++) {
 		receive->ranges[i] = wr->sg_list[i];
 		length += wr->sg_list[i].length;
@@ -84,12 +87,17 @@ int soft_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv
 {
 	struct soft_qp *qp = soft_qp(verbs);
 	struct soft_group *group = soft_group_lock(&qp->member);
-	int rc = EINVAL;
+	uint32_t head = qp->own_receives.head;
+	int rc;
 
-	if (unlikely(verbs->srq || verbs->state == IBV_QPS_RESET))
+	if (unlikely(verbs->srq || verbs->state == IBV_QPS_RESET)) {
 		*bad = wr;
-	else
+		rc = soft_because(EINVAL, "QP %u %s", verbs->qp_num,
+				  verbs->srq ? "uses a shared receive queue" : "is still in RESET");
+	} else {
 		rc = enqueue_all(&qp->own_receives, wr, bad);
+	}
+	SOFT_CHECK(soft_check_receives_posted(qp, qp->own_receives.head - head));
 	if (unlikely(verbs->state == IBV_QPS_ERR))
 		soft_responder_flush(qp);
 	else if (unlikely(qp->own_receives.wanted))
@@ -140,8 +148,8 @@ struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *ini
 {
 	struct soft_srq *srq;
 
-	if (!init->attr.max_wr || init->attr.max_wr > soft_profile.limits.receive_queue ||
-	    init->attr.max_sge > soft_profile.limits.sge)
+	if (!soft_within("max_wr", init->attr.max_wr, 1, soft_profile.limits.receive_queue) ||
+	    !soft_within("max_sge", init->attr.max_sge, 0, soft_profile.limits.sge))
 		return soft_null(EINVAL);
 	srq = calloc(1, sizeof(*srq));
 	if (!srq)
@@ -167,10 +175,10 @@ int soft_modify_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr, int mask)
 	struct soft_group *group;
 
 	if (mask & ~IBV_SRQ_LIMIT)
-		return EOPNOTSUPP;
+		return soft_because(EOPNOTSUPP, "only the limit can change");
 	if (!mask)
 		return 0;
-	if (attr->srq_limit > srq->queue.depth)
+	if (!soft_within("srq_limit", attr->srq_limit, 0, srq->queue.depth))
 		return EINVAL;
 	group = soft_group_lock(&srq->member);
 	srq->limit = attr->srq_limit;
@@ -193,6 +201,7 @@ int soft_destroy_srq(struct ibv_srq *verbs)
 	struct soft_srq *srq = soft_srq(verbs);
 	bool busy;
 
+	SOFT_CHECK(soft_check_acknowledged(verbs));
 	soft_control_lock();
 	busy = srq->users;
 	if (!busy) {
@@ -203,7 +212,7 @@ int soft_destroy_srq(struct ibv_srq *verbs)
 	}
 	soft_control_unlock();
 	if (busy)
-		return EBUSY;
+		return soft_because(EBUSY, "a queue pair still uses the shared receive queue");
 	free(srq->queue.ring);
 	free(srq);
 	return 0;

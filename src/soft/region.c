@@ -7,7 +7,7 @@
 
 #include "soft/engine.h"
 #include "soft/mw.h"
-#include "soft/probe/probe.h"
+#include "soft/probe/check.h"
 #include "soft/shareable.h"
 #include "soft/span.h"
 #include "soft/sys.h"
@@ -39,31 +39,51 @@ static int own_memory_fd(void)
 	return fd;
 }
 
+const struct ibv_mr *soft_region_mr(const struct soft_region *region)
+{
+	return &container_of(region, struct registration, region)->mr;
+}
+
+const struct soft_region *soft_mr_region(const struct ibv_mr *mr)
+{
+	return &container_of(mr, struct registration, mr)->region;
+}
+
 static bool is_valid(const struct soft_region *region)
 {
-	return !(region->access & ~(uint32_t)KNOWN_ACCESS) &&
-	       (!(region->access & REMOTE_CHANGES) || region->access & IBV_ACCESS_LOCAL_WRITE) &&
-	       (!region->length || region->length - 1 <= UINT64_MAX - region->start) &&
-	       region->length <= UINT64_MAX - region->base;
+	if (region->access & ~(uint32_t)KNOWN_ACCESS)
+		return soft_because(false, "access 0x%x has unknown flags", region->access);
+	if (region->access & REMOTE_CHANGES && !(region->access & IBV_ACCESS_LOCAL_WRITE))
+		return soft_because(false,
+				    "remote writes and atomics also need IBV_ACCESS_LOCAL_WRITE");
+	if ((region->length && region->length - 1 > UINT64_MAX - region->start) ||
+	    region->length > UINT64_MAX - region->base)
+		return soft_because(false, "the range passes the end of the address space");
+	if (!region->is_file && region->length > soft_profile.limits.region)
+		return soft_because(false, "the length is %s, and max_mr_size is %s",
+				    soft_size_words(region->length).text,
+				    soft_size_words(soft_profile.limits.region).text);
+	return true;
 }
 
 /* Asking for nothing to be written back looks at the mappings, and at no page. */
-static bool is_mapped(const struct soft_region *region)
+bool soft_memory_is_mapped(uint64_t address, uint64_t length)
 {
-	uint64_t skew = region->base % (uint64_t)getpagesize();
+	uint64_t skew = address % (uint64_t)getpagesize();
 
-	return !region->length ||
-	       !syscall(SYS_msync, region->base - skew, region->length + skew, MS_ASYNC) ||
+	return !length || !syscall(SYS_msync, address - skew, length + skew, MS_ASYNC) ||
 	       errno != ENOMEM;
 }
 
 static int check(const struct soft_region *region)
 {
-	if (!is_valid(region) || (!region->is_file && region->length > soft_profile.limits.region))
+	if (!is_valid(region))
 		return -EINVAL;
-	if (region->is_file || region->access & IBV_ACCESS_ON_DEMAND)
+	if (region->is_file || region->access & IBV_ACCESS_ON_DEMAND ||
+	    soft_memory_is_mapped(region->base, region->length))
 		return 0;
-	return is_mapped(region) ? 0 : -EFAULT;
+	return soft_because(-EFAULT, "not all of the %s at %p are mapped",
+			    soft_size_words(region->length).text, (void *)(uintptr_t)region->base);
 }
 
 static void update_span(struct registration *registration)
@@ -86,7 +106,9 @@ static int enter(struct registration *registration, struct ibv_pd *pd)
 		region->fd = own_memory_fd();
 	rc = soft_locked_add(region);
 	if (rc)
-		return rc;
+		return soft_because(rc, "%s more would pass the limit on locked memory, %s",
+				    soft_size_words(region->length).text,
+				    soft_size_words(soft_profile.limits.locked).text);
 	rc = soft_pd_add(soft_pd(pd), region);
 	if (rc) {
 		soft_locked_remove(region);
@@ -134,7 +156,7 @@ static struct soft_region over_memory(void *address, size_t length, uint64_t iov
 				     .start = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 				     .length = length,
 				     .base = (uintptr_t)address,
-				     .fd = -1 };
+				     .fd = soft_checking() ? SOFT_FD_WATCHED : -1 };
 }
 
 struct ibv_mr *soft_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
@@ -192,7 +214,7 @@ int soft_dereg_mr(struct ibv_mr *mr)
 	}
 	soft_control_unlock();
 	if (busy)
-		return EBUSY;
+		return soft_because(EBUSY, "a memory window is still bound to the region");
 	if (registration->counted_in)
 		--*registration->counted_in;
 	free(registration);

@@ -17,6 +17,8 @@
 #define SOFT_KEY_INDEX_SHIFT 8
 #define SOFT_REMOTE_ACCESS \
 	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+/* In place of a descriptor: plain memory, each use of which the checker sees first. */
+#define SOFT_FD_WATCHED (-2)
 
 enum soft_fault {
 	SOFT_OK,
@@ -35,7 +37,7 @@ struct soft_region {
 	uint32_t access;
 	uint64_t start; /* the address that requests use for the first byte */
 	uint64_t length;
-	/* Where the first byte is: in memory while fd is -1, else in that file. */
+	/* Where the first byte is: in memory while fd is negative, else in that file. */
 	uint64_t base;
 	_Atomic int fd;
 	bool is_file; /* rather than /proc/self/mem */
@@ -43,7 +45,7 @@ struct soft_region {
 	const struct soft_shareable *shareable;
 	/* Names the region's slot. Only a window's key ever differs. */
 	uint32_t first_key;
-	/* The lkey. It is the first key too, unless the profile keeps them apart. */
+	/* The lkey. It is the first key too, unless the profile or the checker keeps them apart. */
 	uint32_t local_key;
 
 	bool is_window;
@@ -84,6 +86,11 @@ void soft_pd_quiesce(struct soft_pd *pd, const struct soft_region *region);
 struct ibv_mr *soft_reg_hidden(struct ibv_pd *pd, void *address, size_t length, unsigned access,
 			       _Atomic unsigned *regions);
 
+/* The two faces of a registration. A window has no such pair. */
+const struct ibv_mr *soft_region_mr(const struct soft_region *region);
+const struct soft_region *soft_mr_region(const struct ibv_mr *mr);
+bool soft_memory_is_mapped(uint64_t address, uint64_t length);
+
 /* The only region that could have this key, or NULL. */
 static inline struct soft_region *soft_pd_slot(struct soft_pd *pd, uint32_t key)
 {
@@ -101,7 +108,9 @@ static inline bool soft_region_is_valid(const struct soft_region *region)
 static inline bool soft_is_local_use(const struct soft_region *region, uint32_t key,
 				     uint32_t access)
 {
-	return !region->is_window && key == region->local_key && !(access & SOFT_REMOTE_ACCESS);
+	/* Keys that differ only for the checker's sake still serve both ends. */
+	return !region->is_window && key == region->local_key &&
+	       !(access & SOFT_REMOTE_ACCESS && soft_profile.split_keys);
 }
 
 /* The one check of key, domain, rights and bounds. Local reading needs no right. */

@@ -3,6 +3,7 @@
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
 #include "soft/probe/capture.h"
+#include "soft/probe/check.h"
 #include "soft/probe/probe.h"
 #include "soft/window.h"
 
@@ -65,6 +66,7 @@ enum soft_fault soft_responder_claim(struct soft_link *link)
 
 	if (fault || qp->claimed)
 		return fault;
+	SOFT_CHECK(soft_check_arrival(qp));
 	receive = soft_receive_at(qp->receives, qp->receives->tail++);
 	*qp->receive = *receive;
 	for (uint32_t i = 0; i < receive->count; i++)
@@ -138,11 +140,12 @@ enum soft_fault soft_responder_admit(struct soft_qp *qp, const struct ibv_sge *r
 		return SOFT_OK;
 	if (range->length > SOFT_MAX_MESSAGE)
 		return SOFT_MALFORMED;
-	if (!(qp->attr.qp_access_flags & right))
-		return SOFT_NO_RIGHT;
-	fault = soft_region_check(soft_pd(qp->qp.pd), range, right, region);
+	fault = qp->attr.qp_access_flags & right
+			? soft_region_check(soft_pd(qp->qp.pd), range, right, region)
+			: SOFT_NO_RIGHT;
 	if (!fault && (*region)->only_for && (*region)->only_for != qp->qp.qp_num)
-		return SOFT_BAD_KEY;
+		fault = SOFT_BAD_KEY;
+	SOFT_CHECK(soft_check_target(qp, range, right, fault));
 	return fault;
 }
 
@@ -211,6 +214,7 @@ void soft_responder_refuse_receive(struct soft_link *link, enum soft_fault fault
 	bool too_long = fault == SOFT_TOO_LONG;
 	struct soft_qp *qp = link->qp;
 
+	SOFT_CHECK(soft_explain_receive(qp, fault));
 	link->fault = too_long ? fault : SOFT_IO_FAILED;
 	soft_link_refuse(link, link->taken, too_long ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR);
 	qp->claimed = false;

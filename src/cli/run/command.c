@@ -241,6 +241,8 @@ static const struct cli_option options[] = {
 	  SETTING("YONDER_RUN_SEED") },
 	{ "control", "PATH", "take faults from 'yonder fault PATH'",
 	  SETTING("YONDER_RUN_CONTROL") },
+	{ "check", "[=strict]", "explain failures, and report what would break on adapters",
+	  SETTING("YONDER_RUN_CHECK") },
 	{ "sysfs", NULL, "show the device in /sys/class/infiniband", cli_parse_flag, &sysfs },
 	{ "stats", NULL, "at the end, print what all processes did", cli_parse_flag,
 	  &demands.stats },

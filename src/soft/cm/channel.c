@@ -8,6 +8,7 @@
 #include "soft/cm/id.h"
 #include "soft/events.h"
 #include "soft/fabric/fabric.h"
+#include "soft/probe/check.h"
 #include "soft/settings.h"
 
 struct channel {
@@ -44,6 +45,7 @@ struct rdma_event_channel *soft_create_event_channel(void)
 	}
 	channel->channel.fd = soft_events_fd(channel->events);
 	channel->users = 1;
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_EVENT_CHANNEL, &channel->channel, NULL));
 	return &channel->channel;
 }
 
@@ -56,6 +58,7 @@ void soft_channel_drop(struct rdma_event_channel *channel)
 {
 	if (--channel_of(channel)->users)
 		return;
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_EVENT_CHANNEL, channel));
 	soft_events_destroy(channel_of(channel)->events);
 	free(channel_of(channel));
 }
@@ -135,6 +138,15 @@ int soft_id_report(struct soft_id *id, struct soft_id *listener, enum rdma_cm_ev
 	return 0;
 }
 
+/* As in librdmacm, a request counts against its listener. A synchronous id sees to its own. */
+static void count_event(const struct event *event, int count)
+{
+	const struct soft_id *id = event->listener ? event->listener : event->id;
+
+	if (!id->synchronous)
+		soft_check_events(&id->id, count);
+}
+
 int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
 	struct soft_notice notice;
@@ -145,6 +157,7 @@ int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
 		return -1;
 	}
 	*event = &((struct event *)notice.subject)->event;
+	SOFT_CHECK(count_event(notice.subject, 1));
 	return 0;
 }
 
@@ -162,6 +175,7 @@ int soft_ack_cm_event(struct rdma_cm_event *event)
 		errno = EINVAL;
 		return -1;
 	}
+	SOFT_CHECK(count_event(container_of(event, struct event, event), -1));
 	free_event(container_of(event, struct event, event));
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "soft/cm/id.h"
 #include "soft/cq.h"
+#include "soft/probe/check.h"
 #include "soft/qp.h"
 #include "soft/settings.h"
 #include "soft/verbs.h"
@@ -178,7 +179,8 @@ static int take_param(struct soft_id *id, const struct rdma_conn_param *param,
 
 	param = param ? param : &defaults;
 	length = param->private_data ? param->private_data_len : 0;
-	if (length > (roce_size ? roce_size : UINT8_MAX - skip))
+	if (!soft_within("private_data_len", (int64_t)length, 0,
+			 roce_size ? roce_size : UINT8_MAX - skip))
 		return -EINVAL;
 	id->offer = (struct soft_offer){
 		.reads_in = (uint8_t)YD_MIN(param->responder_resources, soft_profile.limits.reads),
@@ -217,8 +219,9 @@ int soft_connect(struct rdma_cm_id *verbs, struct rdma_conn_param *param)
 	struct soft_id *id = soft_id(verbs);
 
 	soft_control_lock();
-	if (id->state != SOFT_ID_ROUTE_RESOLVED ||
-	    take_param(id, param, RDMA_CM_EVENT_CONNECT_REQUEST))
+	if (id->state != SOFT_ID_ROUTE_RESOLVED)
+		return soft_cm_return(soft_id_misplaced(id, "a resolved route"));
+	if (take_param(id, param, RDMA_CM_EVENT_CONNECT_REQUEST))
 		return soft_cm_return(-EINVAL);
 	id->state = SOFT_ID_CONNECTING;
 	id->redial_until = yd_now() + soft_settings.connect_grace_ms * YD_MS;
@@ -232,7 +235,7 @@ int soft_establish(struct rdma_cm_id *verbs)
 
 	soft_control_lock();
 	if (id->state != SOFT_ID_RESPONDED)
-		return soft_cm_return(-EINVAL);
+		return soft_cm_return(soft_id_misplaced(id, "a response"));
 	id->state = SOFT_ID_CONFIRMING;
 	soft_id_attach_qp(id);
 	if (!id->link->closed)
@@ -254,7 +257,7 @@ int soft_accept(struct rdma_cm_id *verbs, struct rdma_conn_param *param)
 
 	soft_control_lock();
 	if (id->state != SOFT_ID_REQUESTED)
-		return soft_cm_return(-EINVAL);
+		return soft_cm_return(soft_id_misplaced(id, "the id of a request"));
 	/* As in the kernel, the caller is not left waiting. */
 	if (take_param(id, param, RDMA_CM_EVENT_ESTABLISHED)) {
 		soft_id_decline(id);
@@ -286,7 +289,9 @@ int soft_reject(struct rdma_cm_id *verbs, const void *private_data, uint8_t leng
 		drop_link(id);
 		return soft_cm_return(0);
 	}
-	if (id->state != SOFT_ID_REQUESTED || take_param(id, &param, RDMA_CM_EVENT_REJECTED))
+	if (id->state != SOFT_ID_REQUESTED)
+		return soft_cm_return(soft_id_misplaced(id, "the id of a request"));
+	if (take_param(id, &param, RDMA_CM_EVENT_REJECTED))
 		return soft_cm_return(-EINVAL);
 	soft_id_decline(id);
 	return soft_cm_return(0);
@@ -299,7 +304,7 @@ int soft_disconnect(struct rdma_cm_id *verbs)
 	soft_control_lock();
 	soft_id_move_qp(id, IBV_QPS_ERR);
 	if (!id->link || id->state == SOFT_ID_REQUESTED)
-		return soft_cm_return(-EINVAL);
+		return soft_cm_return(soft_id_misplaced(id, "a connection"));
 	soft_link_disconnect(id->link);
 	if (id->state == SOFT_ID_ENDED)
 		return soft_cm_return(0);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "soft/context.h"
 #include "soft/fabric/host.h"
+#include "soft/probe/check.h"
 #include "soft/qp.h"
 #include "soft/settings.h"
 
@@ -41,7 +42,28 @@ struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 	soft_port_init(&id->port);
 	soft_timer_init(&id->redial, soft_id_dial);
 	soft_timer_init(&id->linger, soft_id_linger);
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_ID, &id->id, NULL));
 	return id;
+}
+
+int soft_id_misplaced(const struct soft_id *id, const char *needed)
+{
+	static const char *const states[] = {
+		[SOFT_ID_IDLE] = "is new",
+		[SOFT_ID_BOUND] = "is bound",
+		[SOFT_ID_LISTENING] = "is listening",
+		[SOFT_ID_ADDRESS_RESOLVED] = "has resolved only its address",
+		[SOFT_ID_ROUTE_RESOLVED] = "has resolved its route",
+		[SOFT_ID_CONNECTING] = "is connecting",
+		[SOFT_ID_RESPONDED] = "has had a response",
+		[SOFT_ID_CONFIRMING] = "is connecting",
+		[SOFT_ID_REQUESTED] = "is an unanswered request",
+		[SOFT_ID_ACCEPTING] = "has accepted",
+		[SOFT_ID_CONNECTED] = "is connected",
+		[SOFT_ID_ENDED] = "has ended",
+	};
+
+	return soft_because(-EINVAL, "it needs %s, and this id %s", needed, states[id->state]);
 }
 
 void soft_id_drop(struct soft_id *id)
@@ -53,6 +75,7 @@ void soft_id_drop(struct soft_id *id)
 /* NOLINTNEXTLINE(misc-no-recursion): a request has no requests of its own. */
 void soft_id_free(struct soft_id *id)
 {
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_ID, &id->id));
 	if (id->state == SOFT_ID_REQUESTED)
 		soft_id_decline(id);
 	if (id->id.qp)
@@ -79,7 +102,8 @@ int soft_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 
 	soft_control_lock();
 	if (space != RDMA_PS_TCP && space != RDMA_PS_UDP)
-		return soft_cm_return(-EOPNOTSUPP);
+		return soft_cm_return(soft_because(
+			-EOPNOTSUPP, "the port space must be RDMA_PS_TCP or RDMA_PS_UDP"));
 	made = soft_id_new(channel, context, space);
 	if (made)
 		*id = &made->id;
@@ -88,6 +112,7 @@ int soft_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 
 int soft_destroy_id(struct rdma_cm_id *id)
 {
+	SOFT_CHECK(soft_check_acknowledged(id));
 	soft_control_lock();
 	soft_id_free(soft_id(id));
 	return soft_cm_return(0);
@@ -184,7 +209,8 @@ static int take_address(const struct sockaddr *from, union yd_address *address)
 static int bind_id(struct soft_id *id, const struct sockaddr *wanted)
 {
 	union yd_address address;
-	int rc = id->state == SOFT_ID_IDLE ? take_address(wanted, &address) : -EINVAL;
+	int rc = id->state == SOFT_ID_IDLE ? take_address(wanted, &address)
+					   : soft_id_misplaced(id, "a new id");
 
 	if (!rc)
 		rc = soft_shared_pd() ? soft_port_bind(&id->port, &address, id->links) : -ENOMEM;
@@ -210,7 +236,7 @@ static int start_listening(struct soft_id *id)
 	if (rc)
 		return rc;
 	if (id->state != SOFT_ID_BOUND && id->state != SOFT_ID_LISTENING)
-		return -EINVAL;
+		return soft_id_misplaced(id, "a new or bound id");
 	rc = soft_port_listen(&id->port, soft_id_requested);
 	if (!rc)
 		id->state = SOFT_ID_LISTENING;
@@ -249,14 +275,16 @@ static int find_source(struct soft_id *id)
 
 static int resolve_address(struct soft_id *id, struct sockaddr *source, struct sockaddr *target)
 {
-	int rc = id->state > SOFT_ID_BOUND ? -EINVAL : take_address(target, &id->peer);
+	int rc = id->state > SOFT_ID_BOUND ? soft_id_misplaced(id, "a new or bound id")
+					   : take_address(target, &id->peer);
 
 	if (!rc && id->state == SOFT_ID_IDLE && source && source->sa_family)
 		rc = bind_id(id, source);
 	if (rc)
 		return rc;
 	if (id->state == SOFT_ID_BOUND && id->local.any.sa_family != id->peer.any.sa_family)
-		return -EINVAL;
+		return soft_because(-EINVAL,
+				    "the source and the destination are of different families");
 	default_to_loopback(&id->peer);
 	rc = soft_shared_pd() ? find_source(id) : -ENOMEM;
 	if (rc)
@@ -281,7 +309,7 @@ int soft_resolve_route(struct rdma_cm_id *verbs, int timeout_ms)
 	(void)timeout_ms;
 	soft_control_lock();
 	if (id->state != SOFT_ID_ADDRESS_RESOLVED)
-		return soft_cm_return(-EINVAL);
+		return soft_cm_return(soft_id_misplaced(id, "a resolved address"));
 	id->state = SOFT_ID_ROUTE_RESOLVED;
 	soft_id_publish(id);
 	return soft_id_finish(id, soft_id_report(id, NULL, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL));

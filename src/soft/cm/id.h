@@ -75,6 +75,8 @@ static inline int soft_cm_return(int rc)
 /* id.c. Without a channel, the id is synchronous and gets one of its own. */
 struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 			    enum rdma_port_space space);
+/* Gives -EINVAL, and the checker a rule: the call needs an id that is as described. */
+int soft_id_misplaced(const struct soft_id *id, const char *needed);
 void soft_id_free(struct soft_id *id);
 /* Under any lock, or none. The last user frees the memory. */
 void soft_id_drop(struct soft_id *id);

@@ -4,6 +4,7 @@
 #include "soft/cm/id.h"
 #include "soft/fabric/fabric.h"
 #include "soft/fabric/host.h"
+#include "soft/probe/check.h"
 #include "soft/verbs.h"
 
 #define PEER_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -158,7 +159,10 @@ int soft_id_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *init
 	int rc;
 
 	if (id->qp || !id->verbs || init->qp_type != id->qp_type) {
-		errno = EINVAL;
+		errno = soft_because(EINVAL, "the id %s",
+				     id->qp	 ? "has a queue pair already"
+				     : id->verbs ? "is of another qp_type"
+						 : "has no device until its address is resolved");
 		return -1;
 	}
 	qp = fill_defaults(id, init) ? NULL : soft_qp_create(init, datagrams);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "soft/fabric/host.h"
+#include "soft/probe/check.h"
 #include "soft/requester.h"
 #include "soft/sys.h"
 #include "soft/verbs.h"
@@ -22,19 +23,23 @@ struct ibv_ah *soft_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct handle *handle;
 
-	if (!soft_path_is_valid(attr) || (!attr->is_global && !attr->dlid))
+	if (!soft_path_is_valid(attr))
 		return soft_null(EINVAL);
+	if (!attr->is_global && !attr->dlid)
+		return soft_null(soft_because(EINVAL, "the path has neither is_global nor a dlid"));
 	handle = calloc(1, sizeof(*handle));
 	if (!handle)
 		return NULL;
 	handle->ah.context = pd->context;
 	handle->ah.pd = pd;
 	soft_path_host(attr, &handle->host);
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_AH, &handle->ah, NULL));
 	return &handle->ah;
 }
 
 int soft_destroy_ah(struct ibv_ah *ah)
 {
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_AH, ah));
 	free(container_of(ah, struct handle, ah));
 	return 0;
 }

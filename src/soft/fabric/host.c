@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "soft/context.h"
+#include "soft/probe/check.h"
 #include "soft/settings.h"
 #include "soft/verbs.h"
 
@@ -155,8 +156,9 @@ int soft_query_pkey(uint8_t port, int index, __be16 *pkey)
 
 bool soft_path_is_valid(const struct ibv_ah_attr *path)
 {
-	return path->port_num == SOFT_PORT &&
-	       (!path->is_global || path->grh.sgid_index < soft_gid_count());
+	return soft_within("port_num", path->port_num, SOFT_PORT, SOFT_PORT) &&
+	       (!path->is_global ||
+		soft_within("sgid_index", path->grh.sgid_index, 0, (uint64_t)soft_gid_count() - 1));
 }
 
 void soft_path_host(const struct ibv_ah_attr *path, union ibv_gid *gid)

@@ -1,6 +1,7 @@
 /* Hands each event to the probes that want it. */
 #include "soft/probe/probe.h"
 
+#include "soft/probe/check.h"
 #include "soft/probe/fault.h"
 #include "soft/probe/stats.h"
 #include "soft/qp.h"
@@ -20,7 +21,7 @@ int soft_probe_call(const char *name)
 void soft_probe_refused(const char *name, int error)
 {
 	soft_stats_count(SOFT_REFUSED_CALLS);
-	(void)name, (void)error;
+	SOFT_CHECK(soft_explain_refusal(name, error));
 }
 
 void soft_probe_arming(struct ibv_cq *cq)
@@ -31,18 +32,18 @@ void soft_probe_arming(struct ibv_cq *cq)
 
 void soft_probe_polled(struct ibv_cq *cq, const struct ibv_wc *completions, int count)
 {
-	(void)cq, (void)completions, (void)count;
+	SOFT_CHECK(soft_check_polled(cq, completions, count));
 }
 
 void soft_probe_made(enum soft_object kind, void *object, const void *asked)
 {
 	soft_stats_made(kind);
-	(void)object, (void)asked;
+	SOFT_CHECK(soft_check_made(kind, object, asked));
 }
 
 void soft_probe_destroying(enum soft_object kind, void *object)
 {
-	(void)kind, (void)object;
+	SOFT_CHECK(soft_check_destroying(kind, object));
 }
 
 void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
@@ -51,20 +52,22 @@ void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
 	(void)wr;
 	if (soft_probe_is_on(SOFT_PROBE_FAULT))
 		soft_fault_request(qp, request);
+	SOFT_CHECK(soft_check_posted(qp, request));
 }
 
 void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr, int error)
 {
-	(void)qp, (void)wr, (void)error;
+	SOFT_CHECK(soft_explain_send(qp, wr, error));
 }
 
 void soft_probe_retired(struct soft_qp *qp, const struct soft_request *request,
 			enum ibv_wc_status status)
 {
 	soft_stats_retired(request, status);
-	(void)qp;
 	if (soft_probe_is_on(SOFT_PROBE_FAULT) && !status)
 		soft_fault_retired(qp, request);
+	if (status && status != IBV_WC_WR_FLUSH_ERR)
+		SOFT_CHECK(soft_explain_failure(qp, request, status));
 }
 
 void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion)

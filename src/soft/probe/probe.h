@@ -64,17 +64,22 @@ void soft_probe_polled(struct ibv_cq *cq, const struct ibv_wc *completions, int 
 /* ---- Objects, as the structures of verbs ---- */
 
 enum soft_object {
+	SOFT_OBJECT_CONTEXT,
 	SOFT_OBJECT_PD,
 	SOFT_OBJECT_MR,
 	SOFT_OBJECT_COMP_CHANNEL,
 	SOFT_OBJECT_CQ,	 /* asked: int, the entries */
 	SOFT_OBJECT_SRQ, /* asked: struct ibv_srq_attr */
 	SOFT_OBJECT_QP,	 /* asked: struct ibv_qp_cap */
+	SOFT_OBJECT_MW,
+	SOFT_OBJECT_AH,
+	SOFT_OBJECT_EVENT_CHANNEL,
+	SOFT_OBJECT_ID,
 };
 
-/* No lock is held. Asked is the size that the program wanted, or NULL. */
+/* The control lock may be held. Asked is the size that the program wanted, or NULL. */
 void soft_probe_made(enum soft_object kind, void *object, const void *asked);
-/* Under the control lock alone. The object is still whole, and is certain to go. */
+/* Under the control lock, if the object needs it. It is still whole, and is certain to go. */
 void soft_probe_destroying(enum soft_object kind, void *object);
 
 /* ---- Work, under the group's lock ---- */

@@ -6,12 +6,14 @@
 
 #include "base/error.h"
 #include "soft/probe/capture.h"
+#include "soft/probe/check.h"
 #include "soft/probe/fault.h"
 #include "soft/probe/ledger.h"
 #include "soft/probe/probe.h"
 #include "soft/probe/profile.h"
 
 const struct soft_variable soft_probe_variables[] = {
+	{ "YONDER_RUN_CHECK", soft_check_enable },
 	{ "YONDER_RUN_PROFILE", soft_profile_choose },
 	{ "YONDER_RUN_LIMIT", soft_profile_limit },
 	{ SOFT_CAPTURE_VARIABLE, soft_capture_configure },
