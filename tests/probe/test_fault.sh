@@ -46,6 +46,15 @@ play 0 rnr sound --fault rnr:20
 play "$caught" port-down fragile --fault port-down:60000@1
 play 0 port-down sound --fault port-down:50@1
 
+# Datagrams wait for the port to come back.
+run_options=()
+start_server ibv_ud_pingpong -g 0 -n 5 -s 64 -p 18515
+await_port 18515
+run_options=(--fault port-down:20@3)
+client ibv_ud_pingpong -g 0 -n 5 -s 64 -p 18515 "$host"
+finish_server
+matches "$(<client.log)" 'fault port-down:20@3 fires'
+
 # failures [OPTION]...: which of 200 calls fail.
 failures() {
 	play 0 pattern sound "$@"

@@ -153,11 +153,12 @@ static void cut_links(struct soft_qp *qp)
 /* A reliable request fails as it would once an adapter's retries had run out. */
 static void cut_off(struct soft_qp *qp, struct soft_request *request)
 {
-	cut_links(qp);
-	if (qp->qp.qp_type == IBV_QPT_RC)
-		request->status = IBV_WC_RETRY_EXC_ERR;
-	else
+	if (qp->qp.qp_type != IBV_QPT_RC) {
 		hold(qp, request, down_until);
+		return;
+	}
+	cut_links(qp);
+	request->status = IBV_WC_RETRY_EXC_ERR;
 }
 
 static void not_ready(struct soft_qp *qp, struct soft_request *request, uint32_t ms)
