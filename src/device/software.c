@@ -27,6 +27,11 @@ static struct ibv_mr *software_reg_mr(struct ibv_pd *pd, void *addr, size_t leng
 	return SOFT_CALL_POINTER("ibv_reg_mr", soft_reg_mr(pd, addr, length, access));
 }
 
+static struct ibv_mr *software_reg_file(struct ibv_pd *pd, int fd, uint64_t length, int access)
+{
+	return SOFT_CALL_POINTER("ibv_reg_mr", soft_reg_file(pd, fd, length, access));
+}
+
 static int software_dereg_mr(struct ibv_mr *mr)
 {
 	return SOFT_CALL_ERRNO("ibv_dereg_mr", soft_dereg_mr(mr));
@@ -178,5 +183,5 @@ const struct yd_provider yd_software_provider = {
 	.accept = software_accept,
 	.reject = software_reject,
 	.disconnect = software_disconnect,
-	.reg_file = soft_reg_file,
+	.reg_file = software_reg_file,
 };
