@@ -25,9 +25,9 @@ struct soft_piece {
 	uint64_t position;
 };
 
-static inline enum soft_fault soft_range_piece(const struct soft_buffer *buffer,
-					       const struct ibv_sge *range, uint32_t offset,
-					       struct soft_piece *piece)
+__attribute__((always_inline)) static inline enum soft_fault
+soft_range_piece(const struct soft_buffer *buffer, const struct ibv_sge *range, uint32_t offset,
+		 struct soft_piece *piece)
 {
 	const struct soft_region *region;
 	enum soft_fault fault;

@@ -209,7 +209,8 @@ static bool may_post(const struct soft_qp *qp)
 }
 
 /* Leaves wr at the request that was refused. */
-static inline int enqueue_all(struct soft_qp *qp, struct ibv_send_wr **wr)
+__attribute__((always_inline)) static inline int enqueue_all(struct soft_qp *qp,
+							     struct ibv_send_wr **wr)
 {
 	int rc = may_post(qp) ? 0 : EINVAL;
 

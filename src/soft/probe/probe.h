@@ -85,15 +85,17 @@ void soft_probe_destroying(enum soft_object kind, void *object);
 /* ---- Work, under the group's lock ---- */
 
 /* The request is complete, and about to join the queue. */
-void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
-		       const struct ibv_send_wr *wr);
-void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr, int error);
+__attribute__((cold)) void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
+					     const struct ibv_send_wr *wr);
+__attribute__((cold)) void soft_probe_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr,
+						   int error);
 /* Signalled or not. */
-void soft_probe_retired(struct soft_qp *qp, const struct soft_request *request,
-			enum ibv_wc_status status);
+__attribute__((cold)) void soft_probe_retired(struct soft_qp *qp,
+					      const struct soft_request *request,
+					      enum ibv_wc_status status);
 /* A peer's write, read or atomic has been carried out, and has consumed no receive. */
-void soft_probe_served(void);
+__attribute__((cold)) void soft_probe_served(void);
 /* A receive has completed, and is about to enter its completion queue. */
-void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion);
+__attribute__((cold)) void soft_probe_received(struct soft_qp *qp, const struct ibv_wc *completion);
 
 #endif
