@@ -14,6 +14,8 @@ set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_
 set(linkless_folders base support)
 # Those of these folders do not run on the kernel's devices.
 set(software_folders crash probe run soft system verbs)
+set(library_folders core channel store heap)
+set(usual_profiles roce:shm iwarp:tcp tiny:shm)
 # The scripts of these folders run the programs of examples/.
 set(example_folders examples foreign)
 
@@ -23,11 +25,36 @@ function(register_test name label)
 		ENVIRONMENT "${test_environment}")
 endfunction()
 
+# The library's tests, with strict checks, under each profile. To save time a profile gets one link;
+# `ctest -C profiles` adds the other. core/direct is about a way that profiles switch off.
+function(register_profiles folder name program)
+	if(YONDER_SANITIZE OR NOT folder IN_LIST library_folders OR name STREQUAL direct_shm)
+		return()
+	endif()
+	set(on_tcp ${two_hosts})
+	# The library would take the preloaded device for an adapter.
+	set(unloaded env -u LD_PRELOAD -u LD_LIBRARY_PATH)
+	foreach(profile roce iwarp tiny)
+		foreach(link shm tcp)
+			set(extra CONFIGURATIONS profiles)
+			if(name MATCHES "_${link}$" OR "${profile}:${link}" IN_LIST usual_profiles)
+				set(extra "")
+			endif()
+			if(name MATCHES "_${link}$" OR NOT name MATCHES "_(shm|tcp)$")
+				register_test(${folder}/${name}:${link}:${profile} profile ${on_${link}}
+					$<TARGET_FILE:yonder> run --profile ${profile} --check=strict
+					${unloaded} YONDER_LINK=${link} ${program} ${extra})
+			endif()
+		endforeach()
+	endforeach()
+endfunction()
+
 function(register_program folder name program)
 	if(folder IN_LIST linkless_folders)
 		register_test(${folder}/${name} once ${program})
 		return()
 	endif()
+	register_profiles(${folder} ${name} ${program})
 	if(folder STREQUAL verbs)
 		set(on_shm $<TARGET_FILE:yonder> run --link shm)
 		set(on_tcp $<TARGET_FILE:yonder> run --link tcp)
