@@ -8,6 +8,8 @@
 
 /* Beside the flags of verbs: the request changes a memory window, and does not leave this side. */
 #define SOFT_SEND_LOCAL 0x80
+/* Its status is an injected fault. */
+#define SOFT_SEND_DOOMED 0x10
 /* For faults: the request may not start yet; the data that it reads is to be spoilt. */
 #define SOFT_SEND_HELD 0x40
 #define SOFT_SEND_SPOIL 0x20

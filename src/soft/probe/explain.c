@@ -286,6 +286,8 @@ static struct soft_words failure_rule(struct soft_qp *qp, const struct soft_requ
 {
 	const struct soft_buffer buffer = soft_request_buffer(qp, request);
 
+	if (request->flags & SOFT_SEND_DOOMED)
+		return soft_words("the fault was injected");
 	switch (status) {
 	case IBV_WC_LOC_PROT_ERR:
 		return buffer_rule(&buffer, request->opcode == IBV_WR_RDMA_READ);

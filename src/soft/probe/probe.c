@@ -49,9 +49,13 @@ void soft_probe_destroying(enum soft_object kind, void *object)
 void soft_probe_posted(struct soft_qp *qp, struct soft_request *request,
 		       const struct ibv_send_wr *wr)
 {
+	uint8_t own_status = request->status;
+
 	(void)wr;
 	if (soft_probe_is_on(SOFT_PROBE_FAULT))
 		soft_fault_request(qp, request);
+	if (request->status != own_status)
+		request->flags |= SOFT_SEND_DOOMED;
 	SOFT_CHECK(soft_check_posted(qp, request));
 }
 
