@@ -101,6 +101,9 @@ int soft_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 	struct soft_id *made;
 
 	soft_control_lock();
+	/* That is how rdma_getaddrinfo() asks whether there is AF_IB. */
+	if (space == RDMA_PS_IB)
+		SOFT_CHECK(soft_explain_nothing());
 	if (space != RDMA_PS_TCP && space != RDMA_PS_UDP)
 		return soft_cm_return(soft_because(
 			-EOPNOTSUPP, "the port space must be RDMA_PS_TCP or RDMA_PS_UDP"));

@@ -10,6 +10,7 @@
 #include "soft/responder.h"
 
 static _Thread_local struct soft_words rule;
+static _Thread_local bool expected;
 
 struct soft_words soft_words(const char *format, ...)
 {
@@ -85,14 +86,24 @@ bool soft_within(const char *name, int64_t value, int64_t least, uint64_t most)
 			    least, most, value);
 }
 
+void soft_explain_nothing(void)
+{
+	expected = true;
+}
+
 void soft_explain_refusal(const char *call, int error)
 {
 	errno = error;
-	if (*rule.text)
+	if (!expected && *rule.text)
 		soft_probe_say("%s refused: %s (%m)", call, rule.text);
-	else
+	else if (!expected)
 		soft_probe_say("%s refused: %m", call);
+}
+
+void soft_explain_call(void)
+{
 	*rule.text = '\0';
+	expected = false;
 }
 
 static struct soft_words mask_words(int mask)

@@ -19,12 +19,16 @@ struct soft_words soft_region_words(const struct soft_region *region, bool remot
 const char *soft_opcode_name(unsigned opcode);
 const char *soft_state_name(enum ibv_qp_state state);
 
+/* This thread begins a call, which has broken no rule yet. */
+void soft_explain_call(void);
 /* Notes the rule that this thread's call has broken. errno is kept. */
 void soft_explain_rule(const char *format, ...) __attribute__((format(printf, 1, 2), cold));
 /* return soft_because(EINVAL, "...", ...); a macro, so that analysers see the value. */
 #define soft_because(result, ...) (soft_explain_rule(__VA_ARGS__), (result))
 /* Notes the rule if the value is not. */
 bool soft_within(const char *name, int64_t value, int64_t least, uint64_t most);
+/* This thread's call is refused as an answer to a question, and not for a mistake. */
+void soft_explain_nothing(void);
 /* The call is about to return that error. */
 void soft_explain_refusal(const char *call, int error);
 

@@ -15,6 +15,7 @@ void soft_probe_enable(enum soft_probe probe)
 
 int soft_probe_call(const char *name)
 {
+	SOFT_CHECK(soft_explain_call());
 	return soft_probe_is_on(SOFT_PROBE_FAULT) ? soft_fault_call(name) : 0;
 }
 
