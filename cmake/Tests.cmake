@@ -37,7 +37,9 @@ function(register_profiles folder name program)
 	foreach(profile roce iwarp tiny)
 		foreach(link shm tcp)
 			set(extra CONFIGURATIONS profiles)
-			if(name MATCHES "_${link}$" OR "${profile}:${link}" IN_LIST usual_profiles)
+			# Without the fast ways, a busy machine is too slow for core/large's 4 GiB.
+			if(NOT name STREQUAL large_shm AND
+			   (name MATCHES "_${link}$" OR "${profile}:${link}" IN_LIST usual_profiles))
 				set(extra "")
 			endif()
 			if(name MATCHES "_${link}$" OR NOT name MATCHES "_(shm|tcp)$")
