@@ -146,7 +146,7 @@ static void make_room(struct soft_checked *qp, uint32_t depth)
 				   "places are taken, and an adapter frees them only when "
 				   "a later completion is polled",
 				   qp->number, depth));
-	qp->forgotten += drop(qp, qp->sends.next, false);
+	qp->forgotten += drop(qp, yd_list_pop(&qp->sends), false);
 }
 
 static void find_parts(struct send *send, const struct soft_buffer *buffer)
@@ -212,6 +212,7 @@ void soft_check_unposted(struct soft_qp *qp, uint32_t count)
 	soft_lock(&soft_check_lock);
 	checked = soft_checked(&qp->qp);
 	for (; checked && checked->send_count && count; count--)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the links. */
 		if (drop(checked, checked->sends.prev, false))
 			owe(qp->qp.send_cq, &checked->signalled, -1);
 	soft_unlock(&soft_check_lock);
@@ -241,7 +242,7 @@ static void note_completion(struct soft_cq *cq, const struct ibv_wc *wc)
 	if (qp->forgotten)
 		qp->forgotten--;
 	else
-		while (qp->send_count && !drop(qp, qp->sends.next, true))
+		while (qp->send_count && !drop(qp, yd_list_pop(&qp->sends), true))
 			continue;
 }
 
@@ -314,7 +315,7 @@ void soft_check_stopped(struct soft_qp *qp)
 	checked = soft_checked(&qp->qp);
 	if (checked) {
 		while (checked->send_count)
-			drop(checked, checked->sends.next, false);
+			drop(checked, yd_list_pop(&checked->sends), false);
 		owe(qp->qp.send_cq, &checked->signalled, -(int)checked->signalled);
 		owe(qp->qp.recv_cq, &checked->receives, -(int)checked->receives);
 		checked->forgotten = 0;
