@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -290,7 +291,7 @@ static void arm_race(void)
 static void pattern(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
-	struct ibv_context *context;
+	struct ibv_context *context = NULL;
 
 	must(devices && (context = ibv_open_device(devices[0])));
 	for (int i = 0; i < 200; i++) {
@@ -301,6 +302,21 @@ static void pattern(void)
 	}
 	putchar('\n');
 	ibv_free_device_list(devices);
+}
+
+/* As a server's worker: a child that is forked after the first calls. */
+static void forked_pattern(void)
+{
+	pid_t child;
+	int status;
+
+	pattern();
+	child = fork();
+	must(child >= 0);
+	if (child)
+		must(waitpid(child, &status, 0) == child && status == 0);
+	else
+		pattern();
 }
 
 /* Does as each line of input says, and answers with a line. */
@@ -329,11 +345,17 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*play)(void);
 	} scenes[] = {
-		{ "call", call },	{ "completion", completion },
-		{ "stall", stall },	{ "disconnect", disconnect },
-		{ "rnr", rnr },		{ "port-down", port_down },
-		{ "corrupt", corrupt }, { "arm-race", arm_race },
-		{ "pattern", pattern }, { "obey", obey },
+		{ "call", call },
+		{ "completion", completion },
+		{ "stall", stall },
+		{ "disconnect", disconnect },
+		{ "rnr", rnr },
+		{ "port-down", port_down },
+		{ "corrupt", corrupt },
+		{ "arm-race", arm_race },
+		{ "pattern", pattern },
+		{ "obey", obey },
+		{ "forked", forked_pattern },
 	};
 
 	must(argc == 3);

@@ -46,6 +46,12 @@ play 0 rnr sound --fault rnr:20
 play "$caught" port-down fragile --fault port-down:60000@1
 play 0 port-down sound --fault port-down:50@1
 
+# --check does not blame the program or its peer for a fault.
+for fault in completion:REM_ACCESS_ERR@1 disconnect@1 rnr; do
+	play "$caught" "${fault%%[:@]*}" fragile --check --fault "$fault"
+	matches "$err" 'failed with status 1[023]: the fault was injected$'
+done
+
 # Datagrams wait for the port to come back.
 run_options=()
 start_server ibv_ud_pingpong -g 0 -n 5 -s 64 -p 18515
@@ -107,8 +113,12 @@ refused 1 'no program takes faults' fault control stall
 # A file that is in the way stays.
 echo precious >file
 play 0 pattern sound --control file
-matches "$err" 'cannot listen for faults at file'
+matches "$err" 'cannot listen for faults at /.*/file'
 equal "$(<file)" precious
+
+play 0 forked sound --control control
+matches "$err" 'takes faults at /.*/control\.[0-9]+$'
+equal "$(echo control*)" 'control*'
 
 # order LINE ANSWER
 order() {
@@ -118,8 +128,9 @@ order() {
 	equal "$answer" "$2"
 }
 
+# The path means the same to a program that changes its folder.
 run_options=(--control control)
-coproc victim { in_background=1 run fault_victim obey sound 2>victim.log; }
+coproc victim { in_background=1 run env -C / fault_victim obey sound 2>victim.log; }
 server=$!
 read -r _ <&"${victim[0]}"
 equal "$(stat -c %a control)" 600
@@ -131,7 +142,7 @@ as_user "$YONDER" fault control corrupt@2
 order write 'whole done'
 order write 'spoilt done'
 play 0 pattern sound --control control
-matches "$err" 'takes faults at control\.[0-9]+$'
+matches "$err" 'takes faults at /.*/control\.[0-9]+$'
 as_user "$YONDER" fault control disconnect
 order part 'done'
 as_user "$YONDER" fault control port-down:20

@@ -65,6 +65,20 @@ static int parse_addition(const char *text, void *value)
 	return rc;
 }
 
+/* The program may change its folder, so it gets the whole path. */
+static int parse_path(const char *text, void *value)
+{
+	char folder[PATH_MAX], path[PATH_MAX];
+	int rc;
+
+	if (!*text || *text == '/')
+		return parse_setting(text, value);
+	if (!getcwd(folder, sizeof(folder)))
+		return yd_fail(yd_errno(), "cannot find the current folder: %m");
+	rc = run_join(path, folder, text);
+	return rc ? rc : parse_setting(path, value);
+}
+
 static bool list_has(const char *list, const char *item)
 {
 	size_t length = strlen(item);
@@ -217,6 +231,7 @@ static int run(char **operands)
 }
 
 #define SETTING(variable) parse_setting, (void *)(variable)
+#define PATH(variable) parse_path, (void *)(variable)
 #define ADDITION(variable) parse_addition, (void *)(variable)
 
 static const struct cli_option options[] = {
@@ -239,8 +254,7 @@ static const struct cli_option options[] = {
 	  ADDITION("YONDER_RUN_FAULT") },
 	{ "seed", "N", "decides which chances a fault takes (default: 0)",
 	  SETTING("YONDER_RUN_SEED") },
-	{ "control", "PATH", "take faults from 'yonder fault PATH'",
-	  SETTING("YONDER_RUN_CONTROL") },
+	{ "control", "PATH", "take faults from 'yonder fault PATH'", PATH("YONDER_RUN_CONTROL") },
 	{ "check", "[=strict]", "explain failures, and report what would break on adapters",
 	  SETTING("YONDER_RUN_CHECK") },
 	{ "sysfs", NULL, "show the device in /sys/class/infiniband", cli_parse_flag, &sysfs },

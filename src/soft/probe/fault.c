@@ -39,19 +39,23 @@ static struct {
 	uint64_t seed;
 } run;
 
+static pthread_once_t listening = PTHREAD_ONCE_INIT;
+
 static struct soft_faults *faults_of(struct yd_list *node)
 {
 	return container_of(node, struct soft_faults, node);
 }
 
-static void unlock_in_child(void)
+/* The faults go on in a child, but the control socket stays with the parent. */
+static void start_child(void)
 {
 	memset(&lock, 0, sizeof(lock));
+	listening = (pthread_once_t)PTHREAD_ONCE_INIT;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, unlock_in_child);
+	pthread_atfork(NULL, NULL, start_child);
 }
 
 /* ---- Lists ---- */
@@ -195,6 +199,10 @@ static void start_run(void)
 
 	if (run.list && start(run.list, run.seed, true, &faults))
 		soft_probe_say("%s", yd_error_text());
+}
+
+static void start_listening(void)
+{
 	if (run.control && listen_for_faults())
 		soft_probe_say("%s", yd_error_text());
 }
@@ -334,6 +342,7 @@ int soft_fault_call(const char *name)
 	struct soft_hit hit;
 
 	pthread_once(&once, start_run);
+	pthread_once(&listening, start_listening);
 	if (fires(SOFT_CALL, name, &hit))
 		return (int)hit.value;
 	return soft_fault_port_is_down() && needs_port(name) ? ENETDOWN : 0;
