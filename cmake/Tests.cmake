@@ -134,6 +134,10 @@ foreach(folder run foreign probe)
 		target_link_libraries(${target} PRIVATE PkgConfig::dependencies Threads::Threads)
 		if(name MATCHES rpma)
 			target_link_libraries(${target} PRIVATE rpma)
+		elseif(name MATCHES ^mpi_)
+			# Without Open MPI the library still configures, and only this program fails.
+			pkg_check_modules(open_mpi QUIET IMPORTED_TARGET ompi-c)
+			target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:PkgConfig::open_mpi>)
 		endif()
 		set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
 			RUNTIME_OUTPUT_DIRECTORY tests/${folder})

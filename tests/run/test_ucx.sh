@@ -21,3 +21,7 @@ measure tag_lat
 measure tag_bw -s 1048576
 measure ucp_put_lat
 measure ucp_fadd
+
+# UCX 1.13 uses a device's atomics only if they are reported as IBV_ATOMIC_HCA.
+run_options=(--profile roce)
+measure fadd "${transport[@]}" -s 8
