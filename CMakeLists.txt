@@ -23,7 +23,9 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB_RECURSE soft_sources CONFIGURE_DEPENDS src/base/*.c src/soft/*.c)
 file(GLOB preload_sources CONFIGURE_DEPENDS src/preload/*.c)
-list(REMOVE_ITEM library_sources ${cli_sources} ${soft_sources} ${preload_sources})
+file(GLOB forward_sources CONFIGURE_DEPENDS src/forward/*.c)
+list(REMOVE_ITEM library_sources ${cli_sources} ${soft_sources} ${preload_sources}
+	${forward_sources})
 
 foreach(part soft library preload)
 	add_library(${part}_objects OBJECT ${${part}_sources})
@@ -50,6 +52,7 @@ set_target_properties(yonder_shared PROPERTIES LINK_DEPENDS ${version_script}
 	VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 include(cmake/Preload.cmake)
+include(cmake/Forward.cmake)
 
 # ---- Programs ----
 

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/lib.sh"
 
 # From the bottom up. Folders within one floor, such as soft's links, do not include each other.
-floors='base soft device core channel store heap copy preload cli'
+floors='base soft device core channel store heap copy forward preload cli'
 
 # Prints each forbidden include under the current folder. <yonder/NAME.h> is on floor NAME, and
 # <yonder.h>, which includes them all, is on the top one. Commits and locks are part of the store.
@@ -53,6 +53,8 @@ violations() {
 				report(parts[2] " belongs to another link")
 			else if (from == "preload" && floor_of(to) !~ /^(base|soft|preload)$/)
 				report(parts[2] " is not part of the software device")
+			else if (from == "forward" && to != "forward" && parts[2] !~ /^yonder/)
+				report(parts[2] " is not in the public API")
 			else if (FILENAME ~ /^include/ && parts[2] !~ /^yonder/)
 				report(parts[2] " is not public")
 		}'
@@ -74,6 +76,7 @@ src/core/a.c "core/../store/server.h"
 src/core/a.c "neighbour.h"
 src/soft/shm/a.c "soft/iwarp/frame.h"
 src/preload/a.c "core/conn.h"
+src/forward/a.c "core/conn.h"
 src/attic/a.c <stdio.h>
 include/yonder/core.h <yonder/store.h>
 include/yonder/store.h "core/conn.h"
