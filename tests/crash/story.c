@@ -91,6 +91,26 @@ static int open_region(struct scene *scene, enum region region, unsigned flags)
 			      &scene->remotes[region]);
 }
 
+static int resume_copy(const struct yd_change *change, enum region region)
+{
+	struct yd_directory directory = { 0 };
+	int fd = -1;
+	int rc;
+
+	assert_ok(yd_file_open_root("simulated", &directory.root));
+	assert_ok(yd_file_open_directory(directory.root, ".yonder", &directory.state));
+	assert_ok(yd_file_open(directory.root, names[region], true, &fd));
+	rc = yd_journal_settle_in(&directory);
+	if (!rc)
+		rc = yd_file_write(fd, change->offset, change->data, change->length);
+	if (!rc)
+		rc = yd_file_sync_data(fd);
+	yd_file_close(fd);
+	yd_file_close(directory.state);
+	yd_file_close(directory.root);
+	return rc;
+}
+
 static int change(struct scene *scene, size_t index)
 {
 	const struct step *step = &scene->story->steps[index];
@@ -110,6 +130,8 @@ static int change(struct scene *scene, size_t index)
 					    data_of(scene->story, index, span->region, span->first),
 					    span->count * cell_size(span->region) };
 	}
+	if (step->action == RESUME)
+		return resume_copy(changes, step->spans[0].region);
 	if (step->action == POST)
 		return yd_post_commit(changes, count, 0, index);
 	if (step->action == COMMIT)

@@ -17,7 +17,8 @@ enum action {
 	PLANT, /* another program makes a file and its directories, and syncs no name */
 	CREATE,
 	REMOVE,
-	FLUSH, /* a write and a durable flush */
+	FLUSH,	/* a write and a durable flush */
+	RESUME, /* a copy begins, and then writes into a file and syncs it */
 	COMMIT,
 	POST, /* a commit that is not awaited before the next step */
 };

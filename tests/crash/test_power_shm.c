@@ -42,6 +42,8 @@ static const struct step commits[] = {
 	{ START },
 	{ COMMIT, { { A, 0, 1 }, { B, 7, 1 } } },
 	{ FLUSH, { { B, 7, 1 } } },
+	{ COMMIT, { { A, 5, 1 } } },
+	{ RESUME, { { A, 5, 1 } } },
 	{ END },
 };
 
