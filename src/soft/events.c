@@ -109,15 +109,25 @@ static int read_event(struct soft_events *events, struct soft_notice *notice)
 	return 0;
 }
 
-int soft_events_wait(struct soft_events *events, struct soft_notice *notice)
+void soft_events_hold(struct soft_events *events)
+{
+	atomic_fetch_add(&events->users, 1);
+}
+
+int soft_events_wait_held(struct soft_events *events, struct soft_notice *notice)
 {
 	int rc;
 
-	atomic_fetch_add(&events->users, 1);
 	pthread_cleanup_push(leave, events);
 	rc = read_event(events, notice);
 	pthread_cleanup_pop(1);
 	return rc;
+}
+
+int soft_events_wait(struct soft_events *events, struct soft_notice *notice)
+{
+	soft_events_hold(events);
+	return soft_events_wait_held(events, notice);
 }
 
 /* If a waiter took the count first, this fails, and the waiter finds no event and waits again. */

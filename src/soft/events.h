@@ -36,6 +36,9 @@ void soft_events_raise_once(struct soft_events *events, struct soft_event *event
 			    const struct soft_notice *notice);
 /* A cancellation point; -EINTR and -EAGAIN reach the caller. */
 int soft_events_wait(struct soft_events *events, struct soft_notice *notice);
+/* For a waiter that has no other hold on the events. Follow it with soft_events_wait_held(). */
+void soft_events_hold(struct soft_events *events);
+int soft_events_wait_held(struct soft_events *events, struct soft_notice *notice);
 /* Moves the events that match to the end of taken. */
 void soft_events_withdraw(struct soft_events *events,
 			  bool (*match)(const struct soft_notice *notice, const void *subject),

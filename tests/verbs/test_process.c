@@ -181,6 +181,20 @@ static void cancelled(struct end *end)
 		await(!thread_state(waiters[call].tid));
 }
 
+/* As rping's event thread can, when its main thread is quick to finish. */
+static void waits_after_destruction(struct end *end)
+{
+	struct end gone = { .events = rdma_create_event_channel() };
+	struct waiter waiter;
+
+	assert_non_null(gone.events);
+	rdma_destroy_event_channel(gone.events);
+	assert_ok(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = ignore }, NULL));
+	block(&waiter, &gone, CM_EVENT);
+	await(interrupt(&waiter));
+	assert_int_equal(waiter.error, EINTR);
+}
+
 /* Of each kind, an event is left unread or unacknowledged. */
 static void events_left(struct end *end)
 {
@@ -354,6 +368,7 @@ static const struct scene scenes[] = {
 	{ "protected memory is registered again", protected_and_reregistered, ALONE },
 	{ "non-blocking channels", non_blocking, MANAGED },
 	{ "waiting threads are cancelled", cancelled, MANAGED },
+	{ "a thread waits on a destroyed channel", waits_after_destruction, ALONE },
 	{ "events are left behind", events_left, MANAGED, .shared_receives = true },
 	{ "teardown in the wrong order", wrong_order },
 	{ "exit with live objects and blocked threads", exit_while_alive, MANAGED },

@@ -1,6 +1,8 @@
 /* Event channels. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -13,7 +15,8 @@
 
 struct channel {
 	struct rdma_event_channel channel;
-	struct soft_events *events;
+	struct soft_events *events; /* NULL once it is destroyed */
+	bool blocked;		    /* whether waits did, at that time */
 	/* The program, and each id: programs destroy them in either order. */
 	unsigned users;
 };
@@ -54,13 +57,29 @@ void soft_channel_hold(struct rdma_event_channel *channel)
 	channel_of(channel)->users++;
 }
 
+/*
+ * rping and its descendants destroy a channel while their event thread is on its way back to wait
+ * on it. So the last few stay, and that thread blocks, as it would have a moment earlier.
+ */
+static void bury(struct channel *channel)
+{
+	static struct channel *graves[16];
+	static size_t next;
+
+	channel->blocked = !(fcntl(channel->channel.fd, F_GETFL) & O_NONBLOCK);
+	soft_events_destroy(channel->events);
+	channel->events = NULL;
+	free(graves[next]);
+	graves[next] = channel;
+	next = (next + 1) % ARRAY_LEN(graves);
+}
+
 void soft_channel_drop(struct rdma_event_channel *channel)
 {
 	if (--channel_of(channel)->users)
 		return;
 	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_EVENT_CHANNEL, channel));
-	soft_events_destroy(channel_of(channel)->events);
-	free(channel_of(channel));
+	bury(channel_of(channel));
 }
 
 void soft_destroy_event_channel(struct rdma_event_channel *channel)
@@ -147,10 +166,29 @@ static void count_event(const struct event *event, int count)
 		soft_check_events(&id->id, count);
 }
 
+static int await_event(struct channel *channel, struct soft_notice *notice)
+{
+	struct soft_events *events;
+	bool blocked;
+
+	soft_control_lock();
+	events = channel->events;
+	blocked = channel->blocked;
+	if (events)
+		soft_events_hold(events);
+	soft_control_unlock();
+	if (events)
+		return soft_events_wait_held(events, notice);
+	if (!blocked)
+		return -EBADF;
+	pause();
+	return -EINTR;
+}
+
 int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
 	struct soft_notice notice;
-	int rc = soft_events_wait(channel_of(channel)->events, &notice);
+	int rc = await_event(channel_of(channel), &notice);
 
 	if (rc) {
 		errno = -rc;
