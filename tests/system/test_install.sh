@@ -15,7 +15,9 @@ cflags+=(${YONDER_SANITIZE:+"-fsanitize=$YONDER_SANITIZE"})
 	fail "the command and yonder.pc disagree on the version"
 
 for header in "$prefix"/include/*.h "$prefix"/include/yonder/*.h; do
-	cc -std=c11 "${cflags[@]}" -fsyntax-only -x c "$header"
+	compiler=cc
+	[[ $header != */forward.h ]] || compiler=mpicc
+	"$compiler" -std=c11 "${cflags[@]}" -fsyntax-only -x c "$header"
 done
 
 cat >"$work/user.c" <<'C'
@@ -37,7 +39,7 @@ LD_LIBRARY_PATH=$libdir "$work/shared" || fail "a C++ program on the shared libr
 "$work/static" || fail "a C program on the static library"
 
 declared=$(grep -rh '^YD_API' "$prefix/include" | sed 's/(.*//; s/.*[ *]//' | sort)
-exported=$(nm -D --defined-only "$libdir/libyonder.so" | awk '$2 != "A" { print $3 }' |
+exported=$(nm -D --defined-only "$libdir"/libyonder*.so | awk 'NF == 3 && $2 != "A" { print $3 }' |
 	sed 's/@.*//' | sort)
 expect_none "names that are only declared (<) or only exported (>)" \
 	"$(diff <(echo "$declared") <(echo "$exported") || true)"

@@ -1,0 +1,172 @@
+#include "forward/ring.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <yonder/channel.h>
+
+/* Waking the I/O rank costs more than a small put, so it hears of an eighth of the ring at once. */
+#define ANNOUNCEMENTS_PER_LAP 8
+
+int yd_ring_open(struct yd_ring *ring, struct yd_context *context, struct yd_forward_hello *hello)
+{
+	struct yd_region *region;
+	struct yd_conn *conn;
+	size_t length;
+	void *bytes;
+	int rc = yd_region_alloc(context, ring->size,
+				 YD_OPTIONS(yd_region_options, .access = YD_READ), &region, &bytes);
+
+	if (!rc)
+		rc = yd_channel_conn(ring->channel, &conn);
+	if (!rc)
+		rc = yd_region_export(region, conn, YD_DESCRIPTOR_YONDER, hello->descriptor,
+				      &length);
+	if (rc)
+		return yd_forward_check(rc);
+	/* Take the page faults now, and not in the first puts. */
+	ring->bytes = memset(bytes, 0, ring->size);
+	hello->length = length;
+	return 0;
+}
+
+static int lose(struct yd_ring *ring, const char *cause)
+{
+	yd_verdict_note(&ring->lost, yd_forward_fail(-ECONNRESET, "I/O rank %d is lost: %s",
+						     ring->io_rank, cause));
+	return yd_verdict_raise(&ring->lost);
+}
+
+/* Takes one message. Returns 0, -EAGAIN if none came, or the loss. */
+static int hear(struct yd_ring *ring, int timeout_ms, struct yd_reply *reply)
+{
+	size_t length;
+	int rc = yd_channel_recv(ring->channel, sizeof(*reply), timeout_ms, reply, &length);
+	const struct yd_note *note = &reply->note;
+
+	if (rc)
+		return rc == -EAGAIN ? rc : lose(ring, yd_last_error());
+	if (length == sizeof(*note) && note->kind == YD_NOTE_TAIL && note->value >= ring->tail &&
+	    note->value <= ring->announced) {
+		ring->tail = note->value;
+		return 0;
+	}
+	if (length == sizeof(*reply) && note->kind == YD_NOTE_REPLY)
+		return 0;
+	if (length == sizeof(*reply) && note->kind == YD_NOTE_LOST && reply->verdict.status < 0) {
+		ring->lost = reply->verdict;
+		return yd_verdict_raise(&ring->lost);
+	}
+	return lose(ring, "it sent a malformed message");
+}
+
+static int catch_up(struct yd_ring *ring)
+{
+	struct yd_reply reply;
+	int rc;
+
+	do
+		rc = hear(ring, 0, &reply);
+	while (!rc);
+	return rc == -EAGAIN ? 0 : rc;
+}
+
+static int tell(struct yd_ring *ring, const void *message, size_t length)
+{
+	struct yd_verdict cause = { 0 };
+	int rc = catch_up(ring);
+
+	if (rc)
+		return rc;
+	yd_verdict_note(&cause, yd_forward_check(yd_channel_send(ring->channel, message, length)));
+	if (!cause.status)
+		return 0;
+	rc = catch_up(ring); /* the I/O rank may have said why it left */
+	return rc ? rc : lose(ring, cause.text);
+}
+
+static int announce(struct yd_ring *ring)
+{
+	const struct yd_note note = { .kind = YD_NOTE_HEAD, .value = ring->head };
+
+	if (ring->announced == ring->head)
+		return 0;
+	ring->announced = ring->head;
+	return tell(ring, &note, sizeof(note));
+}
+
+static bool has_room(const struct yd_ring *ring, size_t length)
+{
+	return ring->size - (ring->head - ring->tail) >= length;
+}
+
+/* What is unannounced never fills the ring, so the I/O rank knows of something to pull. */
+static int await_room(struct yd_ring *ring, size_t length)
+{
+	struct yd_reply reply;
+	int rc = yd_verdict_raise(&ring->lost);
+
+	while ((!rc || rc == -EAGAIN) && !has_room(ring, length))
+		rc = hear(ring, -1, &reply);
+	return rc;
+}
+
+static void append(struct yd_ring *ring, const void *bytes, size_t length)
+{
+	size_t at = ring->head % ring->size;
+	size_t first = length < ring->size - at ? length : ring->size - at;
+
+	memcpy(ring->bytes + at, bytes, first);
+	memcpy(ring->bytes, (const uint8_t *)bytes + first, length - first);
+	ring->head += length;
+}
+
+int yd_ring_put(struct yd_ring *ring, const struct yd_section *section, const MPI_Offset *start,
+		const MPI_Offset *count, const void *values)
+{
+	int rc = await_room(ring,
+			    yd_section_header_size(section->ndims) + yd_padded(section->bytes));
+
+	if (rc)
+		return rc;
+	append(ring, section, sizeof(*section));
+	append(ring, start, section->ndims * sizeof(*start));
+	append(ring, count, section->ndims * sizeof(*count));
+	append(ring, values, section->bytes);
+	ring->head = yd_padded(ring->head);
+	if (ring->head - ring->announced < ring->size / ANNOUNCEMENTS_PER_LAP)
+		return 0;
+	return announce(ring);
+}
+
+static int send_command(struct yd_ring *ring, struct yd_note note, const void *body, size_t length)
+{
+	struct yd_note *message = malloc(sizeof(note) + length);
+	int rc;
+
+	if (!message)
+		return yd_forward_fail(-ENOMEM, "no memory for a command of %zu bytes", length);
+	*message = note;
+	if (length)
+		memcpy(message + 1, body, length);
+	rc = tell(ring, message, sizeof(note) + length);
+	free(message);
+	return rc;
+}
+
+int yd_ring_command(struct yd_ring *ring, struct yd_note note, const void *body, size_t length)
+{
+	struct yd_reply reply = { 0 };
+	int rc = yd_verdict_raise(&ring->lost);
+
+	if (!rc)
+		rc = announce(ring);
+	if (!rc)
+		rc = send_command(ring, note, body, length);
+	if (rc)
+		return rc;
+	while ((!rc || rc == -EAGAIN) && reply.note.kind != YD_NOTE_REPLY)
+		rc = hear(ring, -1, &reply);
+	return rc ? rc : yd_verdict_raise(&reply.verdict);
+}

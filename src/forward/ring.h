@@ -1,0 +1,38 @@
+/* A compute rank's ring, and its channel to the I/O rank that pulls from it. */
+#ifndef YD_FORWARD_RING_H
+#define YD_FORWARD_RING_H
+
+#include "forward/wire.h"
+
+struct yd_ring {
+	struct yd_channel *channel;
+	int io_rank;
+	uint8_t *bytes;
+	size_t size;
+	uint64_t head, announced, tail;
+	struct yd_verdict lost;
+};
+
+struct yd_forward {
+	struct yd_context *context;
+	struct yd_ring ring;
+	struct yd_forward_file *files[YD_FORWARD_FILES_MAX];
+};
+
+/* Allocates the ring of ring->size bytes, and puts its descriptor into @hello. */
+int yd_ring_open(struct yd_ring *ring, struct yd_context *context, struct yd_forward_hello *hello);
+
+/* The most bytes of values in one section. Several fit, so copying and pulling overlap. */
+static inline size_t yd_ring_section_max(const struct yd_ring *ring)
+{
+	return ring->size / 4;
+}
+
+/* Waits for room, and appends a section. */
+int yd_ring_put(struct yd_ring *ring, const struct yd_section *section, const MPI_Offset *start,
+		const MPI_Offset *count, const void *values);
+
+/* Has the I/O ranks carry out a command, after all earlier puts, and returns their verdict. */
+int yd_ring_command(struct yd_ring *ring, struct yd_note note, const void *body, size_t length);
+
+#endif

@@ -1,0 +1,93 @@
+/*
+ * What ranks exchange; docs/forward.md describes it. All of it is in the job's one byte order, and
+ * the version in each hello covers the messages, the definitions and the ring.
+ */
+#ifndef YD_FORWARD_WIRE_H
+#define YD_FORWARD_WIRE_H
+
+#include "forward/error.h"
+
+#define YD_FORWARD_VERSION 1
+#define YD_DEFINITIONS_MAX ((size_t)256 << 20)
+
+struct yd_forward_hello {
+	uint32_t version;
+	int32_t rank;
+	uint64_t length; /* of the ring's descriptor; 0 from an I/O rank */
+	uint8_t descriptor[YD_DESCRIPTOR_MAX];
+};
+
+enum yd_note_kind {
+	/* From a compute rank. The commands are collective, and each gets a YD_NOTE_REPLY. */
+	YD_NOTE_HEAD = 1, /* value: the bytes ever put into the ring */
+	YD_NOTE_CREATE,	  /* value: the mode; body: the path, with its NUL */
+	YD_NOTE_ENDDEF,	  /* body: definitions */
+	YD_NOTE_SYNC,
+	YD_NOTE_CLOSE,
+	YD_NOTE_FINALIZE,
+	/* From an I/O rank. */
+	YD_NOTE_TAIL,  /* value: the bytes ever pulled from the ring */
+	YD_NOTE_REPLY, /* body: a verdict */
+	YD_NOTE_LOST,  /* body: a verdict; the job is over */
+	YD_NOTE_ROUND, /* value: the round of writing that an I/O rank asks the others to join */
+	YD_NOTE_BYE,   /* the close that follows is no loss */
+};
+
+struct yd_note {
+	uint32_t kind;
+	uint32_t file;
+	uint64_t value;
+};
+
+struct yd_reply {
+	struct yd_note note;
+	struct yd_verdict verdict;
+};
+
+enum yd_definition_kind { YD_DEFINE_DIM = 1, YD_DEFINE_VAR, YD_DEFINE_ATT };
+
+/* An attribute's values follow it, padded. */
+struct yd_definition {
+	uint32_t kind;
+	int32_t type;
+	int32_t var;
+	int32_t ndims;
+	int64_t length;
+	int32_t dims[YD_FORWARD_DIMS_MAX];
+	char name[264];
+};
+
+/* In a ring: this, start[ndims], count[ndims] and the values, padded. It may wrap at any byte. */
+struct yd_section {
+	uint16_t file;
+	uint16_t ndims;
+	int32_t var;
+	uint64_t bytes;
+	MPI_Offset shape[];
+};
+
+_Static_assert(sizeof(MPI_Offset) == 8, "offsets travel as 64 bits");
+
+static inline size_t yd_padded(size_t bytes)
+{
+	return (bytes + 7) & ~(size_t)7;
+}
+
+static inline size_t yd_section_header_size(size_t ndims)
+{
+	return sizeof(struct yd_section) + 2 * ndims * sizeof(MPI_Offset);
+}
+
+/* 0 if @type is none of netCDF's. */
+static inline size_t yd_type_size(nc_type type)
+{
+	static const uint8_t sizes[] = {
+		[NC_BYTE] = 1,	 [NC_CHAR] = 1,	 [NC_UBYTE] = 1,  [NC_SHORT] = 2,
+		[NC_USHORT] = 2, [NC_INT] = 4,	 [NC_UINT] = 4,	  [NC_FLOAT] = 4,
+		[NC_DOUBLE] = 8, [NC_INT64] = 8, [NC_UINT64] = 8,
+	};
+
+	return (size_t)type < sizeof(sizes) ? sizes[type] : 0;
+}
+
+#endif

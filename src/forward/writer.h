@@ -1,0 +1,52 @@
+/* An I/O rank's MPI side: every PnetCDF call happens in a round, which all I/O ranks join. */
+#ifndef YD_FORWARD_WRITER_H
+#define YD_FORWARD_WRITER_H
+
+#include <stdbool.h>
+
+#include "forward/wire.h"
+
+struct yd_output {
+	char *path; /* NULL if the slot is free */
+	int ncid;
+	int fd; /* while defined: to reserve space, and to hear of failed write-backs */
+	bool defined;
+	struct yd_verdict failure;
+};
+
+struct yd_writer {
+	MPI_Comm comm;
+	struct yd_output outputs[YD_FORWARD_FILES_MAX];
+};
+
+struct yd_round {
+	uint8_t *sections; /* as they were in the rings */
+	size_t length;
+	/* Set once all of this rank's compute ranks wait in a command, with empty rings. */
+	const struct yd_note *command;
+	size_t body_length;
+	bool calls_differ, bodies_differ;
+
+	bool answered; /* every I/O rank had the command, and this is the verdict */
+	bool last;
+	struct yd_verdict verdict;
+};
+
+void yd_writer_open(struct yd_writer *writer, MPI_Comm comm);
+
+/* PnetCDF keeps any file that is still open: closing is collective, and a rank may be gone. */
+void yd_writer_close(struct yd_writer *writer);
+
+/* Keeps PnetCDF's @status as the file's failure, if it is the first. */
+void yd_output_note(struct yd_output *output, const char *action, int status);
+
+/* Likewise for an errno. */
+void yd_output_note_errno(struct yd_output *output, const char *action, int error);
+
+/* Collective. Merges and writes sections, and overwrites them meanwhile. */
+void yd_writer_write(struct yd_writer *writer, uint8_t *sections, size_t length);
+
+/* Collective. Writes the round's sections, and then carries out its command if all have it. */
+void yd_writer_round(struct yd_writer *writer, struct yd_round *round);
+
+#endif
