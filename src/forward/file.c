@@ -15,6 +15,7 @@ struct list {
 struct variable {
 	size_t value_size;
 	uint16_t ndims;
+	bool has_records;
 	MPI_Offset lengths[YD_FORWARD_DIMS_MAX];
 };
 
@@ -22,7 +23,7 @@ struct yd_forward_file {
 	struct yd_forward *forward;
 	uint16_t slot;
 	bool defining, has_unlimited;
-	MPI_Offset records_max;
+	MPI_Offset records_max; /* of the format */
 	struct yd_verdict failure;
 	struct list dims;	 /* of MPI_Offset */
 	struct list variables;	 /* of struct variable */
@@ -151,7 +152,8 @@ static int shape_variable(const struct yd_forward_file *file, int ndims, const i
 		length = ((const MPI_Offset *)file->dims.items)[dims[i]];
 		if (length == NC_UNLIMITED && i)
 			return yd_forward_fail(-EINVAL, "the unlimited dimension must come first");
-		variable->lengths[i] = length == NC_UNLIMITED ? file->records_max : length;
+		variable->has_records |= length == NC_UNLIMITED;
+		variable->lengths[i] = length;
 	}
 	variable->ndims = (uint16_t)ndims;
 	return 0;
@@ -209,6 +211,28 @@ int yd_forward_put_att(struct yd_forward_file *file, int var, const char *name, 
 	return define(file, &definition, name, values, (size_t)count * yd_type_size(type));
 }
 
+/* Keeps all records within 2^62 bytes: PnetCDF lets a larger offset wrap onto other data. */
+static void limit_records(struct yd_forward_file *file)
+{
+	struct variable *variables = file->variables.items;
+	double record_size = 1, fitting;
+
+	for (size_t v = 0; v < file->variables.count; v++) {
+		double size = (double)variables[v].value_size;
+
+		for (int i = 1; i < variables[v].ndims; i++)
+			size *= (double)variables[v].lengths[i];
+		if (variables[v].has_records)
+			record_size += size + 3; /* with padding */
+	}
+	fitting = 0x1p62 / record_size;
+	if ((MPI_Offset)fitting < file->records_max)
+		file->records_max = (MPI_Offset)fitting;
+	for (size_t v = 0; v < file->variables.count; v++)
+		if (variables[v].has_records)
+			variables[v].lengths[0] = file->records_max;
+}
+
 int yd_forward_enddef(struct yd_forward_file *file)
 {
 	int rc = check_mode(file, true);
@@ -218,6 +242,7 @@ int yd_forward_enddef(struct yd_forward_file *file)
 	rc = command(file, YD_NOTE_ENDDEF, file->definitions.items, file->definitions.count);
 	yd_verdict_note(&file->failure, rc);
 	file->defining = false;
+	limit_records(file);
 	free(file->definitions.items);
 	file->definitions = (struct list){ 0 };
 	return rc;

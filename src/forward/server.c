@@ -20,6 +20,7 @@
 
 #define EVENTS_MAX 64
 #define PULLS_MAX 16
+#define QUIET_MS 100 /* after which a part of a batch is written, while the others compute */
 
 struct server {
 	struct yd_station *station;
@@ -263,7 +264,7 @@ static void end_round(struct server *server)
 }
 
 /* The last I/O rank to get a command asks for the round in which all have it. */
-static void advance(struct server *server)
+static void advance(struct server *server, bool quiet)
 {
 	if (server->writing && atomic_exchange(&server->written, false))
 		end_round(server);
@@ -273,7 +274,8 @@ static void advance(struct server *server)
 		pull_in_turn(server);
 	if (server->pulls || server->failure.status)
 		return;
-	if (batch_is_due(server) || (!server->offered && all_wait_in_command(server)))
+	if (batch_is_due(server) || (quiet && server->used) ||
+	    (!server->offered && all_wait_in_command(server)))
 		want_round(server, server->rounds_started + 1);
 	if (server->rounds_wanted > server->rounds_started)
 		start_round(server);
@@ -298,13 +300,15 @@ static void *run_puller(void *argument)
 	while (!server->finished && !server->failure.status) {
 		struct yd_event events[EVENTS_MAX];
 		size_t count = 0;
-		int rc = yd_queue_poll(server->station->queue, EVENTS_MAX, -1, events, &count);
+		int timeout_ms = server->used && !server->writing ? QUIET_MS : -1;
+		int rc = yd_queue_poll(server->station->queue, EVENTS_MAX, timeout_ms, events,
+				       &count);
 
 		yd_verdict_note(&server->failure, yd_forward_check(rc));
 		for (size_t i = 0; i < count && !server->failure.status; i++)
 			handle(server, &events[i]);
 		if (!server->failure.status)
-			advance(server);
+			advance(server, !count && timeout_ms == QUIET_MS);
 	}
 	take_leave(server);
 	atomic_store(&server->stopping, true);
