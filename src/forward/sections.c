@@ -6,11 +6,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "forward/agree.h"
 #include "forward/writer.h"
 
-#define WAVE_MAX 1024 /* bounds the search for overlaps */
+#define WAVE_MAX 1024	 /* bounds the search for overlaps */
+#define FAILED INT64_MAX /* in place of an end, and above any */
 
 struct wave {
 	struct yd_section *sections[WAVE_MAX];
@@ -165,59 +168,87 @@ static struct extent locate(int ncid, const struct yd_section *section)
 	return extent;
 }
 
-/* MPI-IO does not say why a write failed, so a lack of space is found beforehand where it can be.
+/*
+ * MPI-IO does not say why a write failed, so a lack of space is found beforehand where it can be.
+ * Returns the section's end in the file, or FAILED.
  */
-static void reserve(struct yd_output *output, const struct yd_section *section)
+static int64_t reserve(struct yd_output *output, const struct yd_section *section)
 {
 	struct extent extent = locate(output->ncid, section);
 
-	for (; extent.records; extent.records--, extent.offset += extent.record_size) {
-		if (!fallocate(output->fd, FALLOC_FL_KEEP_SIZE, (off_t)extent.offset,
+	for (uint64_t i = 0; i < extent.records && !output->failure.status; i++) {
+		if (!fallocate(output->fd, FALLOC_FL_KEEP_SIZE,
+			       (off_t)(extent.offset + i * extent.record_size),
 			       (off_t)extent.length))
 			continue;
 		if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
 			yd_output_note_errno(output, "write", errno);
-		return;
+		break;
 	}
+	if (output->failure.status)
+		return FAILED;
+	return (int64_t)(extent.offset + (extent.records - 1) * extent.record_size + extent.length);
 }
 
-static void post(struct yd_output *output, struct yd_section *section)
+/*
+ * ROMIO reads the gaps between sections and writes them back, and past the file's end it writes
+ * whatever its buffer held. All I/O ranks extend to the same @end, so none cuts off another's data.
+ */
+static void extend(struct yd_output *output, int64_t end)
 {
-	int request;
+	struct stat status;
 
-	if (!output->failure.status)
-		reserve(output, section);
-	if (!output->failure.status)
-		yd_output_note(output, "write",
-			       ncmpi_iput_vara(output->ncid, section->var, section->shape,
-					       section->shape + section->ndims, values_of(section),
-					       0, MPI_DATATYPE_NULL, &request));
+	if (end <= output->extended)
+		return;
+	output->extended = end;
+	if (fstat(output->fd, &status) || (status.st_size < end && ftruncate(output->fd, end)))
+		yd_output_note_errno(output, "extend", errno);
+}
+
+static void write_file(struct yd_output *output, size_t file, const struct wave *wave)
+{
+	for (size_t i = 0; i < wave->count && !output->failure.status; i++) {
+		struct yd_section *section = wave->sections[i];
+		int request;
+
+		if (section->file == file)
+			yd_output_note(output, "write",
+				       ncmpi_iput_vara(output->ncid, section->var, section->shape,
+						       section->shape + section->ndims,
+						       values_of(section), 0, MPI_DATATYPE_NULL,
+						       &request));
+	}
+	yd_output_note(output, "write", ncmpi_wait_all(output->ncid, NC_REQ_ALL, NULL, NULL));
+}
+
+/* Returns whether any I/O rank has @more. A file that has failed on one is written by none. */
+static bool write_wave(struct yd_writer *writer, const struct wave *wave, bool more)
+{
+	int64_t ends[YD_FORWARD_FILES_MAX + 1] = { [YD_FORWARD_FILES_MAX] = more };
+
+	for (size_t i = 0; i < wave->count; i++) {
+		size_t file = wave->sections[i]->file;
+		int64_t end = reserve(&writer->outputs[file], wave->sections[i]);
+
+		if (end > ends[file])
+			ends[file] = end;
+	}
+	yd_agree_reduce(writer->comm, ends, YD_FORWARD_FILES_MAX + 1, MPI_INT64_T, MPI_MAX);
+	for (size_t file = 0; file < YD_FORWARD_FILES_MAX; file++) {
+		if (!ends[file] || ends[file] == FAILED)
+			continue;
+		extend(&writer->outputs[file], ends[file]);
+		write_file(&writer->outputs[file], file, wave);
+	}
+	return ends[YD_FORWARD_FILES_MAX];
 }
 
 void yd_writer_write(struct yd_writer *writer, uint8_t *sections, size_t length)
 {
 	uint8_t *end = sections + length;
-	struct {
-		uint8_t more, files[YD_FORWARD_FILES_MAX];
-	} any;
 	struct wave wave;
 
-	do {
-		memset(&any, 0, sizeof(any));
+	do
 		sections = gather(writer, sections, end, &wave);
-		any.more = sections < end;
-		for (size_t i = 0; i < wave.count; i++) {
-			any.files[wave.sections[i]->file] = 1;
-			post(&writer->outputs[wave.sections[i]->file], wave.sections[i]);
-		}
-		yd_agree_reduce(writer->comm, &any, sizeof(any), MPI_BYTE, MPI_BOR);
-		for (size_t i = 0; i < YD_FORWARD_FILES_MAX; i++) {
-			struct yd_output *output = &writer->outputs[i];
-
-			if (any.files[i])
-				yd_output_note(
-					output, "write",
-					ncmpi_wait_all(output->ncid, NC_REQ_ALL, NULL, NULL));
-		}
-	} while (any.more);
+	while (write_wave(writer, &wave, sections < end));
 }

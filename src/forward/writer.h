@@ -9,7 +9,8 @@
 struct yd_output {
 	char *path; /* NULL if the slot is free */
 	int ncid;
-	int fd; /* while defined: to reserve space, and to hear of failed write-backs */
+	int fd;		  /* while defined: to reserve space, and to hear of failed write-backs */
+	int64_t extended; /* the length that writes have needed */
 	bool defined;
 	struct yd_verdict failure;
 };
