@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "forward/agree.h"
@@ -207,6 +208,9 @@ static void extend(struct yd_output *output, int64_t end)
 
 static void write_file(struct yd_output *output, size_t file, const struct wave *wave)
 {
+	struct statvfs disk;
+	int status;
+
 	for (size_t i = 0; i < wave->count && !output->failure.status; i++) {
 		struct yd_section *section = wave->sections[i];
 		int request;
@@ -218,7 +222,11 @@ static void write_file(struct yd_output *output, size_t file, const struct wave 
 						       values_of(section), 0, MPI_DATATYPE_NULL,
 						       &request));
 	}
-	yd_output_note(output, "write", ncmpi_wait_all(output->ncid, NC_REQ_ALL, NULL, NULL));
+	status = ncmpi_wait_all(output->ncid, NC_REQ_ALL, NULL, NULL);
+	/* Gaps are not reserved, and ROMIO writes them too. */
+	if (status == NC_EWRITE && !fstatvfs(output->fd, &disk) && disk.f_blocks && !disk.f_bavail)
+		yd_output_note_errno(output, "write", ENOSPC);
+	yd_output_note(output, "write", status);
 }
 
 /* Returns whether any I/O rank has @more. A file that has failed on one is written by none. */
