@@ -122,6 +122,14 @@ function(register_example_script folder name script)
 		CONFIGURATIONS hardware)
 endfunction()
 
+function(add_forward_program target source folder name)
+	add_executable(${target} ${ARGN} ${source})
+	target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+	target_link_libraries(${target} PRIVATE yonder_forward)
+	set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
+		RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+endfunction()
+
 # Each C file of these folders is a program for their scripts, and knows nothing of yonder.
 foreach(folder run foreign probe)
 	file(GLOB sources CONFIGURE_DEPENDS tests/${folder}/*.c)
@@ -145,6 +153,20 @@ foreach(folder run foreign probe)
 	endforeach()
 endforeach()
 
+if(TARGET yonder_forward AND NOT YONDER_SANITIZE)
+	add_forward_program(example_heat examples/forward/heat.c examples heat)
+	add_forward_program(yonder-forward bench/forward/blocked.c . yonder-forward)
+	foreach(name writer mishaps placement)
+		add_forward_program(forward_${name} tests/forward/${name}.c tests/forward ${name}
+			EXCLUDE_FROM_ALL)
+		add_dependencies(tests forward_${name})
+	endforeach()
+	add_dependencies(tests example_heat)
+	target_sources(forward_placement PRIVATE src/forward/place.c src/forward/error.c)
+	target_include_directories(forward_placement PRIVATE src)
+	register_test(forward/placement once $<TARGET_FILE:forward_placement>)
+endif()
+
 add_test_helpers(support yonder_static internals cmocka)
 target_include_directories(support_helpers PUBLIC tests)
 # cmocka fixes the parameters of a test, and a row of a table may leave its last fields out.
@@ -160,7 +182,11 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c tests/*/test_*.sh)
 foreach(source ${test_sources})
 	string(REGEX MATCH "([^/]+)/test_([^/]+)\\.(c|sh)$" matched ${source})
 	set(folder ${CMAKE_MATCH_1})
-	if(folder STREQUAL run OR (folder STREQUAL probe AND CMAKE_MATCH_3 STREQUAL sh))
+	if(folder STREQUAL forward AND NOT YONDER_FORWARD)
+		continue()
+	endif()
+	if(folder STREQUAL run OR folder STREQUAL forward OR
+	   (folder STREQUAL probe AND CMAKE_MATCH_3 STREQUAL sh))
 		register_run_script(${folder} ${CMAKE_MATCH_2} ${source})
 		continue()
 	endif()

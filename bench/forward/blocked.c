@@ -1,0 +1,207 @@
+/*
+ * mpirun -n RANKS yonder-forward FILE RECORDS: the time that compute ranks spend blocked in output,
+ * beside a memcpy and direct PnetCDF, and the memory that forwarding takes. The last rank does I/O.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include <yonder/forward.h>
+
+#define MiB (1 << 20)
+#define RING_SIZE (64 * MiB)
+#define SECTION_SIZE (8 * MiB)
+#define CELLS (SECTION_SIZE / (int)sizeof(double))
+#define RECORDS_MAX 1000
+#define STEP_SECONDS 0.05 /* for each compute rank, so that the disk keeps up */
+
+enum way { FORWARDED, COPIED, DIRECT, WAYS };
+
+/* In seconds. */
+struct timing {
+	double puts[RECORDS_MAX], total, close;
+};
+
+static struct timing timings[WAYS];
+static MPI_Comm compute;
+static int rank, ranks, records;
+static double field[CELLS];
+
+static void check(int rc, const char *cause)
+{
+	if (!rc)
+		return;
+	fprintf(stderr, "yonder-forward: %s\n", cause ? cause : yd_forward_error());
+	MPI_Abort(MPI_COMM_WORLD, 1);
+	exit(1);
+}
+
+static void check_nc(int status)
+{
+	check(status, ncmpi_strerror(status));
+}
+
+static double peak_mib(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	return (double)usage.ru_maxrss / 1024;
+}
+
+static double largest(double value)
+{
+	MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, compute);
+	return value;
+}
+
+/* A step mostly sleeps, which leaves the I/O rank a core on a small machine too. */
+static double finish_step(int record)
+{
+	usleep((useconds_t)(STEP_SECONDS * ranks * 1e6));
+	for (int i = 0; i < CELLS; i++)
+		field[i] = record + i;
+	return MPI_Wtime();
+}
+
+static void note_put(enum way way, int record, double since)
+{
+	timings[way].puts[record] = MPI_Wtime() - since;
+	timings[way].total += timings[way].puts[record];
+}
+
+static void run_forwarded(struct yd_forward *forward, const char *path)
+{
+	struct yd_forward_file *file;
+	int dims[2], var;
+	double since;
+
+	check(yd_forward_create(forward, path, NC_64BIT_DATA, &file), NULL);
+	check(yd_forward_def_dim(file, "time", NC_UNLIMITED, &dims[0]), NULL);
+	check(yd_forward_def_dim(file, "cell", (MPI_Offset)ranks * CELLS, &dims[1]), NULL);
+	check(yd_forward_def_var(file, "field", NC_DOUBLE, 2, dims, &var), NULL);
+	check(yd_forward_enddef(file), NULL);
+	for (int i = 0; i < records; i++) {
+		const MPI_Offset start[] = { i, (MPI_Offset)rank * CELLS }, count[] = { 1, CELLS };
+
+		since = finish_step(i);
+		check(yd_forward_put(file, var, start, count, field), NULL);
+		note_put(FORWARDED, i, since);
+	}
+	since = MPI_Wtime();
+	check(yd_forward_close(file), NULL);
+	timings[FORWARDED].close = MPI_Wtime() - since;
+}
+
+/* Into memory of the ring's size, whose pages are already there. */
+static void run_copied(void)
+{
+	char *volatile ring = malloc(RING_SIZE);
+
+	check(!ring, "out of memory");
+	memset(ring, 1, RING_SIZE);
+	for (int i = 0; i < records; i++) {
+		double since = finish_step(i);
+
+		memcpy(ring + i % (RING_SIZE / SECTION_SIZE) * SECTION_SIZE, field, SECTION_SIZE);
+		note_put(COPIED, i, since);
+	}
+	free(ring);
+}
+
+static void run_direct(const char *path)
+{
+	int file, dims[2], var;
+	double since;
+
+	check_nc(ncmpi_create(compute, path, NC_64BIT_DATA, MPI_INFO_NULL, &file));
+	check_nc(ncmpi_def_dim(file, "time", NC_UNLIMITED, &dims[0]));
+	check_nc(ncmpi_def_dim(file, "cell", (MPI_Offset)ranks * CELLS, &dims[1]));
+	check_nc(ncmpi_def_var(file, "field", NC_DOUBLE, 2, dims, &var));
+	check_nc(ncmpi_enddef(file));
+	for (int i = 0; i < records; i++) {
+		const MPI_Offset start[] = { i, (MPI_Offset)rank * CELLS }, count[] = { 1, CELLS };
+
+		since = finish_step(i);
+		check_nc(ncmpi_put_vara_double_all(file, var, start, count, field));
+		note_put(DIRECT, i, since);
+	}
+	since = MPI_Wtime();
+	check_nc(ncmpi_sync(file));
+	check_nc(ncmpi_close(file));
+	timings[DIRECT].close = MPI_Wtime() - since;
+}
+
+static int ascending(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
+}
+
+static void report_times(void)
+{
+	static const char *const names[] = { "forwarded", "memcpy", "direct PnetCDF" };
+	const double copied = largest(timings[COPIED].total);
+
+	if (rank == 0)
+		puts("| Way | Mean put, ms | Median, ms | Mean / memcpy | Sync and close, ms | Target |\n"
+		     "|---|--:|--:|--:|--:|---|");
+	for (int way = 0; way < WAYS; way++) {
+		struct timing *timing = &timings[way];
+		double total = largest(timing->total), close = largest(timing->close), median;
+		const char *verdict = total <= 1.5 * copied ? "<= 1.5: met" : "<= 1.5: missed";
+
+		qsort(timing->puts, (size_t)records, sizeof(double), ascending);
+		median = largest(timing->puts[records / 2]);
+		if (rank == 0)
+			printf("| %s | %.2f | %.2f | %.2f | %.0f | %s |\n", names[way],
+			       total / records * 1e3, median * 1e3, total / copied, close * 1e3,
+			       way == FORWARDED ? verdict : "");
+	}
+}
+
+static void measure(struct yd_forward *forward, const char *path, double mib_before)
+{
+	double grown, io_grown;
+
+	MPI_Comm_rank(compute, &rank);
+	MPI_Comm_size(compute, &ranks);
+	run_forwarded(forward, path);
+	check(yd_forward_finalize(forward), NULL);
+	grown = largest(peak_mib() - mib_before);
+	run_copied();
+	run_direct(path);
+	report_times();
+	if (rank == 0) {
+		MPI_Recv(&io_grown, 1, MPI_DOUBLE, ranks, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		printf("\n%d+1 ranks, each putting %d sections of %d MiB through a ring of %d MiB.\n"
+		       "Peak memory grew by %.0f MiB on a compute rank, and %.0f MiB on the I/O rank.\n",
+		       ranks, records, SECTION_SIZE / MiB, RING_SIZE / MiB, grown, io_grown);
+		unlink(path);
+	}
+	MPI_Comm_free(&compute);
+}
+
+int main(int argc, char **argv)
+{
+	struct yd_forward_options options = { .size = sizeof(options), .ring_size = RING_SIZE };
+	struct yd_forward *forward;
+	double mib;
+
+	MPI_Init(&argc, &argv);
+	check(argc != 3, "usage: yonder-forward FILE RECORDS");
+	records = (int)strtol(argv[2], NULL, 10);
+	check(records < 1 || records > RECORDS_MAX, "RECORDS is not from 1 to 1000");
+	memset(field, 1, sizeof(field));
+	mib = peak_mib();
+	check(yd_forward_init(MPI_COMM_WORLD, 1, &options, &compute, &forward), NULL);
+	if (forward) {
+		measure(forward, argv[1], mib);
+	} else {
+		mib = peak_mib() - mib;
+		MPI_Send(&mib, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD);
+	}
+	MPI_Finalize();
+	return 0;
+}

@@ -1,0 +1,296 @@
+/*
+ * mishaps SCENE IO_RANKS: what compute ranks are told when something goes wrong. Each that was told
+ * the right thing prints "passed". The scene "errors" needs small/, a file system of 256 KiB.
+ */
+#include <errno.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "job.h"
+
+#define RING_SIZE 65536
+#define LENGTH 65536 /* of a rank's row, which is four rings long */
+
+/* The variables of each file */
+enum { FIXED, SERIES };
+
+static struct yd_forward *forward;
+static MPI_Comm compute;
+static int rank, ranks, row[LENGTH];
+static pid_t victim; /* the last rank, which is always an I/O rank */
+static volatile sig_atomic_t resumed;
+
+static struct yd_forward_file *define(const char *path)
+{
+	struct yd_forward_file *file;
+	int dims[3], var;
+
+	ok(yd_forward_create(forward, path, NC_64BIT_DATA, &file));
+	ok(yd_forward_def_dim(file, "time", NC_UNLIMITED, &dims[0]));
+	ok(yd_forward_def_dim(file, "rank", ranks, &dims[1]));
+	ok(yd_forward_def_dim(file, "x", LENGTH, &dims[2]));
+	ok(yd_forward_def_var(file, "fixed", NC_INT, 2, dims + 1, &var));
+	ok(yd_forward_def_var(file, "series", NC_INT, 3, dims, &var));
+	return file;
+}
+
+static struct yd_forward_file *begin(const char *path)
+{
+	struct yd_forward_file *file = define(path);
+
+	ok(yd_forward_enddef(file));
+	return file;
+}
+
+static int put_row(struct yd_forward_file *file, MPI_Offset length)
+{
+	return yd_forward_put(file, FIXED, AT(rank, 0), AT(1, length), row);
+}
+
+/* This rank's row is in the file, and there are no records. */
+static void check_row(const char *path)
+{
+	static int found[LENGTH];
+	MPI_Offset records;
+	int file;
+
+	ok(ncmpi_open(MPI_COMM_SELF, path, NC_NOWRITE, MPI_INFO_NULL, &file));
+	ok(ncmpi_get_vara_int_all(file, FIXED, AT(rank, 0), AT(1, LENGTH), found));
+	ok(ncmpi_inq_dimlen(file, 0, &records));
+	ok(ncmpi_close(file));
+	expect(memcmp(found, row, sizeof(row)), 0);
+	expect(records, 0);
+}
+
+static void expect_cause(const char *text)
+{
+	expect(strstr(yd_forward_error(), text) != NULL, 1);
+}
+
+/* ---- Refusals ---- */
+
+static void refuse_options(void)
+{
+	const int last = rank_in(MPI_COMM_WORLD) == size_of(MPI_COMM_WORLD) - 1;
+	const struct {
+		const char *name;
+		int io_ranks;
+		size_t ring_size;
+	} rows[] = {
+		{ "no I/O rank", 0, 0 },
+		{ "a negative number", -1, 0 },
+		{ "more than half", size_of(MPI_COMM_WORLD) / 2 + 1, 0 },
+		{ "ranks differ", 1 + last, 0 },
+		{ "tiny ring", 1, 4095 },
+		{ "huge ring", 1, SIZE_MAX },
+		{ "one rank's ring is bad", 1, last ? 1 : 4096 },
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		struct yd_forward_options options = { .size = sizeof(options),
+						      .ring_size = rows[i].ring_size };
+		int rc = yd_forward_init(MPI_COMM_WORLD, rows[i].io_ranks, &options, &compute,
+					 &forward);
+
+		expect_at(__FILE__, __LINE__, rows[i].name, rc, -EINVAL);
+	}
+}
+
+static void refuse_sections(void)
+{
+	static const int junk[LENGTH + 1];
+	const struct {
+		const char *name;
+		int var, wanted;
+		MPI_Offset start[3], count[3];
+	} rows[] = {
+		{ "one too many", FIXED, -ERANGE, { rank, 0 }, { 1, LENGTH + 1 } },
+		{ "starts at the end", FIXED, -ERANGE, { ranks, 0 }, { 1, 1 } },
+		{ "negative start", FIXED, -ERANGE, { rank, -1 }, { 1, 2 } },
+		{ "negative count", FIXED, -ERANGE, { rank, 1 }, { 1, -1 } },
+		{ "sum wraps", FIXED, -ERANGE, { rank, 2 }, { 1, INT64_MAX } },
+		{ "negative record", SERIES, -ERANGE, { -1, 0, 0 }, { 1, 1, 1 } },
+		{ "record wraps", SERIES, -ERANGE, { INT64_MAX, 0, 0 }, { 1, 1, 1 } },
+		{ "record's offset wraps", SERIES, -ERANGE, { 1LL << 50, 0, 0 }, { 1, 1, 1 } },
+		{ "size wraps", SERIES, -ERANGE, { 0, 0, 0 }, { 1LL << 50, 1, LENGTH } },
+		{ "outside a record", SERIES, -ERANGE, { 0, 0, LENGTH }, { 1, 1, 1 } },
+		{ "no such variable", SERIES + 1, -EINVAL, { 0 }, { 1, 1, 1 } },
+		{ "NC_GLOBAL", NC_GLOBAL, -EINVAL, { 0 }, { 1, 1, 1 } },
+		{ "empty", FIXED, 0, { rank, 0 }, { 1, 0 } },
+	};
+	struct yd_forward_file *file = begin("sections.nc");
+
+	ok(put_row(file, LENGTH));
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++)
+		expect_at(__FILE__, __LINE__, rows[i].name,
+			  yd_forward_put(file, rows[i].var, rows[i].start, rows[i].count, junk),
+			  rows[i].wanted);
+	ok(yd_forward_sync(file));
+	check_row("sections.nc");
+	ok(yd_forward_close(file));
+}
+
+static void refuse_definitions(void)
+{
+	struct yd_forward_file *file = define("modes.nc");
+	int id;
+
+	expect(put_row(file, 1), -EINVAL);
+	expect(yd_forward_def_dim(file, "negative", -1, &id), -EINVAL);
+	expect(yd_forward_def_var(file, "no_dim", NC_INT, 1, (int[]){ 3 }, &id), -EINVAL);
+	expect(yd_forward_def_var(file, "no_type", 99, 0, NULL, &id), -EINVAL);
+	expect(yd_forward_put_att(file, SERIES + 1, "no_var", NC_INT, 1, row), -EINVAL);
+	ok(yd_forward_enddef(file));
+	expect(yd_forward_def_dim(file, "late", 1, &id), -EINVAL);
+	ok(yd_forward_close(file));
+
+	file = define("taken.nc");
+	ok(yd_forward_def_dim(file, "time", 1, &id));
+	expect(yd_forward_enddef(file), -EINVAL);
+	expect_cause("time");
+	expect(yd_forward_close(file), -EINVAL);
+
+	file = define("differs.nc");
+	ok(yd_forward_def_dim(file, "y", rank == ranks - 1 ? 2 : 1, &id));
+	expect(yd_forward_enddef(file), -EINVAL);
+	expect(yd_forward_close(file), -EINVAL);
+}
+
+static void refuse_paths(void)
+{
+	struct yd_forward_file *file;
+
+	expect(yd_forward_create(forward, "nowhere/a.nc", NC_CLOBBER, &file), -ENOENT);
+	expect_cause("nowhere/a.nc");
+	expect(yd_forward_create(forward, "sections.nc", NC_NOCLOBBER, &file), -EEXIST);
+	check_row("sections.nc");
+}
+
+/* ---- Failures ---- */
+
+/* Ranks from @first on overfill a disk. All hear of it, and another file does not suffer. */
+static void fill_disk(int first)
+{
+	struct yd_forward_file *full = begin("small/full.nc"), *other = begin("other.nc");
+	int rc = rank >= first ? put_row(full, LENGTH) : 0;
+
+	expect(rc == 0 || rc == -ENOSPC, 1);
+	ok(put_row(other, LENGTH));
+	if (first)
+		expect(yd_forward_sync(full), -ENOSPC);
+	expect(yd_forward_close(full), -ENOSPC);
+	expect_cause("small/full.nc");
+	ok(yd_forward_close(other));
+	check_row("other.nc");
+	MPI_Barrier(compute);
+	if (rank == 0)
+		unlink("small/full.nc");
+	MPI_Barrier(compute);
+}
+
+static bool victim_is_stopped(void)
+{
+	char path[32], state = 0;
+	FILE *stat;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", victim);
+	stat = fopen(path, "re");
+	expect(stat && fscanf(stat, "%*s %*s %c", &state) == 1, 1);
+	fclose(stat);
+	return state == 'T';
+}
+
+static void signal_victim(int number)
+{
+	MPI_Barrier(compute);
+	if (rank == 0)
+		ok(kill(victim, number));
+	while (rank == 0 && number == SIGSTOP && !victim_is_stopped())
+		usleep(1000);
+	MPI_Barrier(compute);
+}
+
+static void resume_victim(int number)
+{
+	(void)number;
+	resumed = 1;
+	kill(victim, SIGCONT);
+}
+
+/* With its I/O rank stopped, a put that fits returns, and one that does not waits. */
+static void stall(void)
+{
+	struct yd_forward_file *file = begin("stalled.nc");
+
+	signal_victim(SIGSTOP);
+	ok(put_row(file, RING_SIZE / sizeof(int) / 4));
+	MPI_Barrier(compute);
+	if (rank == ranks - 1) {
+		signal(SIGALRM, resume_victim);
+		setitimer(ITIMER_REAL, &(struct itimerval){ .it_value.tv_usec = 100000 }, NULL);
+	}
+	ok(put_row(file, LENGTH));
+	expect(resumed, rank == ranks - 1);
+	ok(yd_forward_finalize(forward)); /* which closes the file */
+	check_row("stalled.nc");
+}
+
+static void errors(void)
+{
+	refuse_sections();
+	refuse_definitions();
+	refuse_paths();
+	fill_disk(0);
+	fill_disk(ranks - 1);
+	stall();
+}
+
+/* Ranks that another I/O rank serves must hear of the loss too. */
+static void lose_victim(int number)
+{
+	struct yd_forward_file *file = begin("lost.nc");
+	int rc;
+
+	ok(put_row(file, LENGTH));
+	signal_victim(number);
+	rc = put_row(file, LENGTH);
+	expect(rc == 0 || rc == -ECONNRESET, 1);
+	expect(yd_forward_sync(file), -ECONNRESET);
+	expect(yd_forward_close(file), -ECONNRESET);
+	expect(yd_forward_finalize(forward), -ECONNRESET);
+}
+
+int main(int argc, char **argv)
+{
+	struct yd_forward_options options = { .size = sizeof(options), .ring_size = RING_SIZE };
+	int loss;
+
+	MPI_Init(&argc, &argv);
+	expect(argc, 3);
+	loss = !strcmp(argv[1], "killed") ? SIGKILL : !strcmp(argv[1], "silent") ? SIGSTOP : 0;
+	options.timeout_ms = loss == SIGSTOP ? 3000 : 60000;
+	victim = getpid();
+	MPI_Bcast(&victim, 1, MPI_INT, size_of(MPI_COMM_WORLD) - 1, MPI_COMM_WORLD);
+	if (!loss)
+		refuse_options();
+	ok(yd_forward_init(MPI_COMM_WORLD, number(argv[2]), &options, &compute, &forward));
+	if (!forward)
+		return MPI_Finalize();
+
+	rank = rank_in(compute);
+	ranks = size_of(compute);
+	for (int i = 0; i < LENGTH; i++)
+		row[i] = rank * LENGTH + i + 1;
+	if (loss)
+		lose_victim(loss);
+	else
+		errors();
+	puts("passed");
+	fflush(stdout);
+	if (loss)
+		pause(); /* MPI cannot finalise without a rank; the script ends the job */
+	return MPI_Finalize();
+}
