@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -19,6 +20,8 @@
 #define ACCEPTS_PER_TURN 32
 /* Beyond this, a new caller displaces the one that has been silent longest. */
 #define CALLERS_MAX 512
+/* Beyond this, new callers wait in the kernel until the program catches up. */
+#define UNREAD_MAX 1024
 #define PAUSE (100 * YD_MS)
 
 static uint16_t random_port(void)
@@ -68,6 +71,10 @@ static void hear_caller(struct soft_link *link, enum soft_link_news news)
 static void accept_callers(struct soft_port *port, int listener,
 			   int (*adopt)(int fd, struct soft_link **link))
 {
+	if (port->unread >= UNREAD_MAX) {
+		pause_accepting(port);
+		return;
+	}
 	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
 		int fd = soft_descriptor_adopt(
 			accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
@@ -82,7 +89,7 @@ static void accept_callers(struct soft_port *port, int listener,
 		}
 		if (adopt(fd, &link))
 			continue;
-		if (port->caller_count == CALLERS_MAX)
+		if (port->caller_count >= port->callers_max)
 			drop_oldest_caller(port);
 		link->listener = hear_caller;
 		link->owner = port;
@@ -170,10 +177,21 @@ int soft_port_bind(struct soft_port *port, const union yd_address *address, unsi
 	return rc;
 }
 
+/* Silent callers must leave descriptors for the others. */
+static unsigned most_callers(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files))
+		return CALLERS_MAX;
+	return (unsigned)YD_MIN(files.rlim_cur / 2 + 1, CALLERS_MAX);
+}
+
 int soft_port_listen(struct soft_port *port,
 		     void (*requested)(struct soft_port *port, struct soft_link *link))
 {
 	port->requested = requested;
+	port->callers_max = most_callers();
 	if ((soft_watch_is_open(&port->tcp) && listen(port->tcp.fd, SOMAXCONN)) ||
 	    (soft_watch_is_open(&port->shm) && listen(port->shm.fd, SOMAXCONN)))
 		return yd_errno();

@@ -12,7 +12,9 @@ struct soft_port {
 	void (*requested)(struct soft_port *port, struct soft_link *link);
 	/* Links whose request has not come yet, oldest first. */
 	struct yd_list callers;
-	unsigned caller_count;
+	unsigned caller_count, callers_max;
+	/* Requests that the owner has queued for its program. Under any lock, or none. */
+	_Atomic unsigned unread;
 	struct soft_timer pause;
 };
 

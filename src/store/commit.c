@@ -54,18 +54,72 @@ void yd_commit_abandon(struct yd_session *session)
 	session->commit = NULL;
 }
 
+static struct yd_commit *unfinished_of(struct yd_list *node)
+{
+	return container_of(node, struct yd_session, link)->commit;
+}
+
+/* The free space, less what spooled commits have announced and not yet sent. */
+static uint64_t disk_room(struct yd_server *server)
+{
+	uint64_t room = yd_file_free_space(server->directory->state);
+
+	yd_list_for_each(node, &server->sessions) {
+		const struct yd_commit *commit = unfinished_of(node);
+
+		if (commit && commit->spool.hash)
+			room -= YD_MIN(room, commit->size - commit->received);
+	}
+	return room;
+}
+
+static int begin_spool(struct yd_commit *commit)
+{
+	struct yd_server *server = commit->committer->server;
+
+	if (commit->size > disk_room(server))
+		return yd_fail(-ENOSPC,
+			       "the server's disk has no room to journal %" PRIu64 " bytes",
+			       commit->size);
+	return yd_record_begin_draft(server->directory, &commit->spool);
+}
+
+/* Moves an unfinished commit from memory to the disk. If that fails, it stays as it was. */
+static bool spill(struct yd_commit *commit)
+{
+	if (begin_spool(commit) ||
+	    yd_record_append(&commit->spool, commit->bytes, (size_t)commit->received)) {
+		yd_record_discard(commit->committer->server->directory, &commit->spool);
+		return false;
+	}
+	commit->committer->held -= commit->size;
+	free(commit->bytes);
+	commit->bytes = NULL;
+	return true;
+}
+
+/* An unfinished commit gives way to one no larger, so clients that stall cannot hoard memory. */
+static bool find_memory(struct yd_committer *committer, uint64_t size)
+{
+	if (size > IN_MEMORY_MAX)
+		return false;
+	if (committer->held + size <= HELD_MAX)
+		return true;
+	yd_list_for_each(node, &committer->server->sessions) {
+		struct yd_commit *other = unfinished_of(node);
+
+		if (other && other->bytes && other->size >= size)
+			return spill(other);
+	}
+	return false;
+}
+
 static int make_room(struct yd_commit *commit)
 {
 	struct yd_committer *committer = commit->committer;
-	struct yd_directory *directory = committer->server->directory;
 
-	if (commit->size > IN_MEMORY_MAX || committer->held + commit->size > HELD_MAX) {
-		if (commit->size > yd_file_free_space(directory->state))
-			return yd_fail(-ENOSPC,
-				       "the server's disk has no room to journal %" PRIu64 " bytes",
-				       commit->size);
-		return yd_record_begin_draft(directory, &commit->spool);
-	}
+	if (!find_memory(committer, commit->size))
+		return begin_spool(commit);
 	commit->bytes = malloc((size_t)commit->size);
 	if (!commit->bytes)
 		return out_of_memory();

@@ -145,8 +145,10 @@ int soft_id_report(struct soft_id *id, struct soft_id *listener, enum rdma_cm_ev
 					       .event = type,
 					       .status = status };
 	id->users++;
-	if (listener)
+	if (listener) {
 		listener->users++;
+		listener->port.unread++;
+	}
 	if (offer)
 		describe(event, id, offer);
 	event->id = id;
@@ -188,14 +190,18 @@ static int await_event(struct channel *channel, struct soft_notice *notice)
 int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
 	struct soft_notice notice;
+	struct event *taken;
 	int rc = await_event(channel_of(channel), &notice);
 
 	if (rc) {
 		errno = -rc;
 		return -1;
 	}
-	*event = &((struct event *)notice.subject)->event;
-	SOFT_CHECK(count_event(notice.subject, 1));
+	taken = notice.subject;
+	if (taken->listener)
+		taken->listener->port.unread--;
+	*event = &taken->event;
+	SOFT_CHECK(count_event(taken, 1));
 	return 0;
 }
 

@@ -22,6 +22,8 @@ enum {
 #define VERSION 1
 
 #define HELD_CALLS_MAX 8
+/* A datagram queue pair with this many links takes no more calls. */
+#define DATAGRAM_LINKS_MAX 4096
 #define REDIAL_PAUSE (100 * YD_MS)
 
 static const struct soft_offer plain_answer = { .reads_in = SOFT_MAX_READS,
@@ -185,7 +187,7 @@ void soft_fabric_connect(struct soft_qp *qp)
 static struct soft_qp *callee_of(const struct soft_offer *offer)
 {
 	struct soft_qp *qp;
-	unsigned held = 0;
+	unsigned held = 0, links = 0;
 
 	if (offer->length < CALL_SIZE || yd_get_be16(offer->data + CALL_MAGIC) != MAGIC ||
 	    offer->data[CALL_VERSION] != VERSION)
@@ -193,10 +195,12 @@ static struct soft_qp *callee_of(const struct soft_offer *offer)
 	qp = soft_fabric_find(yd_get_be32(offer->data + CALL_TO));
 	if (!qp || qp->qp.qp_type != offer->data[CALL_TYPE])
 		return NULL;
-	if (qp->qp.qp_type == IBV_QPT_UD)
-		return is_receiving(qp) ? qp : NULL;
-	yd_list_for_each(node, &qp->calls)
+	yd_list_for_each(node, &qp->calls) {
 		held += call_of(node)->held;
+		links++;
+	}
+	if (qp->qp.qp_type == IBV_QPT_UD)
+		return is_receiving(qp) && links < DATAGRAM_LINKS_MAX ? qp : NULL;
 	return held < HELD_CALLS_MAX ? qp : NULL;
 }
 
