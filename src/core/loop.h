@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <yonder/core.h>
 
+#include "base/agenda.h"
 #include "base/list.h"
 
 struct yd_context *yd_queue_context(struct yd_queue *queue);
@@ -32,25 +33,23 @@ size_t yd_queue_backlog(const struct yd_queue *queue);
 
 /* Fires once for each start. The callback may free the timer, and destroy any connection. */
 struct yd_timer {
-	struct yd_list link;
-	uint64_t deadline;
+	struct yd_agenda_entry entry;
 	void (*fire)(struct yd_timer *timer);
 };
 
 static inline void yd_timer_init(struct yd_timer *timer, void (*fire)(struct yd_timer *timer))
 {
-	yd_list_init(&timer->link);
-	timer->fire = fire;
+	*timer = (struct yd_timer){ .fire = fire };
 }
 
 static inline bool yd_timer_is_running(const struct yd_timer *timer)
 {
-	return !yd_list_empty(&timer->link);
+	return timer->entry.place;
 }
 
 static inline void yd_timer_stop(struct yd_timer *timer)
 {
-	yd_list_remove(&timer->link);
+	yd_agenda_remove(&timer->entry);
 }
 
 /* Restarts a running timer; a negative delay stops it. Reads the clock. */

@@ -98,7 +98,6 @@ int yd_queue_create(struct yd_context *context, struct yd_queue **queue_out)
 	yd_list_init(&queue->reporting);
 	yd_list_init(&queue->conns);
 	yd_list_init(&queue->listeners);
-	yd_list_init(&queue->timers);
 	yd_list_init(&queue->bells);
 	rc = open_resources(queue);
 	if (rc) {

@@ -103,7 +103,8 @@ struct yd_queue {
 	uint64_t tick; /* the coarse time of the last look at descriptors and timers */
 
 	struct yd_context *context;
-	struct yd_list link, conns, listeners, timers, bells;
+	struct yd_list link, conns, listeners, bells;
+	struct yd_agenda timers;
 	unsigned holds;
 	int epoll_fd, event_fd, timer_fd;
 	struct yd_watch event_watch, timer_watch;

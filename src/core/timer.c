@@ -9,14 +9,9 @@
 /* A timer may be late by this fraction of its delay, so that many share one wake-up. */
 #define SLACK_DIVISOR 32
 
-static struct yd_timer *timer_of(struct yd_list *node)
-{
-	return container_of(node, struct yd_timer, link);
-}
-
 uint64_t yd_timers_next(const struct yd_queue *queue)
 {
-	return yd_list_empty(&queue->timers) ? YD_NEVER : timer_of(queue->timers.next)->deadline;
+	return yd_agenda_next(&queue->timers);
 }
 
 static void set_alarm(struct yd_queue *queue)
@@ -61,21 +56,16 @@ int yd_timers_export(struct yd_queue *queue)
 
 void yd_timer_start(struct yd_queue *queue, struct yd_timer *timer, int delay_ms)
 {
-	struct yd_list *before;
-	uint64_t slack;
+	uint64_t deadline, slack;
 
 	yd_timer_stop(timer);
 	if (delay_ms < 0)
 		return;
 	slack = (uint64_t)delay_ms * YD_MS / SLACK_DIVISOR;
-	timer->deadline = yd_deadline(delay_ms);
+	deadline = yd_deadline(delay_ms);
 	if (slack)
-		timer->deadline |= (1ULL << (63 - __builtin_clzll(slack))) - 1;
-	/* Most timers have one of a few delays, and so belong near the end. */
-	before = queue->timers.prev;
-	while (before != &queue->timers && timer_of(before)->deadline > timer->deadline)
-		before = before->prev;
-	yd_list_append(before->next, &timer->link);
+		deadline |= (1ULL << (63 - __builtin_clzll(slack))) - 1;
+	yd_agenda_add(&queue->timers, &timer->entry, deadline);
 	set_alarm(queue);
 }
 
@@ -83,12 +73,13 @@ void yd_timers_run(struct yd_queue *queue)
 {
 	uint64_t now;
 
-	if (yd_list_empty(&queue->timers))
+	if (!queue->timers.first)
 		return;
 	now = yd_now();
 	while (yd_timers_next(queue) < now) {
-		struct yd_timer *timer = timer_of(yd_list_pop(&queue->timers));
+		struct yd_timer *timer = container_of(queue->timers.first, struct yd_timer, entry);
 
+		yd_timer_stop(timer);
 		timer->fire(timer);
 	}
 	set_alarm(queue);

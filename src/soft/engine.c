@@ -29,20 +29,19 @@ static struct {
 	struct soft_lock timer_lock;
 	struct soft_watch alarm;
 	uint64_t alarm_deadline;
-	struct yd_list timers; /* soonest first */
+	struct yd_agenda timers;
 } engine = {
 	.watches = YD_LIST_INIT(engine.watches),
-	.timers = YD_LIST_INIT(engine.timers),
 };
 
-static struct soft_timer *timer_of(struct yd_list *node)
+static struct soft_timer *first_timer(void)
 {
-	return container_of(node, struct soft_timer, node);
+	return container_of(engine.timers.first, struct soft_timer, entry);
 }
 
 static void unlink_timer(struct soft_timer *timer)
 {
-	yd_list_remove(&timer->node);
+	yd_agenda_remove(&timer->entry);
 	atomic_store_explicit(&timer->deadline, YD_NEVER, memory_order_relaxed);
 }
 
@@ -55,8 +54,8 @@ static void forget_parent(void)
 		watch->events = 0;
 		soft_watch_close(watch);
 	}
-	yd_list_for_each(node, &engine.timers)
-		unlink_timer(timer_of(node));
+	while (engine.timers.first)
+		unlink_timer(first_timer());
 	if (engine.running)
 		close(engine.epoll_fd);
 	engine.running = false;
@@ -187,19 +186,7 @@ void soft_timer_init(struct soft_timer *timer, void (*expired)(struct soft_timer
 {
 	atomic_init(&timer->deadline, YD_NEVER);
 	timer->expired = expired;
-	yd_list_init(&timer->node);
-}
-
-/* Long time-outs arrive in order and short ones belong near the front, so this is quick. */
-static struct yd_list *first_later_than(uint64_t deadline)
-{
-	struct yd_list *node = engine.timers.next;
-
-	if (yd_list_empty(&engine.timers) || deadline_of(timer_of(engine.timers.prev)) <= deadline)
-		return &engine.timers;
-	while (deadline_of(timer_of(node)) <= deadline)
-		node = node->next;
-	return node;
+	timer->entry.place = NULL;
 }
 
 void soft_timer_hasten(struct soft_timer *timer, uint64_t deadline)
@@ -211,9 +198,8 @@ void soft_timer_hasten(struct soft_timer *timer, uint64_t deadline)
 		deadline = yd_now();
 	soft_lock(&engine.timer_lock);
 	if (deadline < deadline_of(timer) && engine.running) {
-		yd_list_remove(&timer->node);
 		atomic_store_explicit(&timer->deadline, deadline, memory_order_relaxed);
-		yd_list_append(first_later_than(deadline), &timer->node);
+		yd_agenda_add(&engine.timers, &timer->entry, deadline);
 		if (deadline < engine.alarm_deadline)
 			set_alarm(deadline);
 	}
@@ -227,26 +213,21 @@ void soft_timer_cancel(struct soft_timer *timer)
 	soft_unlock(&engine.timer_lock);
 }
 
-static uint64_t soonest(void)
-{
-	return yd_list_empty(&engine.timers) ? YD_NEVER : deadline_of(timer_of(engine.timers.next));
-}
-
 static void run_timers(struct soft_watch *alarm, uint32_t events)
 {
 	uint64_t now = yd_now();
 
 	(void)alarm, (void)events;
 	soft_lock(&engine.timer_lock);
-	for (int i = 0; i < TIMERS_PER_TURN && soonest() <= now; i++) {
-		struct soft_timer *timer = timer_of(engine.timers.next);
+	for (int i = 0; i < TIMERS_PER_TURN && yd_agenda_next(&engine.timers) <= now; i++) {
+		struct soft_timer *timer = first_timer();
 
 		unlink_timer(timer);
 		soft_unlock(&engine.timer_lock);
 		timer->expired(timer);
 		soft_lock(&engine.timer_lock);
 	}
-	set_alarm(soonest());
+	set_alarm(yd_agenda_next(&engine.timers));
 	soft_unlock(&engine.timer_lock);
 }
 

@@ -10,6 +10,7 @@
 
 #include <stdatomic.h>
 
+#include "base/agenda.h"
 #include "base/list.h"
 
 /* The holder cannot be cancelled. Unlocking keeps errno. */
@@ -48,7 +49,7 @@ static inline bool soft_watch_is_open(const struct soft_watch *watch)
 struct soft_timer {
 	_Atomic uint64_t deadline;
 	void (*expired)(struct soft_timer *timer);
-	struct yd_list node;
+	struct yd_agenda_entry entry;
 };
 
 void soft_timer_init(struct soft_timer *timer, void (*expired)(struct soft_timer *timer));

@@ -21,7 +21,7 @@ struct soft_marks {
 
 static void tend_port(struct soft_timer *timer);
 
-static struct soft_timer port_timer = { YD_NEVER, tend_port, YD_LIST_INIT(port_timer.node) };
+static struct soft_timer port_timer = { .deadline = YD_NEVER, .expired = tend_port };
 static _Atomic uint64_t down_until;
 /* The port has gone down, and the engine has yet to act on that. */
 static atomic_bool just_down;
