@@ -101,6 +101,7 @@ void yd_directory_close(struct yd_directory *directory)
 		yd_file_unlock(directory->root);
 	yd_file_close(directory->state);
 	yd_file_close(directory->root);
+	yd_listing_forget(&directory->memo);
 	free(directory);
 }
 

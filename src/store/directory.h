@@ -9,6 +9,7 @@
 #include <yonder/store.h>
 
 #include "store/file.h"
+#include "store/listing.h"
 
 struct yd_directory {
 	int root;
@@ -16,6 +17,7 @@ struct yd_directory {
 	bool read_only;
 	uint64_t epoch;
 	atomic_uint_fast64_t drafts; /* numbers the files that are being created */
+	struct yd_listing_memo memo;
 };
 
 struct yd_opened_file {

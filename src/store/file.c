@@ -88,6 +88,8 @@ int yd_file_stat(int parent, const char *name, struct yd_file_info *info)
 		.inode = found.st_ino,
 		.length = (uint64_t)found.st_size,
 		.allocated = (uint64_t)found.st_blocks * STAT_BLOCK,
+		.changed = (uint64_t)found.st_ctim.tv_sec * YD_SECOND +
+			   (uint64_t)found.st_ctim.tv_nsec,
 	};
 	return 0;
 }

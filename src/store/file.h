@@ -16,6 +16,7 @@ struct yd_file_info {
 	uint64_t device, inode;
 	uint64_t length;
 	uint64_t allocated; /* bytes of disk */
+	uint64_t changed;   /* its ctime, in nanoseconds; 0 if unknown */
 };
 
 int yd_file_open_root(const char *path, int *fd);

@@ -31,7 +31,7 @@ static int add_slots(struct yd_session *session)
 int yd_handle_reserve(struct yd_session *session, struct yd_handle **out)
 {
 	struct yd_handle *handle;
-	uint32_t number = 0;
+	uint32_t number = session->first_free;
 	int rc;
 
 	while (number < session->handle_slots && session->handles[number])
@@ -45,6 +45,7 @@ int yd_handle_reserve(struct yd_session *session, struct yd_handle **out)
 	handle->number = number;
 	handle->opening = true;
 	session->handles[number] = handle;
+	session->first_free = number + 1;
 	*out = handle;
 	return 0;
 }
@@ -143,6 +144,7 @@ void yd_handle_free(struct yd_session *session, struct yd_handle *handle)
 	yd_handle_revoke(handle);
 	yd_lock_drop(handle);
 	session->handles[handle->number] = NULL;
+	session->first_free = YD_MIN(session->first_free, handle->number);
 	free(handle);
 }
 

@@ -282,7 +282,7 @@ static bool add_file(void *context, const char *name, uint64_t length)
 
 static int list_directory(struct task *task, struct yd_directory *directory)
 {
-	return yd_listing_walk(directory->root, task->name, add_file, task);
+	return yd_listing_walk(directory->root, &directory->memo, task->name, add_file, task);
 }
 
 /* Reads the first share at or after *node whose name is greater than after. */
@@ -310,7 +310,8 @@ static int compare_listed(const struct yd_listed *a, const struct yd_listed *b)
 /* Shares beyond the last file on its page wait for the next, as files may come before them. */
 static void merge_shares(struct task *task, const struct yd_page *files, struct yd_page *merged)
 {
-	struct yd_list *shares = &task->server->shares, *node = shares->next;
+	struct yd_list *shares = &task->server->shares;
+	struct yd_list *node = yd_served_share_position(task->server, task->name);
 	struct yd_listed file, share;
 	size_t position = 0;
 	bool has_file = yd_page_next(files, &position, &file);

@@ -68,7 +68,7 @@ static bool add_length(void *context, const char *name, uint64_t length)
 static int count(struct yd_disk_quota *quota, const struct yd_directory *directory)
 {
 	uint64_t began = yd_now(), sum = quota->pledged;
-	int rc = yd_listing_walk(directory->root, "", add_length, &sum);
+	int rc = yd_listing_walk(directory->root, NULL, "", add_length, &sum);
 	uint64_t ended = yd_now();
 
 	if (rc)

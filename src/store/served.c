@@ -1,6 +1,7 @@
 #include "store/served.h"
 
 #include <errno.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,6 +34,7 @@ static struct yd_served *new_served(struct yd_server *server, const struct yd_se
 	served->write_fd = -1;
 	yd_list_init(&served->handles);
 	yd_list_init(&served->names);
+	yd_list_init(&served->remembered);
 	yd_list_init(&served->lock.holders);
 	yd_list_init(&served->lock.waiters);
 	yd_list_init(&served->sync.waiting);
@@ -40,18 +42,39 @@ static struct yd_served *new_served(struct yd_server *server, const struct yd_se
 	return served;
 }
 
-/* The first share whose name is not below this one, or the end of the list. */
-static struct yd_list *share_position(struct yd_server *server, const char *name)
+static int compare_names(const void *a, const void *b)
 {
-	yd_list_for_each(node, &server->shares)
-		if (strcmp(served_of(node)->name, name) >= 0)
-			return node;
-	return &server->shares;
+	return strcmp(((const struct yd_served *)a)->name, ((const struct yd_served *)b)->name);
+}
+
+struct descent {
+	const char *name;
+	struct yd_list **position;
+};
+
+/* On the way down a search tree, the last name that is not below the key is the least such. */
+static int descend(const void *key, const void *member)
+{
+	const struct descent *descent = key;
+	struct yd_served *share = (struct yd_served *)member;
+	int order = strcmp(descent->name, share->name);
+
+	if (order <= 0)
+		*descent->position = &share->link;
+	return order;
+}
+
+struct yd_list *yd_served_share_position(struct yd_server *server, const char *name)
+{
+	struct yd_list *position = &server->shares;
+
+	tfind(&(struct descent){ name, &position }, &server->shares_by_name, descend);
+	return position;
 }
 
 struct yd_served *yd_served_find_share(struct yd_server *server, const char *name)
 {
-	struct yd_list *node = share_position(server, name);
+	struct yd_list *node = yd_served_share_position(server, name);
 
 	if (node == &server->shares || strcmp(served_of(node)->name, name) != 0)
 		return NULL;
@@ -60,6 +83,7 @@ struct yd_served *yd_served_find_share(struct yd_server *server, const char *nam
 
 int yd_served_share(struct yd_server *server, const char *name, const struct yd_served *template)
 {
+	struct yd_list *position = yd_served_share_position(server, name);
 	struct yd_served *share;
 
 	if (yd_served_find_share(server, name))
@@ -67,49 +91,53 @@ int yd_served_share(struct yd_server *server, const char *name, const struct yd_
 	share = new_served(server, template);
 	if (share)
 		share->name = strdup(name);
-	if (!share || !share->name) {
+	if (!share || !share->name || !tsearch(share, &server->shares_by_name, compare_names)) {
+		free(share ? share->name : NULL);
 		free(share);
 		return yd_fail(-ENOMEM, "out of memory");
 	}
 	share->id = server->epoch + ++server->shares_made;
-	yd_list_append(share_position(server, name), &share->link);
+	yd_list_append(position, &share->link);
 	return 0;
 }
 
 void yd_served_unshare(struct yd_served *share)
 {
+	tdelete(share, &share->server->shares_by_name, compare_names);
 	yd_list_remove(&share->link); /* a holder of its lock may keep it, nameless */
 	if (share->region)
 		yd_region_release(share->region);
 	yd_served_release(share);
 }
 
-static struct yd_served *find_file(struct yd_server *server, const struct yd_file_info *info)
+static int compare_inodes(const void *a, const void *b)
 {
-	yd_list_for_each(node, &server->files) {
-		struct yd_served *file = served_of(node);
+	const struct yd_served *x = a, *y = b;
 
-		if (file->inode == info->inode && file->device == info->device)
-			return file;
-	}
-	return NULL;
+	if (x->inode != y->inode)
+		return x->inode < y->inode ? -1 : 1;
+	return (x->device > y->device) - (x->device < y->device);
 }
 
 static struct yd_served *hold_file(struct yd_server *server, const struct yd_opened_file *opened)
 {
-	struct yd_served *file = find_file(server, &opened->info);
+	const struct yd_served wanted = { .is_file = true,
+					  .id = opened->id,
+					  .device = opened->info.device,
+					  .inode = opened->info.inode,
+					  .durable = opened->durable };
+	struct yd_served *file, **found = tfind(&wanted, &server->files_by_inode, compare_inodes);
 
-	if (file) {
-		yd_served_hold(file);
-		return file;
+	if (found) {
+		yd_served_hold(*found);
+		return *found;
 	}
-	file = new_served(server, &(struct yd_served){ .is_file = true,
-						       .id = opened->id,
-						       .device = opened->info.device,
-						       .inode = opened->info.inode,
-						       .durable = opened->durable });
-	if (file)
-		yd_list_append(&server->files, &file->link);
+	file = new_served(server, &wanted);
+	if (!file || !tsearch(file, &server->files_by_inode, compare_inodes)) {
+		free(file);
+		return NULL;
+	}
+	yd_list_append(&server->files, &file->link);
 	return file;
 }
 
@@ -158,9 +186,10 @@ void yd_served_fail(struct yd_served *file, int status)
 	yd_log(YD_LOG_WARN, "recent writes to inode %llu may be lost: %s",
 	       (unsigned long long)file->inode, strerror(-status));
 	file->failure = status;
-	file->remembered = !file->server->stopping;
-	if (file->remembered)
-		yd_served_hold(file);
+	if (file->server->stopping || !yd_list_empty(&file->remembered))
+		return;
+	yd_list_append(&file->server->failed, &file->remembered);
+	yd_served_hold(file);
 }
 
 int yd_served_failure(const struct yd_served *served)
@@ -178,11 +207,11 @@ int yd_served_failure(const struct yd_served *served)
 
 void yd_served_forget_failures(struct yd_server *server, bool all)
 {
-	yd_list_for_each(node, &server->files) {
-		struct yd_served *file = served_of(node);
+	yd_list_for_each(node, &server->failed) {
+		struct yd_served *file = container_of(node, struct yd_served, remembered);
 
-		if (file->remembered && (all || yd_file_is_removed(yd_served_fd(file)))) {
-			file->remembered = false;
+		if (all || yd_file_is_removed(yd_served_fd(file))) {
+			yd_list_remove(node);
 			yd_served_release(file);
 		}
 	}
@@ -208,6 +237,8 @@ void yd_served_release(struct yd_served *served)
 {
 	if (--served->references)
 		return;
+	if (served->is_file)
+		tdelete(served, &served->server->files_by_inode, compare_inodes);
 	yd_list_remove(&served->link);
 	yd_list_for_each(node, &served->names)
 		free(container_of(node, struct kept_name, link));

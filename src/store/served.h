@@ -45,8 +45,8 @@ struct yd_served {
 	int read_fd, write_fd; /* -1 until a client needs it; then fixed */
 	struct yd_list names;  /* that it was opened by: links and renames give it several */
 	bool durable;
-	int failure;	 /* of a sync: the kernel reports it only once, so it is kept here */
-	bool remembered; /* the failure holds a reference */
+	int failure; /* of a sync: the kernel reports it only once, so it is kept here */
+	struct yd_list remembered; /* on server->failed, while the failure holds a reference */
 	struct yd_sync sync;
 	struct yd_job closing;
 	uint64_t key;		  /* in the journal; 0 until its first commit */
@@ -56,6 +56,8 @@ struct yd_served {
 /* The template has a share's fields. On success the share takes over its hold on a region. */
 int yd_served_share(struct yd_server *server, const char *name, const struct yd_served *template);
 struct yd_served *yd_served_find_share(struct yd_server *server, const char *name);
+/* The first share whose name is not below this one, or the end of server->shares. */
+struct yd_list *yd_served_share_position(struct yd_server *server, const char *name);
 /* No handle may be left. */
 void yd_served_unshare(struct yd_served *share);
 

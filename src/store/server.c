@@ -109,6 +109,7 @@ int yd_server_start_with(const char *address, const struct yd_server_options *gi
 	yd_list_init(&server->sessions);
 	yd_list_init(&server->shares);
 	yd_list_init(&server->files);
+	yd_list_init(&server->failed);
 	rc = start(server, address, &options, doorbell);
 	if (!rc) {
 		*out = server;

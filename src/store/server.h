@@ -42,6 +42,8 @@ struct yd_server {
 	uint64_t peers_made;
 	struct yd_list shares; /* in order of name */
 	struct yd_list files;  /* that are open, or whose sync has failed */
+	struct yd_list failed; /* the files that only a failed sync may be holding */
+	void *shares_by_name, *files_by_inode; /* tsearch() trees */
 	uint64_t shares_made;
 	struct yd_tokens tokens;
 	void *staging; /* for staged reads; made at the first */

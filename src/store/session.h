@@ -32,6 +32,7 @@ struct yd_session {
 	unsigned owed;		   /* tickets, which keep the session from being freed */
 	struct yd_handle **handles;
 	uint32_t handle_slots;
+	uint32_t first_free;	  /* no slot below it is free */
 	struct yd_commit *commit; /* of which parts are still to come */
 	struct yd_turns turns;	  /* of its work in the directory */
 	uint64_t last_logged;	  /* the hash of a line */
