@@ -1,0 +1,128 @@
+#include "gauge.h"
+
+#include <dirent.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+static uint64_t count_entries(const char *path)
+{
+	DIR *directory = opendir(path);
+	uint64_t count = 0;
+
+	assert_non_null(directory);
+	for (const struct dirent *entry; (entry = readdir(directory));)
+		count += entry->d_name[0] != '.';
+	closedir(directory);
+	return count;
+}
+
+static uint64_t count_lines(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	uint64_t count = 0;
+
+	assert_non_null(file);
+	for (int c; (c = getc_unlocked(file)) != EOF;)
+		count += c == '\n';
+	fclose(file);
+	return count;
+}
+
+static uint64_t resident_bytes(void)
+{
+	FILE *file = fopen("/proc/self/statm", "re");
+	char line[128];
+
+	assert_non_null(file);
+	assert_non_null(fgets(line, sizeof(line), file));
+	fclose(file);
+	return strtoull(line + strcspn(line, " "), NULL, 10) * (unsigned)getpagesize();
+}
+
+struct usage own_usage(void)
+{
+	struct mallinfo2 heap = mallinfo2();
+	struct timespec cpu;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
+	return (struct usage){
+		.descriptors = count_entries("/proc/self/fd"),
+		.threads = count_entries("/proc/self/task"),
+		.mappings = count_lines("/proc/self/maps"),
+		.resident = resident_bytes(),
+		.heap = heap.uordblks + heap.hblkhd,
+		.cpu_us = (uint64_t)(cpu.tv_sec * 1000000 + cpu.tv_nsec / 1000),
+	};
+}
+
+void raise_file_limit(void)
+{
+	struct rlimit limit;
+
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = limit.rlim_max;
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+void pause_us(uint64_t microseconds)
+{
+	usleep((useconds_t)microseconds);
+}
+
+uint64_t setting(const char *name, uint64_t otherwise)
+{
+	const char *text = getenv(name);
+
+	return text && *text ? strtoull(text, NULL, 10) : otherwise;
+}
+
+static void serve(struct peer *test, const void *directory)
+{
+	char address[YD_ADDRESS_MAX];
+	struct yd_server *server;
+
+	raise_file_limit();
+	setenv("YONDER_LINK", "auto", 1);
+	assert_ok(yd_server_start(
+		listen_address(),
+		YD_OPTIONS(yd_server_options, .directory = directory, .timeout_ms = PATIENCE_MS),
+		&server));
+	assert_ok(yd_server_address(server, address));
+	peer_send_text(test, address);
+	for (char ask; read(STDIN_FILENO, &ask, 1) == 1 && ask;) {
+		struct usage usage = own_usage();
+
+		peer_send(test, &usage, sizeof(usage));
+	}
+	assert_ok(yd_server_stop(server));
+}
+
+struct gauged gauged_start(void)
+{
+	struct gauged server = { 0 };
+
+	snprintf(server.directory, sizeof(server.directory), "%s", temp_dir());
+	server.peer = peer_start(serve, server.directory, sizeof(server.directory));
+	snprintf(server.address, sizeof(server.address), "%s", peer_recv_text(server.peer));
+	return server;
+}
+
+struct usage gauged_usage(const struct gauged *server)
+{
+	struct usage usage;
+
+	peer_send(server->peer, &(char){ 1 }, 1);
+	peer_recv(server->peer, &usage, sizeof(usage));
+	return usage;
+}
+
+void gauged_stop(const struct gauged *server)
+{
+	peer_send(server->peer, &(char){ 0 }, 1);
+	peer_join(server->peer);
+}

@@ -1,0 +1,152 @@
+/*
+ * Many clients on one server, half of them over TCP, whose processes are killed at random. With
+ * YONDER_SOAK_SECONDS there are 1,000 of them, for that long.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "crowd.h"
+
+#define CROWDS_MAX 50
+#define QUARTERS 4
+
+struct soak {
+	struct gauged server;
+	struct peer *crowds[CROWDS_MAX];
+	unsigned crowd_count, crowd_size;
+	uint64_t pause_us, kill_pause_us;
+	uint64_t dice, operations, kills;
+};
+
+static void start_crowd(struct soak *soak, unsigned number)
+{
+	struct crowd crowd = { .number = number,
+			       .clients = soak->crowd_size,
+			       .seed = random_next(&soak->dice),
+			       .pause_us = soak->pause_us };
+
+	memcpy(crowd.address, soak->server.address, sizeof(crowd.address));
+	soak->crowds[number] = peer_start(crowd_main, &crowd, sizeof(crowd));
+	peer_await(soak->crowds[number]);
+}
+
+static void give_order(struct soak *soak, unsigned number, enum crowd_order order)
+{
+	peer_send_u64(soak->crowds[number], order);
+	soak->operations += peer_recv_u64(soak->crowds[number]);
+}
+
+/* The victim stops pausing first, so that it dies in the middle of an operation. */
+static void replace_a_crowd(struct soak *soak)
+{
+	unsigned victim = (unsigned)random_below(&soak->dice, soak->crowd_count);
+
+	give_order(soak, victim, CROWD_HURRY);
+	pause_us(random_below(&soak->dice, 20000));
+	peer_kill(soak->crowds[victim]);
+	soak->kills++;
+	start_crowd(soak, victim);
+}
+
+static void gather(struct soak *soak)
+{
+	for (unsigned i = 0; i < soak->crowd_count; i++)
+		start_crowd(soak, i);
+}
+
+static void dismiss(struct soak *soak)
+{
+	for (unsigned i = 0; i < soak->crowd_count; i++) {
+		give_order(soak, i, CROWD_LEAVE);
+		peer_join(soak->crowds[i]);
+	}
+}
+
+static void report(const char *when, const struct soak *soak, struct usage usage)
+{
+	printf("%-9s %8" PRIu64 " operations %5" PRIu64 " kills | %5" PRIu64
+	       " descriptors %3" PRIu64 " threads %5" PRIu64 " mappings %7" PRIu64
+	       " KiB resident %7" PRIu64 " KiB heap\n",
+	       when, soak->operations, soak->kills, usage.descriptors, usage.threads,
+	       usage.mappings, usage.resident / KIB, usage.heap / KIB);
+}
+
+/* Kills for a time, and at least twice. Gives the mean of the server's usage. */
+static struct usage churn(struct soak *soak, int64_t duration_ms)
+{
+	int64_t end = now_ms() + duration_ms;
+	struct usage sum = { 0 };
+	uint64_t samples = 0;
+
+	for (; samples < 2 || now_ms() < end; samples++) {
+		struct usage usage;
+
+		replace_a_crowd(soak);
+		pause_us(soak->kill_pause_us);
+		usage = gauged_usage(&soak->server);
+		sum.descriptors += usage.descriptors;
+		sum.threads += usage.threads;
+		sum.mappings += usage.mappings;
+		sum.resident += usage.resident;
+		sum.heap += usage.heap;
+	}
+	return (struct usage){ sum.descriptors / samples, sum.threads / samples,
+			       sum.mappings / samples, sum.resident / samples, sum.heap / samples };
+}
+
+/* Nothing tells when the server has cleared up after its last client, so this asks until it has. */
+static struct usage await_descriptors(const struct soak *soak, uint64_t most)
+{
+	int64_t end = now_ms() + PATIENCE_MS;
+	struct usage usage;
+
+	while ((usage = gauged_usage(&soak->server)).descriptors > most && now_ms() < end)
+		pause_us(10000);
+	return usage;
+}
+
+static void assert_flat(struct usage early, struct usage late)
+{
+	assert_in_range(late.descriptors, 0, early.descriptors + early.descriptors / 50);
+	assert_in_range(late.mappings, 0, early.mappings + early.mappings / 50);
+	assert_in_range(late.heap, 0, early.heap + early.heap / 50);
+	assert_in_range(late.resident, 0, early.resident + early.resident / 10);
+}
+
+/* What a server opens on first use and keeps: the journal, and what its threads wait on. */
+#define KEPT_DESCRIPTORS 8
+
+static void test_load(void **state)
+{
+	int64_t duration_ms = (int64_t)setting("YONDER_SOAK_SECONDS", 0) * 1000;
+	struct soak soak = { .server = gauged_start(),
+			     .crowd_count = duration_ms ? CROWDS_MAX : 4,
+			     .crowd_size = duration_ms ? CROWD_MAX : 4,
+			     .pause_us = duration_ms ? 50000 : 2000,
+			     .kill_pause_us = duration_ms ? 900000 : 0,
+			     .dice = test_seed() };
+	struct usage before = gauged_usage(&soak.server), quarters[QUARTERS], after;
+
+	report("before", &soak, before);
+	gather(&soak);
+	for (int i = 0; i < QUARTERS; i++) {
+		quarters[i] = churn(&soak, duration_ms / QUARTERS);
+		report(temp_text("quarter %d", i + 1), &soak, quarters[i]);
+	}
+	dismiss(&soak);
+	after = await_descriptors(&soak, before.descriptors + KEPT_DESCRIPTORS);
+	report("after", &soak, after);
+	assert_in_range(after.descriptors, 0, before.descriptors + KEPT_DESCRIPTORS);
+	if (duration_ms)
+		assert_flat(quarters[1], quarters[QUARTERS - 1]);
+	gauged_stop(&soak.server);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = { cmocka_unit_test(test_load) };
+
+	return run_all(tests);
+}
