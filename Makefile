@@ -6,6 +6,7 @@
 #   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
 #   make bench      yonder beside UCX and the machine's limits (SECTIONS= chooses among them)
 #   make lint       clang-format, clang-tidy and shellcheck
+#   make coverage   the tests, and the lines of src/ that they reach (TESTS= as above)
 #   make install    into PREFIX
 #
 # demo, test, test-vm, bench and lint first install the packages that they lack.
@@ -54,6 +55,14 @@ lint:
 	tools/packages build lint
 	$(configure)
 	tools/lint $(BUILD)
+
+.PHONY: coverage
+coverage: BUILD = build/coverage
+coverage: configure += -DYONDER_COVERAGE=ON -DYONDER_LTO=OFF
+coverage:
+	tools/packages build test coverage
+	$(compile) all tests
+	tools/coverage $(BUILD) --parallel $(JOBS) -R '$(TESTS)'
 
 install: all
 	cmake --install $(BUILD) --prefix '$(PREFIX)'

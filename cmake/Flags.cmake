@@ -2,6 +2,7 @@
 
 option(YONDER_WERROR "Treat warnings as errors" ON)
 option(YONDER_LTO "Optimise across files, if the compiler can" ON)
+option(YONDER_COVERAGE "Count the lines of src/ that run, for gcov" OFF)
 set(YONDER_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -27,8 +28,17 @@ if(YONDER_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
 	add_compile_options(-Wno-tsan)
 endif()
 
+# Linking this has gcov count a target's lines. It derives most counts from others, so one that
+# threads had raced for would make lines seem to have run.
+add_library(counted INTERFACE)
+if(YONDER_COVERAGE)
+	target_compile_options(counted INTERFACE --coverage -fprofile-update=atomic -Og -g1)
+	add_link_options(--coverage)
+endif()
+
 # Linking this gives a target the flags of the code that ships.
 add_library(optimised INTERFACE)
+target_link_libraries(optimised INTERFACE counted)
 target_compile_options(optimised INTERFACE -fno-semantic-interposition -fno-plt)
 
 # Paired counters would be updated as one vector, and then wait for each other's stores.

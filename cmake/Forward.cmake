@@ -15,7 +15,7 @@ endif()
 add_library(yonder_forward SHARED ${forward_sources})
 target_include_directories(yonder_forward PRIVATE src)
 target_compile_definitions(yonder_forward PRIVATE _GNU_SOURCE _FILE_OFFSET_BITS=64)
-target_link_libraries(yonder_forward PRIVATE Threads::Threads
+target_link_libraries(yonder_forward PRIVATE counted Threads::Threads
 	PUBLIC yonder_shared PkgConfig::pnetcdf MPI::MPI_C)
 target_link_options(yonder_forward PRIVATE LINKER:--version-script=${version_script})
 set_target_properties(yonder_forward PROPERTIES OUTPUT_NAME yonder-forward

@@ -4,11 +4,15 @@ enable_testing()
 add_custom_target(tests)
 add_dependencies(tests yonder)
 
-set(time_limit 120)
+set(time_limit 300)
 set(two_hosts ${PROJECT_SOURCE_DIR}/tests/support/two-hosts)
 set(test_environment YONDER=${PROJECT_BINARY_DIR}/yonder YONDER_BUILD=${PROJECT_BINARY_DIR}
 	YONDER_SANITIZE=${YONDER_SANITIZE} UBSAN_OPTIONS=print_stacktrace=1
 	"TSAN_OPTIONS=halt_on_error=1 second_deadlock_stack=1 atexit_sleep_ms=0")
+# A process that cannot write its counts, for want of rights or space, must not say so on stderr.
+if(YONDER_COVERAGE)
+	list(APPEND test_environment YONDER_COVERAGE=1 GCOV_ERROR_FILE=/dev/null)
+endif()
 
 # The programs of these folders open no connection, so the link makes no difference to them.
 set(linkless_folders base support)
@@ -208,7 +212,7 @@ endforeach()
 file(GLOB store_sources CONFIGURE_DEPENDS src/store/*.c)
 list(FILTER store_sources EXCLUDE REGEX "/file\\.c$")
 add_library(simulated_store OBJECT EXCLUDE_FROM_ALL ${store_sources})
-target_link_libraries(simulated_store PRIVATE internals)
+target_link_libraries(simulated_store PRIVATE internals counted)
 target_compile_options(simulated_store PRIVATE -O0 -include ${PROJECT_SOURCE_DIR}/tests/crash/seam.h)
 set_target_properties(simulated_store PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(crash_test_power_shm PRIVATE simulated_store)

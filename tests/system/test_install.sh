@@ -34,7 +34,7 @@ read -ra shared < <(pkg-config --libs yonder)
 read -ra needed < <(pkg-config --print-requires-private yonder | xargs pkg-config --libs)
 c++ -std=c++11 "${cflags[@]}" -x c++ "$work/user.c" "${shared[@]}" -o "$work/shared"
 cc -std=c11 "${cflags[@]}" -fno-lto "$work/user.c" "$libdir/libyonder.a" "${needed[@]}" -lm \
-	-pthread -o "$work/static"
+	-pthread ${YONDER_COVERAGE:+-lgcov} -o "$work/static"
 LD_LIBRARY_PATH=$libdir "$work/shared" || fail "a C++ program on the shared library"
 "$work/static" || fail "a C program on the static library"
 
