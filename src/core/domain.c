@@ -4,10 +4,13 @@
 
 #include "base/clock.h"
 #include "core/conn.h"
+#include "soft/soft.h"
 
 /* Callers that are short of locked memory shrink their buffers, but to no less than this. */
 #define LAST_RESORT_LENGTH 8192U
 #define UNPIN_WAIT_MS 500
+/* With enum yd_access: our own memory, a region's, or a buffer that a call could as well copy. */
+#define MR_VOUCHED (YD_MR_SINK << 1)
 
 int yd_domain_create(const struct yd_device *device, struct yd_domain **domain_out)
 {
@@ -50,6 +53,8 @@ static int verbs_access(const struct yd_device *device, unsigned access)
 		flags |= IBV_ACCESS_REMOTE_WRITE;
 	if ((access & YD_ATOMIC) && device->atomics)
 		flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	if ((access & MR_VOUCHED) && yd_device_is_software(device))
+		flags |= (int)SOFT_ACCESS_VOUCHED;
 	return flags;
 }
 
@@ -122,7 +127,7 @@ int yd_mr_open(struct yd_conn *conn, void *address, size_t length, unsigned acce
 	       struct yd_mr *mr)
 {
 	struct ibv_mr *verbs = NULL;
-	int rc = yd_domain_register(conn->domain, address, length, access, &verbs);
+	int rc = yd_domain_register(conn->domain, address, length, access | MR_VOUCHED, &verbs);
 
 	if (rc == -ENOMEM && conn->domain->device.iwarp && length <= LAST_RESORT_LENGTH)
 		rc = await_unpinning(conn->domain, address, length, access, &verbs);

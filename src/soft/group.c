@@ -1,6 +1,7 @@
 #include "soft/group.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,6 +20,21 @@
 
 /* Groups are never freed: a thread may be about to lock one that a merge has emptied. */
 static struct yd_list spare_groups = YD_LIST_INIT(spare_groups);
+
+/* That thread may be one that the child lacks. */
+static void free_spares_in_child(void)
+{
+	yd_list_for_each(node, &spare_groups) {
+		struct soft_group *group = container_of(node, struct soft_group, members);
+
+		memset(&group->lock, 0, sizeof(group->lock));
+	}
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, free_spares_in_child);
+}
 
 static struct soft_link *link_of(struct yd_list *node)
 {

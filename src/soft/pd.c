@@ -151,6 +151,8 @@ int soft_pd_add(struct soft_pd *pd, struct soft_region *region)
 		key = soft_random();
 	region->first_key = key;
 	region->local_key = soft_profile.split_keys || soft_checking() ? key ^ LOCAL_KEY_BITS : key;
+	if (region->is_window)
+		region->local_key = key ^ 1U << SOFT_KEY_INDEX_SHIFT;
 	atomic_init(&region->key, key);
 	*slot_of(pd->keys, key) = region;
 	pd->region_count++;

@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "soft/engine.h"
 #include "soft/mw.h"
@@ -66,24 +65,24 @@ static bool is_valid(const struct soft_region *region)
 	return true;
 }
 
-/* Asking for nothing to be written back looks at the mappings, and at no page. */
-bool soft_memory_is_mapped(uint64_t address, uint64_t length)
+/* An adapter looks at the protection when it pins the pages, and never again. */
+static int check(const struct soft_region *region, bool pins)
 {
-	uint64_t skew = address % (uint64_t)getpagesize();
+	bool write = region->access & IBV_ACCESS_LOCAL_WRITE;
+	void *memory = (void *)(uintptr_t)region->base;
 
-	return !length || !syscall(SYS_msync, address - skew, length + skew, MS_ASYNC) ||
-	       errno != ENOMEM;
-}
-
-static int check(const struct soft_region *region)
-{
 	if (!is_valid(region))
 		return -EINVAL;
-	if (region->is_file || region->access & IBV_ACCESS_ON_DEMAND ||
-	    soft_memory_is_mapped(region->base, region->length))
+	if (region->is_file || region->access & IBV_ACCESS_ON_DEMAND)
 		return 0;
-	return soft_because(-EFAULT, "not all of the %s at %p are mapped",
-			    soft_size_words(region->length).text, (void *)(uintptr_t)region->base);
+	if (!soft_memory_is_mapped(region->base, region->length))
+		return soft_because(-EFAULT, "not all of the %s at %p are mapped",
+				    soft_size_words(region->length).text, memory);
+	if (pins && soft_memory_forbids(region->base, region->length, write))
+		return soft_because(-EFAULT, "not all of the %s at %p are %s",
+				    soft_size_words(region->length).text, memory,
+				    write ? "writable" : "readable");
+	return 0;
 }
 
 static void update_span(struct registration *registration)
@@ -127,7 +126,7 @@ static int enter(struct registration *registration, struct ibv_pd *pd)
 static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
 {
 	struct registration *registration;
-	int rc = check(wanted);
+	int rc = check(wanted, !(wanted->access & SOFT_ACCESS_VOUCHED));
 
 	if (rc)
 		return soft_null(-rc);
@@ -135,6 +134,7 @@ static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
 	if (!registration)
 		return NULL;
 	registration->region = *wanted;
+	registration->region.access &= ~SOFT_ACCESS_VOUCHED;
 	registration->counted_in = NULL;
 	soft_control_lock();
 	registration->span = soft_span_new();
@@ -255,7 +255,7 @@ int soft_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address
 		over_memory(moves ? address : mr->addr, moves ? length : mr->length,
 			    moves ? (uintptr_t)address : old->start,
 			    flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : old->access);
-	int rc = check(&wanted);
+	int rc = check(&wanted, moves || wanted.access & ~old->access & IBV_ACCESS_LOCAL_WRITE);
 
 	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!address || !length)) ||
 	    (flags & IBV_REREG_MR_CHANGE_PD && !pd) || old->is_file || registration->counted_in)

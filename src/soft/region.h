@@ -11,6 +11,7 @@
 
 #include "base/list.h"
 #include "soft/probe/profile.h"
+#include "soft/protection.h"
 
 #define SOFT_MAX_REGIONS (1 << 20)
 /* The low byte of a key is the program's to change, in a memory window. */
@@ -45,7 +46,10 @@ struct soft_region {
 	const struct soft_shareable *shareable;
 	/* Names the region's slot. Only a window's key ever differs. */
 	uint32_t first_key;
-	/* The lkey. It is the first key too, unless the profile or the checker keeps them apart. */
+	/*
+	 * The lkey. It is the first key too, unless the profile or the checker keeps them apart. A
+	 * window has none, so its lkey is one that names another slot.
+	 */
 	uint32_t local_key;
 
 	bool is_window;
@@ -89,7 +93,6 @@ struct ibv_mr *soft_reg_hidden(struct ibv_pd *pd, void *address, size_t length, 
 /* The two faces of a registration. A window has no such pair. */
 const struct ibv_mr *soft_region_mr(const struct soft_region *region);
 const struct soft_region *soft_mr_region(const struct ibv_mr *mr);
-bool soft_memory_is_mapped(uint64_t address, uint64_t length);
 
 /* The only region that could have this key, or NULL. */
 static inline struct soft_region *soft_pd_slot(struct soft_pd *pd, uint32_t key)
@@ -105,12 +108,13 @@ static inline bool soft_region_is_valid(const struct soft_region *region)
 	return !((region->key ^ region->first_key) >> SOFT_KEY_INDEX_SHIFT);
 }
 
-static inline bool soft_is_local_use(const struct soft_region *region, uint32_t key,
-				     uint32_t access)
+/* Keys that differ only for the checker's sake still serve both ends. */
+static inline bool soft_key_fits(const struct soft_region *region, uint32_t key, uint32_t access)
 {
-	/* Keys that differ only for the checker's sake still serve both ends. */
-	return !region->is_window && key == region->local_key &&
-	       !(access & SOFT_REMOTE_ACCESS && soft_profile.split_keys);
+	if (access & SOFT_REMOTE_ACCESS)
+		return likely(key == region->key) ||
+		       (key == region->local_key && !soft_profile.split_keys);
+	return likely(key == region->local_key) || (key == region->key && !region->is_window);
 }
 
 /* The one check of key, domain, rights and bounds. Local reading needs no right. */
@@ -119,9 +123,7 @@ static inline enum soft_fault soft_region_check(struct soft_pd *pd, const struct
 {
 	const struct soft_region *region = soft_pd_slot(pd, range->lkey);
 
-	if (unlikely(!region))
-		return SOFT_BAD_KEY;
-	if (unlikely(region->key != range->lkey) && !soft_is_local_use(region, range->lkey, access))
+	if (unlikely(!region || !soft_key_fits(region, range->lkey, access)))
 		return SOFT_BAD_KEY;
 	if (unlikely(access & ~region->access))
 		return SOFT_NO_RIGHT;

@@ -1,5 +1,7 @@
 #include "soft/responder.h"
 
+#include <pthread.h>
+
 #include "soft/fabric/host.h"
 #include "soft/mw.h"
 #include "soft/probe/capture.h"
@@ -149,22 +151,34 @@ enum soft_fault soft_responder_admit(struct soft_qp *qp, const struct ibv_sge *r
 	return fault;
 }
 
+static struct soft_lock emulation_lock;
+
+/* Its holder may be a thread that the child lacks. */
+static void free_lock_in_child(void)
+{
+	memset(&emulation_lock, 0, sizeof(emulation_lock));
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, free_lock_in_child);
+}
+
 /* Memory behind a descriptor has no CPU atomics, so this is atomic only among the peers. */
 static enum soft_fault emulate_atomic(const struct soft_buffer *word, unsigned opcode,
 				      uint64_t *compare_add, uint64_t swap)
 {
-	static struct soft_lock lock;
 	enum soft_fault fault;
 	uint64_t value;
 
-	soft_lock(&lock);
+	soft_lock(&emulation_lock);
 	fault = soft_buffer_gather(word, 0, &value, sizeof(value));
 	if (!fault) {
 		*compare_add = soft_atomic_apply(&value, opcode, *compare_add, swap);
 		if (value != *compare_add)
 			fault = soft_buffer_scatter(word, 0, &value, sizeof(value));
 	}
-	soft_unlock(&lock);
+	soft_unlock(&emulation_lock);
 	return fault;
 }
 

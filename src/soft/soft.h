@@ -18,6 +18,9 @@
 #define SOFT_MAX_WR 32768
 #define SOFT_MAX_READS 128
 
+/* An access flag: the caller knows that the pages allow the access, which is slow to find out. */
+#define SOFT_ACCESS_VOUCHED (1U << 29)
+
 /* ---- Verbs ---- */
 
 /* The context of every CM id. It lasts as long as the process and is never closed. */

@@ -1,5 +1,6 @@
 /* One-sided operations on a peer that makes no call. */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "pair.h"
 
@@ -51,11 +52,46 @@ static void test_read_only_memory_is_a_source(void **state)
 	assert_ok(yd_region_register(end.context, pages, 32 * KIB, NULL, &region));
 	assert_ok(yd_post_write(end.remote, 32 * KIB, region, 0, 32 * KIB, 0, 1));
 	expect_done(&end, 1, 0);
+	assert_rc(yd_post_read(end.remote, 0, region, 0, 8, 0, 2), -EACCES);
 	assert_ok(yd_read(end.remote, 0, 64 * KIB, end.memory));
 	assert_pattern(end.memory, 32 * KIB, 1);
 	assert_pattern(end.memory + 32 * KIB, 32 * KIB, 1);
 	pair_close(&end);
 	munmap(pages, 32 * KIB);
+}
+
+/* Only the last page lacks the right, and it is a mapping of its own. */
+static void test_protected_pages_are_refused(void **state)
+{
+	static const struct {
+		const char *name;
+		int protection;
+		unsigned access;
+	} rows[] = {
+		{ "written", PROT_READ, YD_WRITE },
+		{ "changed by atomics", PROT_READ, YD_READ | YD_ATOMIC },
+		{ "read", PROT_NONE, YD_READ },
+	};
+	size_t page = (size_t)getpagesize();
+	uint8_t *pages =
+		mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct yd_region *region;
+	struct end end;
+
+	pair_open(&end, NULL);
+	/* Some kernels pin even unreadable pages for reading. */
+	for (size_t i = 0; i < COUNT(rows) - link_is("hardware"); i++) {
+		const struct yd_region_options *options =
+			YD_OPTIONS(yd_region_options, .access = rows[i].access);
+
+		assert_ok(mprotect(pages + page, page, rows[i].protection));
+		if (yd_region_register(end.context, pages, page + 1, options, &region) != -EFAULT)
+			fail_msg("a protected page may be %s", rows[i].name);
+		assert_ok(yd_region_register(end.context, pages, page, options, &region));
+		assert_ok(yd_region_close(region));
+	}
+	pair_close(&end);
+	munmap(pages, 2 * page);
 }
 
 static void test_words(void **state)
@@ -242,6 +278,7 @@ int main(void)
 		cmocka_unit_test(test_blocking_on_allocated_memory),
 		cmocka_unit_test(test_blocking_on_registered_memory),
 		cmocka_unit_test(test_read_only_memory_is_a_source),
+		cmocka_unit_test(test_protected_pages_are_refused),
 		cmocka_unit_test(test_words),
 		cmocka_unit_test(test_empty_operations),
 		cmocka_unit_test(test_write_only_region),

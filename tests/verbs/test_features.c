@@ -271,6 +271,21 @@ static void memory_window(struct end *end)
 	expect(end, IBV_WC_REM_ACCESS_ERR);
 }
 
+static void window_as_lkey(struct end *end)
+{
+	struct ibv_mw *mw = ibv_alloc_mw(end->pd, IBV_MW_TYPE_1);
+	uint32_t key = bind_window(end, mw);
+
+	meet(end);
+	if (end->is_a) {
+		prepare(end, IBV_WR_RDMA_WRITE, WINDOW_AT, WINDOW_SIZE)->sg_list->lkey = key;
+		assert_ok(submit(end));
+		expect(end, IBV_WC_LOC_PROT_ERR);
+	}
+	meet(end);
+	assert_ok(ibv_dealloc_mw(mw));
+}
+
 /* The batch that is aborted would have spoilt the word. */
 static void build_requests(struct end *end)
 {
@@ -349,6 +364,7 @@ static const struct scene scenes[] = {
 	{ "window 1, deallocated", WINDOW(IBV_MW_TYPE_1, DEALLOCATED) },
 	{ "window 2, invalidated by its owner", WINDOW(IBV_MW_TYPE_2, INVALIDATED_HERE) },
 	{ "window 2, invalidated by the peer", WINDOW(IBV_MW_TYPE_2, INVALIDATED_BY_PEER) },
+	{ "a window's key as an lkey", window_as_lkey },
 	{ "ibv_wr_*() and an extended completion queue", extended, .extended = true },
 };
 

@@ -155,9 +155,7 @@ static void find_parts(struct send *send, const struct soft_buffer *buffer)
 		const struct ibv_sge *range = &buffer->ranges[i];
 		const struct soft_region *region;
 
-		if (!range->length ||
-		    soft_region_check(buffer->pd, range, buffer->access, &region) ||
-		    region->is_window)
+		if (!range->length || soft_region_check(buffer->pd, range, buffer->access, &region))
 			continue;
 		if (range->lkey != region->local_key)
 			soft_check_report(

@@ -241,6 +241,8 @@ static struct soft_words range_rule(struct soft_pd *pd, const struct ibv_sge *ra
 	    range->lkey == region->local_key)
 		return soft_words("has the lkey of %s for its rkey",
 				  soft_region_words(region, true).text);
+	if (!remote && region && region->is_window && range->lkey == region->key)
+		return soft_words("has the key of a memory window for its lkey");
 	if (fault == SOFT_BAD_KEY || !region)
 		return soft_words("has %s 0x%x, which %s", remote ? "rkey" : "lkey", range->lkey,
 				  soft_check_key_fate(range->lkey));

@@ -48,7 +48,7 @@ static const char *object_to_ranges(struct soft_pd *pd, const struct ibv_sge *ra
 
 		if (!range->length || soft_region_check(pd, range, 0, &region))
 			continue;
-		if (!region->is_window && range->lkey != region->local_key)
+		if (range->lkey != region->local_key)
 			return "a region's rkey cannot stand for its lkey";
 		if (read_sink && soft_profile.iwarp && !(region->access & IBV_ACCESS_REMOTE_WRITE))
 			return "on iWARP, a read's destination needs IBV_ACCESS_REMOTE_WRITE";

@@ -12,13 +12,10 @@
 
 static void withdraw(struct shm_link *shm, uint32_t index)
 {
-	struct shm_grant *grant = &shm->mine->grants[index];
-	uint32_t ticket = grant->ticket;
-
-	grant->ticket = 0;
+	shm->mine->grants[index].ticket = 0;
 	atomic_store_explicit(&shm->mine->keys[index], 0, memory_order_relaxed);
 	shm->gifts->regions[index] = NULL;
-	soft_shm_stop_peer_copy(shm, ticket);
+	soft_shm_stop_peer_copy(shm, shm->gifts->tickets[index]);
 }
 
 /* The entry to use for a region; -1 if it has one already, or none is free. */
@@ -68,8 +65,7 @@ static void publish(struct shm_link *shm, uint32_t index, const struct soft_regi
 {
 	struct shm_grant *grant = &shm->mine->grants[index];
 	struct shm_gifts *gifts = shm->gifts;
-
-	grant->terms = (struct shm_terms){
+	const struct shm_terms terms = {
 		.key = region->key,
 		.access = region->access & shm->link.qp->attr.qp_access_flags,
 		.mapping = mapping,
@@ -78,7 +74,12 @@ static void publish(struct shm_link *shm, uint32_t index, const struct soft_regi
 		.length = region->length,
 		.address = region->base,
 	};
+
+	/* Whoever sees a part of the new terms must also see that the old ticket has gone. */
+	soft_fence(memory_order_release);
+	shm_terms_copy(&grant->terms, &terms);
 	gifts->last_ticket = gifts->last_ticket % UINT32_MAX + 1;
+	gifts->tickets[index] = gifts->last_ticket;
 	gifts->regions[index] = region;
 	gifts->used = YD_MAX(gifts->used, index + 1);
 	atomic_store_explicit(&grant->ticket, gifts->last_ticket, memory_order_release);

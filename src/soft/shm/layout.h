@@ -57,6 +57,22 @@ struct shm_terms {
 	uint64_t address; /* in the owner */
 };
 
+/* One end may read the terms while the other rewrites them, so each field is copied atomically. */
+static inline void shm_terms_copy(struct shm_terms *to, const struct shm_terms *from)
+{
+#define COPY(field)                                                                   \
+	__atomic_store_n(&to->field, __atomic_load_n(&from->field, __ATOMIC_RELAXED), \
+			 __ATOMIC_RELAXED)
+	COPY(key);
+	COPY(access);
+	COPY(mapping);
+	COPY(serial);
+	COPY(start);
+	COPY(length);
+	COPY(address);
+#undef COPY
+}
+
 struct shm_grant {
 	/* Different for each grant; 0 while there is none. */
 	_Atomic uint32_t ticket;

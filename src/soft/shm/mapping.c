@@ -51,8 +51,9 @@ static char *mapped(struct shm_link *shm, const struct shm_terms *terms)
 static void read_grant(struct shm_link *shm, const struct shm_grant *grant)
 {
 	uint32_t ticket = atomic_load_explicit(&grant->ticket, memory_order_acquire);
-	const struct shm_terms terms = grant->terms;
+	struct shm_terms terms;
 
+	shm_terms_copy(&terms, &grant->terms);
 	soft_fence(memory_order_acquire);
 	if (ticket)
 		shm->link.window = (struct soft_window){ .key = terms.key,

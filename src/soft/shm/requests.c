@@ -12,8 +12,11 @@ static enum soft_fault write_directly(const struct soft_buffer *local, uint32_t 
 {
 	char end[YD_CACHE_LINE];
 	uint32_t body = length - YD_MIN(length, (uint32_t)sizeof(end));
-	enum soft_fault fault = soft_buffer_gather(local, offset, to, body);
+	enum soft_fault fault;
 
+	/* No part may overtake an earlier request. */
+	soft_fence(memory_order_release);
+	fault = soft_buffer_gather(local, offset, to, body);
 	if (!fault)
 		fault = soft_buffer_gather(local, offset + body, end, length - body);
 	if (!fault)
@@ -99,6 +102,8 @@ static uint32_t run_directly(struct shm_link *shm, struct soft_request *request,
 		return send_fragment(shm, request);
 	if (remote && !run_mapped(shm, request, remote, length))
 		request->status = IBV_WC_LOC_PROT_ERR;
+	/* Nor may a later request overtake a read. */
+	soft_fence(memory_order_acquire);
 	shm->direct_offset += length;
 	if (!request->status && shm->direct_offset == request->length) {
 		shm->direct_offset = 0;

@@ -151,6 +151,8 @@ static enum outcome serve_read(struct shm_link *shm, const struct arrival *arriv
 					   length);
 	if (fault)
 		return refuse(shm, fault);
+	/* The next read must see nothing older than this one did. */
+	soft_fence(memory_order_acquire);
 	offer_window(shm, region);
 	shm->request_offset += length;
 	if (last) {

@@ -19,6 +19,8 @@ struct shm_mapping {
 struct shm_gifts {
 	uint32_t used, last_ticket;
 	const struct soft_region *regions[SHM_GRANTS];
+	/* Kept here, since a peer that hangs up clears the shared ones. */
+	uint32_t tickets[SHM_GRANTS];
 	const struct soft_shareable *allocations[SHM_MAPPINGS];
 };
 
