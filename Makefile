@@ -4,6 +4,7 @@
 #   make demo       write a file to a server, kill it, and read the file back (FILE= chooses it)
 #   make test       the tests on shm and TCP (TESTS= is a pattern; SANITIZE= as YONDER_SANITIZE)
 #   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
+#   make soak       the cost of ten times the work, then 1,000 clients for SOAK_SECONDS (1200)
 #   make bench      yonder beside UCX and the machine's limits (SECTIONS= chooses among them)
 #   make lint       clang-format, clang-tidy and shellcheck
 #   make coverage   the tests, and the lines of src/ that they reach (TESTS= as above)
@@ -16,6 +17,7 @@ BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 TESTS ?= .
+SOAK_SECONDS ?= 1200
 
 # CMake looks at this only when it makes a new build folder.
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
@@ -23,7 +25,7 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DYONDER_SANITIZE=$(SANITIZE)
 compile = $(configure) && MAKEFLAGS=-s cmake --build $(BUILD) --parallel $(JOBS) --target
 
-.PHONY: all demo test test-vm bench lint install clean
+.PHONY: all demo test test-vm soak bench lint install clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -45,6 +47,12 @@ test-vm:
 	tools/packages build vm
 	$(compile) all tests
 	tools/test-vm $(BUILD)
+
+soak:
+	tools/packages build test
+	$(compile) soak_test_scale_shm soak_test_load_shm
+	YONDER_SOAK_SCALE=50 $(BUILD)/tests/soak/test_scale_shm
+	YONDER_SOAK_SECONDS=$(SOAK_SECONDS) $(BUILD)/tests/soak/test_load_shm
 
 bench:
 	tools/packages build bench >&2
