@@ -1,0 +1,62 @@
+/* A server in a process of its own, and clients of it that are only a socket. */
+#ifndef YD_TESTS_ROGUE_H
+#define YD_TESTS_ROGUE_H
+
+#include <errno.h>
+#include <string.h>
+#include <yonder.h>
+
+#include "base/util.h"
+#include "channel/hello.h"
+#include "support/support.h"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define PATIENCE_MS 30000
+
+struct target_options {
+	int timeout_ms;
+	unsigned files; /* its limit of descriptors */
+	char directory[256];
+};
+
+struct target {
+	struct peer *peer;
+	const char *address, *directory;
+};
+
+#define TARGET(...) target_start((struct target_options){ __VA_ARGS__ })
+struct target target_start(struct target_options options);
+void target_stop(const struct target *target);
+
+/* For this process, and the peers that it starts from now on. */
+void limit_files(unsigned count);
+size_t open_files(const struct peer *peer);
+/* The most memory that it has had resident. */
+size_t peak_memory(const struct peer *peer);
+/* Prints the growth. A sanitizer keeps memory of its own, so there it is not judged. */
+void assert_growth_below(const struct peer *peer, size_t before, size_t cap);
+
+struct yd_client *good_client(const struct target *target);
+struct yd_remote *create_region(struct yd_client *client, const char *name, uint64_t length);
+/* Opens a region, writes it and reads it back. */
+void assert_served(struct yd_client *client);
+
+int dial(const char *address);
+void send_all(int fd, const void *bytes, size_t length);
+bool has_hung_up(int fd, int timeout_ms);
+
+#define MPA_FRAME_ROOM 256
+/* An MPA request of revision 1, which needs no more set-up. Each returns the frame's length. */
+size_t make_request(const void *data, size_t length, uint8_t frame[MPA_FRAME_ROOM]);
+size_t make_hello(const struct yd_hello *hello, uint8_t frame[MPA_FRAME_ROOM]);
+/* Takes the MPA reply, and returns whether it accepts. */
+bool take_reply(int fd, uint8_t data[MPA_FRAME_ROOM]);
+struct yd_answer take_answer(int fd);
+
+/* A hello for the store that answers a new challenge with the default key. */
+struct yd_hello proven_hello(const char *address);
+/* The verdict on a hello. The socket is the caller's to close. */
+int knock(const char *address, const struct yd_hello *hello, int *fd);
+
+#endif
