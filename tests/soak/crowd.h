@@ -17,6 +17,6 @@ struct crowd {
 /* A crowd signals once it is connected, and answers either order with its count of operations. */
 enum crowd_order { CROWD_HURRY, CROWD_LEAVE };
 
-void crowd_main(struct peer *test, const void *crowd);
+void crowd_main(struct peer *test, const void *argument);
 
 #endif
