@@ -75,8 +75,8 @@ YD_API int yd_channel_conn(struct yd_channel *channel, struct yd_conn **conn);
  * yd_channel_send() - send a message from any buffer
  *
  * As with send(2), success means that the message is on its way and the buffer is free. It waits
- * while the peer is behind with receiving; a message above 32 KiB waits until the peer takes it.
- * Meanwhile it sets the peer's messages aside, until they reach 64 MiB, so both ends may send
+ * while the peer is behind with receiving; a message above 32 KiB may wait until the peer takes
+ * it. Meanwhile it sets the peer's messages aside, until they reach 64 MiB, so both ends may send
  * before they receive.
  * Return: 0, or
  * -EMSGSIZE the peer's max_message, 1 GiB by default, is smaller; nothing was sent
@@ -89,8 +89,9 @@ YD_API int yd_channel_send(struct yd_channel *channel, const void *message, size
  * yd_channel_post_send() - post a message from any buffer
  *
  * The buffer is borrowed until YD_EVENT_DONE, which means what success of yd_channel_send() does.
- * Small messages posted with YD_MORE travel together. A message above 32 KiB is registered while
- * the peer reads it. A message is never delivered if an earlier operation failed before it began.
+ * Small messages posted with YD_MORE travel together. A message above 32 KiB may be registered
+ * while the peer reads it. A message is never delivered if an earlier operation failed before it
+ * began.
  * Return: 0, -EAGAIN if the connection's depth is used up, or as yd_channel_send().
  */
 YD_API int yd_channel_post_send(struct yd_channel *channel, const void *message, size_t length,

@@ -87,7 +87,7 @@ struct yd_channel {
 	/* Keepalive. */
 	struct yd_timer tick;
 	struct yd_work probe;
-	uint64_t completions_seen;
+	uint64_t completions_seen, flow_mark;
 	unsigned quiet_ticks;
 	bool heard, probing;
 	uint8_t beacon; /* on an adapter, what probes read from and into */
@@ -138,8 +138,8 @@ void yd_handshake_free(struct yd_channel *channel);
 
 /* ---- frame.c: buffers, credits and outgoing frames ---- */
 
-/* Makes the buffers and posts the receives. */
-int yd_frames_start(struct yd_channel *channel);
+/* Makes the buffers, of YD_FRAME_WIDE bytes if wide, and posts the receives. */
+int yd_frames_start(struct yd_channel *channel, bool wide);
 void yd_frames_stop(struct yd_channel *channel);
 /* Frees the pages of a quiet channel's buffers. */
 void yd_frames_trim(struct yd_channel *channel);

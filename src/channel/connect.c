@@ -300,7 +300,7 @@ void yd_handshake_connected(struct yd_channel *channel)
 	if (!rc)
 		rc = yd_keepalive_open_beacon(channel);
 	if (!rc)
-		rc = yd_frames_start(channel);
+		rc = yd_frames_start(channel, yd_conn_is_far(channel->conn));
 	if (rc) {
 		yd_conn_fail(channel->conn, rc, "%s", yd_error_text());
 		return;

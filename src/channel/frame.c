@@ -60,11 +60,13 @@ static bool is_too_large(int status)
 }
 
 /* An adapter pins the buffers, so they shrink to fit locked memory, and the device's limits. */
-static int open_largest_buffers(struct yd_channel *channel)
+static int open_largest_buffers(struct yd_channel *channel, bool wide)
 {
 	uint32_t size = YD_FRAME_MAX;
 	int rc;
 
+	if (wide && !open_buffers(channel, YD_FRAME_WIDE))
+		return 0;
 	while (is_too_large(rc = open_buffers(channel, size)) && size > YD_FRAME_MIN)
 		size = (size - YD_FRAME_SLACK) / 4 + YD_FRAME_SLACK;
 	return rc;
@@ -86,9 +88,9 @@ static void frame_sent(struct yd_work *work)
 		yd_send_resume(slot->channel);
 }
 
-int yd_frames_start(struct yd_channel *channel)
+int yd_frames_start(struct yd_channel *channel, bool wide)
 {
-	int rc = open_largest_buffers(channel);
+	int rc = open_largest_buffers(channel, wide);
 
 	if (rc)
 		return rc;

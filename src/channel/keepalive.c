@@ -34,14 +34,20 @@ static void probe_answered(struct yd_work *work)
 	channel->heard = true;
 }
 
+/* The peer's writes and reads complete nothing here, and on a slow network ours take long to. */
+static bool transfers_advance(struct yd_channel *channel)
+{
+	return yd_conn_has_flowed(channel->conn, &channel->flow_mark) ||
+	       channel->facts->completions != channel->completions_seen;
+}
+
 /*
  * A probe waits behind earlier transfers, so their progress counts while it is out. At other times
  * it does not: on shm, and for iWARP's sends, work completes with no part played by the peer.
  */
 static bool saw_life(struct yd_channel *channel)
 {
-	bool life = channel->heard ||
-		    (channel->probing && channel->facts->completions != channel->completions_seen);
+	bool life = channel->heard || (channel->probing && transfers_advance(channel));
 
 	channel->heard = false;
 	channel->completions_seen = channel->facts->completions;
@@ -77,6 +83,7 @@ static void tick(struct yd_timer *timer)
 	} else if (channel->quiet_ticks >= TICKS_TO_PROBE) {
 		channel->quiet_ticks = 0;
 		channel->probing = true;
+		(void)yd_conn_has_flowed(channel->conn, &channel->flow_mark);
 		yd_work_post(channel->conn, &channel->probe, 0);
 	}
 }

@@ -80,7 +80,7 @@ static int accept_next(const struct door *door, const struct yd_conn_options *op
 	if (!rc)
 		rc = yd_keepalive_open_beacon(channel);
 	if (!rc)
-		rc = yd_frames_start(channel);
+		rc = yd_frames_start(channel, yd_conn_is_far(channel->conn));
 	if (!rc)
 		rc = send_welcome(door, channel);
 	if (rc) {

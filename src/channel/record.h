@@ -24,6 +24,8 @@ enum yd_stream_id { YD_STREAM_USER, YD_STREAM_SERVICE, YD_STREAMS };
 /* The odd cache line keeps the headers of neighbouring frames in different cache sets. */
 #define YD_FRAME_SLACK 64
 #define YD_FRAME_MAX (8192 + YD_FRAME_SLACK)
+/* For a far peer: a window of these outlasts a round trip, and two hold 1 MiB with its headers. */
+#define YD_FRAME_WIDE ((544 << 10) + YD_FRAME_SLACK)
 #define YD_FRAME_MIN (512 + YD_FRAME_SLACK)
 
 enum yd_record_type {

@@ -8,12 +8,19 @@
 
 /* Up to here, copying costs less than the round trip and the registration of a pull. */
 #define EAGER_MAX 32768U
+/* The same for a far peer. A pull leaves the network idle for two round trips. */
+#define EAGER_MAX_WIDE (64U << 20)
 /* No part is begun in less room than this. */
 #define PART_MIN 256U
 
 static bool fits_one_frame(const struct yd_channel *channel, uint64_t length)
 {
 	return length <= channel->send_size - YD_RECORD_HEADER;
+}
+
+static bool is_worth_a_pull(const struct yd_channel *channel, uint64_t length)
+{
+	return length > (channel->send_size > YD_FRAME_MAX ? EAGER_MAX_WIDE : EAGER_MAX);
 }
 
 static bool make_room(struct yd_channel *channel, enum yd_stream_id id, uint32_t size)
@@ -88,7 +95,7 @@ static bool add_user_message(struct yd_channel *channel, struct yd_op *op)
 {
 	if (unlikely(channel->state != YD_CHANNEL_OPEN || channel->closing))
 		return false;
-	if (unlikely(op->length > EAGER_MAX) && !op->offset) {
+	if (unlikely(is_worth_a_pull(channel, op->length)) && !op->offset) {
 		if (!yd_frame_can_begin(channel, YD_STREAM_USER, YD_OFFER_COST))
 			return false;
 		if (add_offer(channel, op))

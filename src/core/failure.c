@@ -236,6 +236,9 @@ void yd_watchdog_fire(struct yd_timer *timer)
 
 	if (conn->state != YD_CONN_UP)
 		return;
+	/* On a bare connection, other traffic could hide a send that the peer never receives. */
+	if (sending && conn->owner_kind && yd_conn_has_flowed(conn, &conn->flow_mark))
+		conn->device_stall.since = 0;
 	if (has_stalled(&conn->device_stall, conn->sq.done, device_ms, now))
 		yd_conn_fail(conn, -ETIMEDOUT,
 			     "timed out: %s made no progress for %d ms; it is stopped, cut off or "

@@ -120,6 +120,14 @@ void soft_free_shareable(void *address);
  */
 bool soft_discard_receives(struct ibv_qp *verbs, uint32_t count, void *pages, size_t length);
 
+struct soft_path {
+	uint32_t round_trip_us; /* the shortest so far */
+	uint64_t bytes;		/* that have crossed, in either direction */
+};
+
+/* Zeros unless the id, which may be a request, has a TCP connection. */
+struct soft_path soft_measure_path(struct rdma_cm_id *id);
+
 /*
  * A region over the first length bytes of a file, for peers alone: addresses are file offsets, so
  * mr->addr is NULL. The device uses pread(2) and pwrite(2); if one fails, or the file has shrunk,

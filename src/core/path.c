@@ -1,0 +1,27 @@
+/* Networks that are long or slow. Only the software device can tell, and only on TCP. */
+#include "core/conn.h"
+#include "soft/soft.h"
+
+#define FAR_US 2000
+/* More than probes and acknowledgements amount to, or a peer that only drips bytes. */
+#define FLOW_MIN 4096
+
+static struct soft_path measure(const struct yd_conn *conn)
+{
+	if (!conn->id || conn->facts.link == YD_LINK_HARDWARE || conn->facts.link == YD_LINK_SHM)
+		return (struct soft_path){ 0 };
+	return soft_measure_path(conn->id);
+}
+
+bool yd_conn_is_far(const struct yd_conn *conn)
+{
+	return !yd_address_is_loopback(&conn->facts.peer) && measure(conn).round_trip_us >= FAR_US;
+}
+
+bool yd_conn_has_flowed(const struct yd_conn *conn, uint64_t *mark)
+{
+	uint64_t before = *mark;
+
+	*mark = measure(conn).bytes;
+	return *mark >= before + FLOW_MIN;
+}
