@@ -89,6 +89,54 @@ nothing_is_copied_onto_itself() {
 	cmp link dir/tree/inner/tree/a
 }
 
+what_is_in_the_way_stays() {
+	mkdir tree
+	random_file tree/large 5M
+	echo data | tee file >dir/tree
+	mkfifo dir/file
+	serve
+	refused 'special file' cp -q file "$url/"
+	refused 'not a directory, and is not replaced' cp -qr tree "$url/"
+	equal "$(wc -l <"$work/stderr")" 1
+	refused 'ends with a slash' cp -q file "$url/new/"
+	refused 'use -r' cp -q tree "$url/new"
+	refused 'longer than 255' cp -q file "$url/$(printf %0256d 0)"
+	refused 'too long' cp -q "$url/$(printf %0256d 0)" back
+	refused 'relative to the served directory' cp -q file "$url/$PWD/back"
+	refused "cannot start with '/'" cp -q "$url/$PWD/file" back
+	[[ -p dir/file && ! -e dir/new && ! -e back ]] || fail "a refused copy left a trace"
+	cmp file dir/tree
+}
+
+# Interrupts a slow copy of dir/file to ./file. Sets partial.
+leave_partial() {
+	local copier deadline=$((SECONDS + 60))
+	"$YONDER" cp -q --bwlimit 64K "$url/file" file &
+	copier=$!
+	until partial=$(compgen -G '.yonder-*.part'); do
+		((SECONDS < deadline)) || fail 'no partial file appeared'
+		sleep 0.01
+	done
+	kill_process "$copier"
+}
+
+# The test holds the partial file's lock, as another copy to the same name would.
+another_copys_partial_file_is_spared() {
+	local partial status=0
+	random_file dir/file 8M
+	serve
+	leave_partial
+	echo theirs >"$partial"
+	flock "$partial" timeout -s KILL --foreground 0.3 "$YONDER" cp -q "$url/file" file || status=$?
+	equal "$status $(<"$partial")" '137 theirs'
+	[[ ! -e file ]] || fail 'the copy did not wait'
+	# A copy may die after it has set the final mode. Root would not notice.
+	chmod 444 "$partial"
+	setpriv --inh-caps=-all --bounding-set=-all timeout 30 "$YONDER" cp -q "$url/file" file
+	cmp file dir/file
+	[[ ! -e $partial ]] || fail 'the partial file was left'
+}
+
 names_stay_text() {
 	local name=$'\e[2J"\n\xff'
 	echo data >good
@@ -155,4 +203,5 @@ a_terminal_gets_a_bar() {
 
 once wrong_usage names_stay_text data_addresses the_failed_stage_is_named a_terminal_gets_a_bar
 once only_what_arrived_is_counted nothing_is_copied_onto_itself
+once what_is_in_the_way_stays another_copys_partial_file_is_spared
 on_both_links summaries no_shell_reads_a_path

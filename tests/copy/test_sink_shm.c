@@ -26,6 +26,7 @@
 #define ENTER(name) RECORD(.type = YD_RECORD_DIRECTORY, PATH(name), .mode = 0755)
 #define SYMLINK(name, text) RECORD(.type = YD_RECORD_SYMLINK, PATH(name), DATA(text))
 #define HARDLINK(name, origin) RECORD(.type = YD_RECORD_HARDLINK, PATH(name), DATA(origin))
+#define MORE(text, ...) RECORD(.type = YD_RECORD_DATA, DATA(text), __VA_ARGS__)
 #define CANCEL RECORD(.type = YD_RECORD_CANCEL)
 #define ARCHIVE (YD_COPY_RECURSIVE | YD_COPY_ARCHIVE)
 
@@ -65,6 +66,17 @@ static const struct row {
 	  .absent = "f" },
 	{ "empty link", { SYMLINK("f", "") }, -EPROTO, "not valid" },
 	{ "data past the end", { BEGIN("t/old", .size = 2) }, -EPROTO, "past the end" },
+	{ "later data past the end",
+	  { BEGIN("t/old", .size = 4), MORE("er", .offset = 3, .flags = YD_RECORD_LAST) },
+	  -EPROTO,
+	  "past the end" },
+	{ "short tally", { { .type = YD_RECORD_TALLY, DATA("1") } }, -EPROTO, "tally" },
+	{ "more sources than named",
+	  { WHOLE("a"), WHOLE("b"), WHOLE("c") },
+	  -EPROTO,
+	  "more sources",
+	  .absent = "c",
+	  .server = true },
 	{ "size out of range", { BEGIN("f", .size = UINT64_MAX) }, -EPROTO, "out of range" },
 	{ "unfinished", { BEGIN("t/old", .size = 9) }, -EPROTO, "out of turn" },
 	{ "data without a file", { { .type = YD_RECORD_DATA } }, -EPROTO, "out of turn" },

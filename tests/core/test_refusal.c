@@ -228,6 +228,9 @@ static void test_options(void **state)
 				  &region, &memory),
 		  -EINVAL);
 	assert_rc(yd_region_alloc(end.context, 0, NULL, &region, &memory), -EINVAL);
+	assert_rc(yd_region_alloc(end.context, 8, YD_OPTIONS(yd_region_options, .persistent = true),
+				  &region, &memory),
+		  -EINVAL);
 	assert_rc(yd_region_register(end.context, end.memory, SIZE_MAX, NULL, &region), -EFAULT);
 	assert_null(region);
 	assert_ok(yd_region_alloc(end.context, 8, &longer.known, &region, &memory));
@@ -238,7 +241,13 @@ static void test_options(void **state)
 		  -EINVAL);
 	assert_rc(yd_conn_create(local_host(), YD_OPTIONS(yd_conn_options, .depth = ~0U), &conn),
 		  -EINVAL);
+	assert_rc(
+		yd_conn_create(local_host(), YD_OPTIONS(yd_conn_options, .timeout_ms = -2), &conn),
+		-EINVAL);
 	assert_rc(yd_conn_create(NULL, NULL, &conn), -EINVAL);
+	assert_rc(yd_conn_create("", NULL, &conn), -EINVAL);
+	assert_rc(yd_conn_create(temp_text("%02000d:1", 0), NULL, &conn), -EINVAL);
+	assert_contains(yd_last_error(), "longer than");
 	assert_null(conn);
 	assert_ok(yd_conn_close(NULL) | yd_listener_close(NULL) | yd_remote_close(NULL) |
 		  yd_region_close(NULL) | yd_queue_destroy(NULL) | yd_context_destroy(NULL));
@@ -285,6 +294,55 @@ static void test_descriptor_formats(void **state)
 	pair_close(&end);
 }
 
+static void test_descriptors_with_wrong_rights(void **state)
+{
+	static const struct {
+		const char *name;
+		enum yd_descriptor_format format;
+		size_t at;
+		uint8_t value;
+	} rows[] = {
+		{ "an unknown right", YD_DESCRIPTOR_YONDER, 1, 0x80 },
+		{ "an unknown flag", YD_DESCRIPTOR_YONDER, 2, 0x80 },
+		{ "the reserved byte", YD_DESCRIPTOR_YONDER, 3, 1 },
+		{ "no usage", YD_DESCRIPTOR_RPMA, 20, 0 },
+	};
+	uint8_t bytes[YD_DESCRIPTOR_MAX];
+	struct yd_remote *remote;
+	struct yd_region *local;
+	struct end end;
+	size_t length;
+	void *memory;
+
+	pair_open(&end, NULL);
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		assert_ok(yd_region_export(end.region, end.conn, rows[i].format, bytes, &length));
+		bytes[rows[i].at] = rows[i].value;
+		if (yd_remote_import(end.conn, rows[i].format, bytes, length, &remote) != -EBADMSG)
+			fail_msg("%s", rows[i].name);
+	}
+	assert_ok(yd_region_alloc(end.context, 8, NULL, &local, &memory));
+	assert_rc(yd_region_export(local, end.conn, YD_DESCRIPTOR_YONDER, bytes, &length), -EACCES);
+	assert_untouched_and_usable(&end);
+}
+
+/* The second piece would otherwise go to the first peer, under the second's key. */
+static void test_a_vector_keeps_to_one_connection(void **state)
+{
+	struct yd_piece pieces[2];
+	struct end end, other;
+
+	pair_open(&end, NULL);
+	pair_open_beside(&other, &end, &(struct shape){ 0 });
+	memset(end.memory, 7, 8);
+	pieces[0] = (struct yd_piece){ end.remote, 0, end.region, 0, 8 };
+	pieces[1] = (struct yd_piece){ other.remote, 8, end.region, 0, 8 };
+	assert_rc(yd_post_writev(pieces, 2, 0, 1), -EINVAL);
+	assert_contains(yd_last_error(), "different connections");
+	pair_close_beside(&other);
+	assert_untouched_and_usable(&end);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -295,6 +353,8 @@ int main(void)
 		cmocka_unit_test(test_closing_what_is_in_use),
 		cmocka_unit_test(test_options),
 		cmocka_unit_test(test_descriptor_formats),
+		cmocka_unit_test(test_descriptors_with_wrong_rights),
+		cmocka_unit_test(test_a_vector_keeps_to_one_connection),
 	};
 
 	return run_all(tests);

@@ -3,6 +3,7 @@
  * the right thing prints "passed". The scene "errors" needs small/, a file system of 256 KiB.
  */
 #include <errno.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -12,7 +13,9 @@
 #include "job.h"
 
 #define RING_SIZE 65536
-#define LENGTH 65536 /* of a rank's row, which is four rings long */
+#define LENGTH 65536   /* of a rank's row, which is four rings long */
+#define REST_US 150000 /* longer than an I/O rank holds a part of a batch back */
+#define REST_TRIES 400
 
 /* The variables of each file */
 enum { FIXED, SERIES };
@@ -169,6 +172,60 @@ static void refuse_paths(void)
 	check_row("sections.nc");
 }
 
+/* ---- Rest ---- */
+
+/* How often the victim's threads have gone to sleep, or -1 if one is awake. */
+static long victim_sleeps(void)
+{
+	static const char label[] = "voluntary_ctxt_switches:";
+	char line[256];
+	bool awake = false;
+	long sleeps = 0;
+	glob_t threads;
+
+	snprintf(line, sizeof(line), "/proc/%d/task/*/status", victim);
+	ok(glob(line, 0, NULL, &threads));
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		FILE *status = fopen(threads.gl_pathv[i], "re");
+
+		expect(status != NULL, 1);
+		while (fgets(line, sizeof(line), status)) {
+			awake |= strstr(line, "State:\t") == line && !strstr(line, "(sleeping)");
+			if (strstr(line, label) == line)
+				sleeps += strtol(line + strlen(label), NULL, 10);
+		}
+		fclose(status);
+	}
+	globfree(&threads);
+	return awake ? -1 : sleeps;
+}
+
+/* Load only delays this. A thread that spins is never asleep, and one that polls keeps waking. */
+static bool victim_comes_to_rest(void)
+{
+	for (int tries = 0; tries < REST_TRIES; tries++) {
+		long before = victim_sleeps();
+
+		usleep(REST_US);
+		if (before > 0 && victim_sleeps() == before)
+			return true;
+	}
+	return false;
+}
+
+/* An I/O rank with nothing to do sleeps, though a file is open, and work wakes it again. */
+static void rest(void)
+{
+	struct yd_forward_file *file = begin("rested.nc");
+
+	ok(put_row(file, LENGTH));
+	if (rank == 0)
+		expect(victim_comes_to_rest(), true);
+	MPI_Barrier(compute);
+	ok(yd_forward_close(file));
+	check_row("rested.nc");
+}
+
 /* ---- Failures ---- */
 
 /* Ranks from @first on overfill a disk. All hear of it, and another file does not suffer. */
@@ -243,6 +300,7 @@ static void errors(void)
 	refuse_sections();
 	refuse_definitions();
 	refuse_paths();
+	rest();
 	fill_disk(0);
 	fill_disk(ranks - 1);
 	stall();

@@ -286,6 +286,54 @@ static void window_as_lkey(struct end *end)
 	assert_ok(ibv_dealloc_mw(mw));
 }
 
+struct bad_bind {
+	unsigned region_rights;
+	long offset;
+	uint64_t length;
+	bool twice;
+};
+
+/* A window cannot give more than its region has. */
+static void refused_bind(struct end *end)
+{
+	const struct bad_bind *row = end->scene.row;
+	uint8_t *start = end->memory + WINDOW_AT;
+	struct ibv_mr *mr = ibv_reg_mr(end->pd, start, WINDOW_SIZE, row->region_rights);
+	struct ibv_mw *mw = ibv_alloc_mw(end->pd, IBV_MW_TYPE_2);
+
+	end->qp = make_qp(end, NULL);
+	end->remote = card_of(end, end->qp);
+	wire_by_hand(end, end->qp, &end->remote);
+	if (row->twice)
+		bind_window(end, mw);
+	prepare(end, IBV_WR_BIND_MW, 0, 0)->num_sge = 0;
+	end->wr.bind_mw.mw = mw;
+	end->wr.bind_mw.rkey = ibv_inc_rkey(mw->rkey);
+	end->wr.bind_mw.bind_info =
+		(struct ibv_mw_bind_info){ mr, (uintptr_t)(start + row->offset), row->length,
+					   IBV_ACCESS_REMOTE_WRITE };
+	assert_ok(submit(end));
+	expect(end, IBV_WC_MW_BIND_ERR);
+	assert_int_equal(state_of(end->qp), IBV_QPS_ERR);
+	/* A bound window would keep it busy. */
+	assert_ok(ibv_dereg_mr(mr));
+	assert_ok(ibv_dealloc_mw(mw));
+}
+
+/* Only a window's key can be invalidated. */
+static void refused_invalidation(struct end *end)
+{
+	if (!end->is_a)
+		receive(end, 0, 8);
+	meet(end);
+	if (end->is_a) {
+		prepare(end, IBV_WR_SEND_WITH_INV, 0, 8)->invalidate_rkey = end->remote.rkey;
+		assert_ok(submit(end));
+	}
+	assert_int_not_equal(next_completion(end->cq).status, IBV_WC_SUCCESS);
+	await(state_of(end->qp) == IBV_QPS_ERR);
+}
+
 /* The batch that is aborted would have spoilt the word. */
 static void build_requests(struct end *end)
 {
@@ -343,6 +391,7 @@ static void extended(struct end *end)
 }
 
 #define WINDOW(...) memory_window, EITHER, (&(const struct window){ __VA_ARGS__ })
+#define BAD_BIND(...) refused_bind, ALONE, (&(const struct bad_bind){ __VA_ARGS__ })
 
 static const struct scene scenes[] = {
 	{ "connected to itself by GID", connected_to_itself, ALONE },
@@ -365,6 +414,13 @@ static const struct scene scenes[] = {
 	{ "window 2, invalidated by its owner", WINDOW(IBV_MW_TYPE_2, INVALIDATED_HERE) },
 	{ "window 2, invalidated by the peer", WINDOW(IBV_MW_TYPE_2, INVALIDATED_BY_PEER) },
 	{ "a window's key as an lkey", window_as_lkey },
+	{ "bind, one byte over", BAD_BIND(ALL_RIGHTS, 1, WINDOW_SIZE) },
+	{ "bind, one byte before", BAD_BIND(ALL_RIGHTS, -1, WINDOW_SIZE) },
+	{ "bind, sum wraps", BAD_BIND(ALL_RIGHTS, 2, UINT64_MAX) },
+	{ "bind, no right to", BAD_BIND(IBV_ACCESS_LOCAL_WRITE, 0, WINDOW_SIZE) },
+	{ "bind, writing to a read-only region", BAD_BIND(IBV_ACCESS_MW_BIND, 0, WINDOW_SIZE) },
+	{ "bind, window 2 is bound already", BAD_BIND(ALL_RIGHTS, 0, WINDOW_SIZE, true) },
+	{ "invalidating a region's key", refused_invalidation },
 	{ "ibv_wr_*() and an extended completion queue", extended, .extended = true },
 };
 
