@@ -143,10 +143,18 @@ static void refuse_definitions(void)
 
 	expect(put_row(file, 1), -EINVAL);
 	expect(yd_forward_def_dim(file, "negative", -1, &id), -EINVAL);
+	expect(yd_forward_def_dim(file, "", 1, &id), -EINVAL);
+	expect(yd_forward_def_dim(file, "second_time", NC_UNLIMITED, &id), -EINVAL);
+	expect(yd_forward_def_var(file, "time_last", NC_INT, 2, (int[]){ 1, 0 }, &id), -EINVAL);
+	expect(yd_forward_def_var(file, "no_list", NC_INT, 1, NULL, &id), -EINVAL);
+	expect(yd_forward_put_att(file, FIXED, "negative", NC_INT, -1, row), -EINVAL);
+	expect(yd_forward_put_att(file, FIXED, "wraps", NC_INT, INT64_MAX, row), -E2BIG);
 	expect(yd_forward_def_var(file, "no_dim", NC_INT, 1, (int[]){ 3 }, &id), -EINVAL);
 	expect(yd_forward_def_var(file, "no_type", 99, 0, NULL, &id), -EINVAL);
 	expect(yd_forward_put_att(file, SERIES + 1, "no_var", NC_INT, 1, row), -EINVAL);
 	ok(yd_forward_enddef(file));
+	expect(yd_forward_put(file, FIXED, NULL, NULL, row), -EINVAL);
+	expect(yd_forward_put(file, FIXED, AT(0, 0), AT(1, 1), NULL), -EINVAL);
 	expect(yd_forward_def_dim(file, "late", 1, &id), -EINVAL);
 	ok(yd_forward_close(file));
 

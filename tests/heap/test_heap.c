@@ -427,6 +427,21 @@ static void test_refused_commit_keeps_the_heap(void **state)
 	end();
 }
 
+/* The next open would refuse what a stray write has made of the header. */
+static void test_spoilt_header_is_not_committed(void **state)
+{
+	begin(0);
+	reopen();
+	fill_pattern(alloc(PAGE, 1), PAGE, 1);
+	assert_ok(yd_heap_commit(heap));
+	fill_pattern(lookup(1, PAGE), PAGE, 2);
+	memset(heap->image.working, 'x', 8);
+	assert_rc(yd_heap_commit(heap), -EBADMSG);
+	reopen();
+	assert_pattern(lookup(1, PAGE), PAGE, 1);
+	end();
+}
+
 static void hold_heap(struct peer *test, const void *argument)
 {
 	char **root;
@@ -643,6 +658,7 @@ int main(void)
 		cmocka_unit_test(test_model),
 		cmocka_unit_test(test_every_write_is_found),
 		cmocka_unit_test(test_refused_commit_keeps_the_heap),
+		cmocka_unit_test(test_spoilt_header_is_not_committed),
 		cmocka_unit_test(test_pointers_outlive_client_and_server),
 		cmocka_unit_test(test_memory_outlasts_its_client),
 		cmocka_unit_test(test_address),
