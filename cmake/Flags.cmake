@@ -33,7 +33,7 @@ endif()
 add_library(counted INTERFACE)
 if(YONDER_COVERAGE)
 	target_compile_options(counted INTERFACE --coverage -fprofile-update=atomic -Og -g1)
-	add_link_options(--coverage)
+	add_link_options(--coverage LINKER:--exclude-libs=libgcov.a)
 endif()
 
 # Linking this gives a target the flags of the code that ships.
