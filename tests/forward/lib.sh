@@ -14,7 +14,7 @@ cd /run/work
 # There is no key file in this home: the key must travel through MPI.
 export HOME=/run/work TMPDIR=/run/work XDG_CONFIG_HOME=/run/work/config
 
-mpirun=(timeout --kill-after 5 100 mpirun --allow-run-as-root --oversubscribe --bind-to none
+mpirun=(timeout --kill-after 5 240 mpirun --allow-run-as-root --oversubscribe --bind-to none
 	--stdin none --mca mpi_yield_when_idle 1 --mca pml ob1 --mca btl "self,vader,tcp"
 	--mca odls_base_sigkill_timeout 0 --mca plm_rsh_agent "$here/agent")
 

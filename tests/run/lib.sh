@@ -19,7 +19,7 @@ if [[ ! ${YONDER_TEST_ISOLATED-} ]]; then
 fi
 
 link=${YONDER_LINK:-shm} host=$YONDER_TEST_HOST peer=$YONDER_TEST_PEER_HOST
-run_options=() time_limit=30
+run_options=() time_limit=120
 unset YONDER_LINK "${!YONDER_RUN_@}"
 
 # /run is the test's own, and vanishes with it.

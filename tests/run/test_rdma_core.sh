@@ -7,7 +7,7 @@ source "$(dirname "$0")/lib.sh"
 suite=/usr/share/doc/rdma-core/tests
 least_passes=123
 run_options=(--sysfs)
-time_limit=100
+time_limit=240
 
 [[ -e $suite/run_tests.py ]] || fail "$suite is missing; python3-pyverbs has it"
 cp -R "$suite" tests

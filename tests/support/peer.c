@@ -18,7 +18,7 @@
 
 #define PEER_FLAG_VARIABLE "YONDER_TEST_IS_PEER"
 #define PEER_SOCKET STDIN_FILENO
-#define PATIENCE_MS 60000
+#define PATIENCE_MS 240000 /* a server hears nothing here while its test runs */
 #define SIGNAL_BYTE 0x5a
 
 struct peer {

@@ -90,7 +90,7 @@ struct peer *peer_start(peer_main *run, const void *argument, size_t size);
 /* The same, but always on the test's own host. */
 struct peer *peer_start_local(peer_main *run, const void *argument, size_t size);
 
-/* A byte stream each way. Receiving fails if the other side ends, or is silent for a minute. */
+/* A byte stream each way. Receiving fails if the other side ends, or is silent for minutes. */
 void peer_send(struct peer *peer, const void *data, size_t length);
 void peer_recv(struct peer *peer, void *data, size_t length);
 void peer_send_u64(struct peer *peer, uint64_t value);
