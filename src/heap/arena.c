@@ -215,7 +215,9 @@ static struct yd_heap_block *take_from_top(struct yd_arena *arena, uint64_t size
 	struct yd_heap_header *header = arena->header;
 	struct yd_heap_block *block;
 
-	if (!yd_range_fits(arena->length, header->top, size))
+	if (!yd_heap_top_is_sound(header, arena->length))
+		arena->damaged = true;
+	if (arena->damaged || !yd_range_fits(arena->length, header->top, size))
 		return NULL;
 	block = at(arena, header->top);
 	memset(block, 0, (size_t)YD_MIN(size, header->reached - header->top + HEADER));

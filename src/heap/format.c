@@ -57,8 +57,7 @@ static bool makes_sense(const struct yd_heap_header *header)
 	if (!header->address || header->address % YD_HEAP_ALIGN ||
 	    !yd_range_fits(UINTPTR_MAX, header->address, header->length))
 		return false;
-	return header->top >= yd_heap_first_block(header->length) && header->top % 16 == 0 &&
-	       header->top <= header->reached && header->reached <= header->length;
+	return yd_heap_top_is_sound(header, header->length);
 }
 
 int yd_heap_header_check(const struct yd_heap_header *header, uint64_t region_length)

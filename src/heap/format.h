@@ -51,6 +51,12 @@ static inline uint64_t yd_heap_first_block(uint64_t length)
 	return YD_HEAP_PAGE + yd_heap_buckets(length) * sizeof(uint64_t);
 }
 
+static inline bool yd_heap_top_is_sound(const struct yd_heap_header *header, uint64_t length)
+{
+	return header->top >= yd_heap_first_block(length) && header->top % 16 == 0 &&
+	       header->top <= header->reached && header->reached <= length;
+}
+
 bool yd_heap_page_is_zero(const void *page);
 /* 0 for a page of zeros, so that a new heap's sum is 0. */
 uint64_t yd_heap_page_hash(const void *page, uint64_t offset);
