@@ -94,3 +94,4 @@ endforeach()
 
 include(cmake/Install.cmake)
 include(cmake/Tests.cmake)
+include(cmake/Fuzz.cmake)

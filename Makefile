@@ -6,11 +6,12 @@
 #   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
 #   make soak       the cost of ten times the work, then 1,000 clients for SOAK_SECONDS (1200)
 #   make bench      yonder beside UCX and the machine's limits (SECTIONS= chooses among them)
+#   make fuzz       libFuzzer on every parser (FUZZ= chooses targets; FUZZ_SECONDS= is 600)
 #   make lint       clang-format, clang-tidy and shellcheck
 #   make coverage   the tests, and the lines of src/ that they reach (TESTS= as above)
 #   make install    into PREFIX
 #
-# demo, test, test-vm, bench and lint first install the packages that they lack.
+# demo, test, test-vm, bench, fuzz and lint first install the packages that they lack.
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
@@ -18,6 +19,7 @@ JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 TESTS ?= .
 SOAK_SECONDS ?= 1200
+FUZZ_SECONDS ?= 600
 
 # CMake looks at this only when it makes a new build folder.
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
@@ -25,7 +27,7 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING -DYONDER_SANITIZE=$(SANITIZE)
 compile = $(configure) && MAKEFLAGS=-s cmake --build $(BUILD) --parallel $(JOBS) --target
 
-.PHONY: all demo test test-vm soak bench lint install clean
+.PHONY: all demo test test-vm soak bench fuzz lint install clean
 .NOTPARALLEL:
 .SILENT:
 
@@ -58,6 +60,14 @@ bench:
 	tools/packages build bench >&2
 	{ $(compile) all; } >&2
 	YONDER_BUILD=$(BUILD) bench/compare $(SECTIONS)
+
+fuzz: BUILD = build/fuzz
+fuzz: SANITIZE = address,undefined,fuzzer-no-link
+fuzz: export CC = clang
+fuzz:
+	tools/packages build fuzz
+	$(compile) fuzzer
+	tools/fuzz $(BUILD) $(FUZZ_SECONDS) $(FUZZ)
 
 lint:
 	tools/packages build lint

@@ -15,7 +15,7 @@ if(YONDER_COVERAGE)
 endif()
 
 # The programs of these folders open no connection, so the link makes no difference to them.
-set(linkless_folders base support)
+set(linkless_folders base fuzz support)
 # Those of these folders do not run on the kernel's devices.
 set(software_folders crash probe run soft system verbs)
 set(library_folders core channel store heap)

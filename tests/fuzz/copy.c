@@ -1,0 +1,146 @@
+/*
+ * A server's end of a copy: any request, and then any batches for its sink or any answers for its
+ * source. This file takes the place of the wire, whose hashes would turn every input away.
+ */
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "copy/record.h"
+#include "copy/request.h"
+#include "copy/sink.h"
+#include "copy/source.h"
+#include "fuzz.h"
+
+/* Its pieces are taken by one thread at a time. */
+struct yd_wire {
+	struct input input;
+	atomic_int status;
+	atomic_bool asked; /* a batch has gone since the last answer came */
+};
+
+int yd_wire_check(struct yd_wire *wire)
+{
+	int status = wire->status;
+
+	return status ? yd_fail(status, "the wire has failed") : 0;
+}
+
+int yd_wire_fail(struct yd_wire *wire, int status)
+{
+	wire->status = status;
+	return status;
+}
+
+static struct yd_batch *new_batch(uint8_t *bytes, size_t length)
+{
+	struct yd_batch *batch = calloc(1, sizeof(*batch));
+
+	require(batch && bytes);
+	batch->bytes = bytes;
+	batch->length = length;
+	return batch;
+}
+
+int yd_wire_take(struct yd_wire *wire, struct yd_batch **batch)
+{
+	*batch = new_batch(malloc(YD_BATCH_MAX), 0);
+	return 0;
+}
+
+void yd_wire_release(struct yd_wire *wire, struct yd_batch *batch)
+{
+	if (batch)
+		free(batch->bytes);
+	free(batch);
+}
+
+/* Whatever it has been told, an end sends only sound records. */
+int yd_wire_answer(struct yd_wire *wire, const void *answer, size_t length)
+{
+	struct yd_record record;
+
+	for (size_t position = 0; position < length;)
+		require(yd_record_next(answer, length, &position, &record) == 1);
+	return yd_wire_check(wire);
+}
+
+int yd_wire_send(struct yd_wire *wire, struct yd_batch *batch)
+{
+	int rc = yd_wire_answer(wire, batch->bytes, batch->length);
+
+	yd_wire_release(wire, batch);
+	wire->asked = true;
+	return rc;
+}
+
+static int next_piece(struct yd_wire *wire, struct input *piece)
+{
+	if (!wire->input.length)
+		return yd_fail(-EPIPE, "the input has ended");
+	*piece = take_piece(&wire->input);
+	return 0;
+}
+
+int yd_wire_receive(struct yd_wire *wire, int timeout_ms, struct yd_batch **batch)
+{
+	struct input piece;
+	int rc = next_piece(wire, &piece);
+
+	if (!rc)
+		*batch = new_batch(copy_bytes(piece), piece.length);
+	return rc;
+}
+
+int yd_wire_receive_answer(struct yd_wire *wire, int timeout_ms, uint8_t answer[YD_ANSWER_MAX],
+			   size_t *length)
+{
+	struct input piece;
+	int rc = atomic_exchange(&wire->asked, false) || timeout_ms ? next_piece(wire, &piece)
+								    : -EAGAIN;
+
+	if (!rc)
+		take_into(&piece, answer, *length = piece.length);
+	return rc;
+}
+
+static int take_quota(struct yd_sink_quota *quota, uint64_t bytes)
+{
+	return bytes > 4 << 20 ? yd_fail(-EDQUOT, "the file is too long") : 0;
+}
+
+static void give_quota(struct yd_sink_quota *quota, uint64_t bytes)
+{
+}
+
+static int plant_tree(void)
+{
+	int root = open(fresh_directory(), O_DIRECTORY | O_CLOEXEC);
+
+	require(!mkdirat(root, "d", 0700) && !symlinkat("..", root, "up"));
+	put_file(root, "a", "first", 5);
+	put_file(root, "d/b", "second", 6);
+	require(!linkat(root, "d/b", root, "d/c", 0));
+	return root;
+}
+
+void fuzz_copy(struct input input)
+{
+	struct yd_sink_quota quota = { take_quota, give_quota };
+	struct yd_copy_request request = { 0 };
+	struct yd_wire wire = { input };
+
+	if (!yd_copy_request_receive(&wire, &request)) {
+		int root = plant_tree();
+
+		request.options.bwlimit = 0;
+		if (request.options.pull)
+			yd_source_run(&wire, &request.options, root, true, NULL);
+		else
+			yd_sink_run(&wire, &request.options, root, true, &quota, NULL);
+		close(root);
+		require_confined();
+	}
+	yd_copy_request_free(&request);
+}
