@@ -78,7 +78,7 @@ lint:
 coverage: BUILD = build/coverage
 coverage: configure += -DYONDER_COVERAGE=ON -DYONDER_LTO=OFF
 coverage:
-	tools/packages build test coverage
+	tools/packages build test
 	$(compile) all tests
 	tools/coverage $(BUILD) --parallel $(JOBS) -R '$(TESTS)'
 
