@@ -5,6 +5,7 @@
 #   make test       the tests on shm and TCP (TESTS= is a pattern; SANITIZE= as YONDER_SANITIZE)
 #   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
 #   make soak       the cost of ten times the work, then 1,000 clients for SOAK_SECONDS (1200)
+#   make test-aarch64  cross-compile the command, and run it under qemu-user against the native one
 #   make bench      yonder beside UCX and the machine's limits (SECTIONS= chooses among them)
 #   make fuzz       libFuzzer on every parser (FUZZ= chooses targets; FUZZ_SECONDS= is 600)
 #   make lint       clang-format, clang-tidy and shellcheck
@@ -55,6 +56,12 @@ soak:
 	$(compile) soak_test_scale_shm soak_test_load_shm
 	YONDER_SOAK_SCALE=50 $(BUILD)/tests/soak/test_scale_shm
 	YONDER_SOAK_SECONDS=$(SOAK_SECONDS) $(BUILD)/tests/soak/test_load_shm
+
+.PHONY: test-aarch64
+test-aarch64:
+	tools/packages build cross
+	$(compile) yonder
+	tools/test-aarch64 $(BUILD)
 
 bench:
 	tools/packages build bench >&2

@@ -17,7 +17,7 @@ endif()
 # The programs of these folders open no connection, so the link makes no difference to them.
 set(linkless_folders base fuzz support)
 # Those of these folders do not run on the kernel's devices.
-set(software_folders crash probe run soft system verbs)
+set(software_folders crash probe run soft stress system verbs)
 set(library_folders core channel store heap)
 set(usual_profiles roce:shm iwarp:tcp tiny:shm)
 # The scripts of these folders run the programs of examples/.
@@ -186,7 +186,8 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c tests/*/test_*.sh)
 foreach(source ${test_sources})
 	string(REGEX MATCH "([^/]+)/test_([^/]+)\\.(c|sh)$" matched ${source})
 	set(folder ${CMAKE_MATCH_1})
-	if(folder STREQUAL forward AND NOT YONDER_FORWARD)
+	if((folder STREQUAL forward AND NOT YONDER_FORWARD) OR
+	   (folder STREQUAL models AND YONDER_SANITIZE))
 		continue()
 	endif()
 	if(folder STREQUAL run OR folder STREQUAL forward OR
@@ -218,3 +219,4 @@ set_target_properties(simulated_store PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(crash_test_power_shm PRIVATE simulated_store)
 
 target_link_libraries(probe_test_capture_parser_shm PRIVATE cli)
+target_link_libraries(stress_test_races PRIVATE core_helpers)
