@@ -184,6 +184,19 @@ static void test_regions_come_and_go_under_threads(void **state)
 	stop_workers(workers, &home);
 }
 
+/* ThreadSanitizer dies if a child's thread is given the stack of one of the parent's. */
+static void avoid_inherited_stacks(void)
+{
+	pthread_attr_t attr;
+	size_t size;
+
+	pthread_getattr_default_np(&attr);
+	pthread_attr_getstacksize(&attr, &size);
+	pthread_attr_setstacksize(&attr, 2 * size);
+	pthread_setattr_default_np(&attr);
+	pthread_attr_destroy(&attr);
+}
+
 /* Returns an exit status, since an assertion would carry on with the parent's tests. */
 static int connect_to_self(void)
 {
@@ -193,6 +206,7 @@ static int connect_to_self(void)
 	struct yd_conn *near, *far;
 	char address[YD_ADDRESS_MAX];
 
+	avoid_inherited_stacks();
 	alarm(2 * PATIENCE_MS / 1000);
 	options.timeout_ms = PATIENCE_MS;
 	return yd_context_create(NULL, &context) || yd_queue_create(context, &options.queue) ||
