@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sparse.h"
 #include "core/options.h"
 #include "core/receive.h"
 
@@ -249,10 +250,10 @@ static void free_conn(struct yd_conn *conn)
 	yd_mr_close(&conn->order.words_mr);
 	yd_mr_close(&conn->bounce_mr);
 	yd_domain_release(conn->domain);
-	free(conn->order.ops);
+	yd_free_sparse(conn->order.ops);
 	free(conn->order.words);
-	free(conn->receives.pool);
-	free(conn->bounce);
+	yd_free_sparse(conn->receives.pool);
+	yd_free_sparse(conn->bounce);
 	free(conn->dial);
 	free(conn->reason);
 	free(conn);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/sparse.h"
 #include "soft/fabric/fabric.h"
 #include "soft/mw.h"
 #include "soft/probe/check.h"
@@ -92,8 +93,8 @@ static int make_receive_queue(struct soft_qp *qp, struct ibv_qp_cap *cap)
 static void free_qp(struct soft_qp *qp)
 {
 	soft_wr_builder_destroy(qp->builder);
-	free(qp->sends.ring);
-	free(qp->own_receives.ring);
+	yd_free_sparse(qp->sends.ring);
+	yd_free_sparse(qp->own_receives.ring);
 	free(qp->receive);
 	free(qp);
 }

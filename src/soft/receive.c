@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/sparse.h"
 #include "soft/probe/check.h"
 #include "soft/responder.h"
 #include "soft/sys.h"
@@ -159,7 +160,7 @@ struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *ini
 	srq->srq.pd = pd;
 	if (soft_receive_queue_init(&srq->queue, pd, init->attr.max_wr, init->attr.max_sge) ||
 	    enrol(srq)) {
-		free(srq->queue.ring);
+		yd_free_sparse(srq->queue.ring);
 		free(srq);
 		return soft_null(ENOMEM);
 	}
@@ -213,7 +214,7 @@ int soft_destroy_srq(struct ibv_srq *verbs)
 	soft_control_unlock();
 	if (busy)
 		return soft_because(EBUSY, "a queue pair still uses the shared receive queue");
-	free(srq->queue.ring);
+	yd_free_sparse(srq->queue.ring);
 	free(srq);
 	return 0;
 }

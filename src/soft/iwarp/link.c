@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
+#include "base/sparse.h"
 #include "soft/iwarp/state.h"
 #include "soft/sys.h"
 
@@ -143,8 +144,8 @@ static void free_link(struct soft_link *link)
 	struct iwarp_link *iwarp = iwarp_link(link);
 
 	free(iwarp->batch.spill);
-	free(iwarp->batch.bytes);
-	free(iwarp->stream.bytes);
+	yd_free_sparse(iwarp->batch.bytes);
+	yd_free_sparse(iwarp->stream.bytes);
 	free(iwarp);
 }
 
