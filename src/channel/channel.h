@@ -87,7 +87,8 @@ struct yd_channel {
 	/* Keepalive. */
 	struct yd_timer tick;
 	struct yd_work probe;
-	uint64_t completions_seen, flow_mark;
+	uint64_t completions_seen;
+	struct yd_flow_mark flow_mark;
 	unsigned quiet_ticks;
 	bool heard, probing;
 	uint8_t beacon; /* on an adapter, what probes read from and into */

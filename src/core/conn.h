@@ -104,7 +104,7 @@ struct yd_conn {
 	uint64_t operations, bytes_out, bytes_in;
 	struct yd_timer watchdog;
 	struct yd_stall device_stall, delegate_stall;
-	uint64_t flow_mark;
+	struct yd_flow_mark flow_mark;
 	void *owner;
 	struct yd_owner_ops owner_ops;	       /* a copy, with no NULL in it */
 	const struct yd_owner_ops *owner_kind; /* NULL for a bare connection */

@@ -120,8 +120,13 @@ bool yd_conn_is_drained(const struct yd_conn *conn);
 
 /* Whether a round trip takes milliseconds. A request that has been taken can be asked too. */
 bool yd_conn_is_far(const struct yd_conn *conn);
+
+struct yd_flow_mark {
+	uint64_t delivered, received, backlog;
+};
+
 /* Whether data has crossed since the last call with this mark, be it only part of a transfer. */
-bool yd_conn_has_flowed(const struct yd_conn *conn, uint64_t *mark);
+bool yd_conn_has_flowed(const struct yd_conn *conn, struct yd_flow_mark *mark);
 
 /* Whether the context may use an adapter that has this local address. Leaves no sentence. */
 bool yd_adapter_has_address(struct yd_context *context, const union yd_address *local);

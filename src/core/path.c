@@ -18,10 +18,18 @@ bool yd_conn_is_far(const struct yd_conn *conn)
 	return !yd_address_is_loopback(&conn->facts.peer) && measure(conn).round_trip_us >= FAR_US;
 }
 
-bool yd_conn_has_flowed(const struct yd_conn *conn, uint64_t *mark)
+/*
+ * The kernel of a stopped peer still takes data. So what we deliver counts only while more is
+ * waiting, which shows that the network is what holds us up.
+ */
+bool yd_conn_has_flowed(const struct yd_conn *conn, struct yd_flow_mark *mark)
 {
-	uint64_t before = *mark;
+	const struct soft_path path = measure(conn);
+	const struct yd_flow_mark before = *mark;
+	uint64_t delivered = 0;
 
-	*mark = measure(conn).bytes;
-	return *mark >= before + FLOW_MIN;
+	*mark = (struct yd_flow_mark){ path.delivered, path.received, path.backlog };
+	if (before.backlog >= FLOW_MIN && path.backlog >= FLOW_MIN)
+		delivered = path.delivered - before.delivered;
+	return path.received + delivered >= before.received + FLOW_MIN;
 }

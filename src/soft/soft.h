@@ -122,7 +122,8 @@ bool soft_discard_receives(struct ibv_qp *verbs, uint32_t count, void *pages, si
 
 struct soft_path {
 	uint32_t round_trip_us; /* the shortest so far */
-	uint64_t bytes;		/* that have crossed, in either direction */
+	uint32_t backlog;	/* bytes that the peer's kernel has yet to acknowledge */
+	uint64_t delivered, received;
 };
 
 /* Zeros unless the id, which may be a request, has a TCP connection. */

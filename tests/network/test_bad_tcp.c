@@ -221,6 +221,30 @@ static void test_a_slow_line_is_not_a_dead_one(void **state)
 	peer_kill(cable);
 }
 
+/* Its kernel acknowledges each message, and would do so for all 16 that the credits allow. */
+static void test_a_trickle_does_not_hide_a_stopped_peer(void **state)
+{
+	struct peer *cable = cable_lay(ETHERNET, perfect);
+	struct peer *peer = peer_start(echo, NULL, 0);
+	struct yd_channel *channel;
+	size_t length;
+	int rc = -EAGAIN;
+
+	assert_ok(yd_channel_connect(peer_recv_text(peer),
+				     YD_OPTIONS(yd_conn_options, .timeout_ms = TIMEOUT_MS),
+				     &channel));
+	peer_stop(peer);
+	for (int sent = 0; rc == -EAGAIN && sent < 13; sent++) {
+		rc = yd_channel_send(channel, buffer, 6000);
+		if (!rc)
+			rc = yd_channel_peek(channel, TIMEOUT_MS * 3 / 10, &length);
+	}
+	assert_rc(rc, -ETIMEDOUT);
+	(void)yd_channel_close(channel);
+	peer_kill(peer);
+	peer_kill(cable);
+}
+
 int main(void)
 {
 	char *mebibytes = getenv("YONDER_TEST_SPEED");
@@ -234,6 +258,7 @@ int main(void)
 		cmocka_unit_test(test_a_far_peer_is_not_waited_for),
 		cmocka_unit_test(test_a_lasting_partition_times_out),
 		cmocka_unit_test(test_a_slow_line_is_not_a_dead_one),
+		cmocka_unit_test(test_a_trickle_does_not_hide_a_stopped_peer),
 	};
 
 	return mebibytes ? run_all(benchmark) : run_all(tests);

@@ -1,5 +1,7 @@
 /* What the kernel knows about the network under a connection. */
+#include <linux/sockios.h>
 #include <linux/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "soft/cm/id.h"
@@ -10,14 +12,19 @@ struct soft_path soft_measure_path(struct rdma_cm_id *id)
 	struct tcp_info info = { 0 };
 	socklen_t length = sizeof(info);
 	const struct soft_link *link;
+	int backlog = 0;
 
 	soft_control_lock();
 	link = soft_id(id)->link;
-	if (link && link->ops->kind == SOFT_LINK_TCP)
+	if (link && link->ops->kind == SOFT_LINK_TCP) {
 		(void)getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
+		(void)ioctl(link->watch.fd, SIOCOUTQ, &backlog);
+	}
 	soft_control_unlock();
 	return (struct soft_path){
 		.round_trip_us = info.tcpi_min_rtt == UINT32_MAX ? 0 : info.tcpi_min_rtt,
-		.bytes = info.tcpi_bytes_acked + info.tcpi_bytes_received,
+		.backlog = (uint32_t)backlog,
+		.delivered = info.tcpi_bytes_acked,
+		.received = info.tcpi_bytes_received,
 	};
 }
