@@ -1,7 +1,9 @@
 # The targets of tests/fuzz. Every build replays their corpus, and `make fuzz` adds libFuzzer.
 
 target_link_libraries(fuzz_helpers PUBLIC cli)
-foreach(call clock_gettime getaddrinfo fsync fdatasync syncfs yd_file_is_volatile)
+foreach(call clock_gettime getaddrinfo fsync fdatasync syncfs yd_file_is_volatile cli_report
+		nc_pump_filled yd_wire_answer yd_wire_check yd_wire_fail yd_wire_receive
+		yd_wire_receive_answer yd_wire_release yd_wire_send yd_wire_take)
 	target_link_options(fuzz_helpers INTERFACE LINKER:--wrap=${call} LINKER:-u,__wrap_${call})
 endforeach()
 target_compile_definitions(fuzz_test_corpus PRIVATE CORPUS="${PROJECT_SOURCE_DIR}/tests/fuzz/corpus")

@@ -1,6 +1,6 @@
-/* A bare connection sends a channel's listener any hello, and then any frames. */
-#include "channel/hello.h"
-#include "channel/record.h"
+/* A bare connection sends a channel's listener any hello, and then any frames and mail. */
+#include "channel/mail.h"
+#include "core/owner.h"
 #include "mock.h"
 
 #define SPACE (2 * YD_FRAME_MAX)
@@ -96,25 +96,28 @@ static void open_scene(struct scene *scene, uint64_t flags)
 	require(!yd_conn_create(address, &dialling, &scene->conn));
 }
 
-static void try_answer(struct input piece)
+/* Each store is a byte for the box and its cache line, one for the length, and the bytes. */
+static void scribble(const struct soft_mailboxes *boxes, struct input stores)
 {
-	uint8_t *copy = copy_bytes(piece);
-	struct yd_answer answer;
+	while (stores.length) {
+		uint64_t place = take_number(&stores, 1), length = take_number(&stores, 1) % 32;
+		struct yd_mailbox *box = place & 1 ? boxes->in : boxes->out;
+		size_t line = place / 2 % (sizeof(*box) / YD_CACHE_LINE);
 
-	require(yd_answer_decode(copy, piece.length, &answer) || piece.length >= YD_ANSWER_SIZE);
-	free(copy);
+		take_into(&stores, (char *)box + line * YD_CACHE_LINE, length);
+	}
 }
 
-void fuzz_channel(struct input input)
+static void play(struct input input, bool mails)
 {
 	uint64_t flags = take_number(&input, 1);
 	struct input hello = take_piece(&input);
 	struct yd_context *context;
 	struct scene scene = { mock_options(&context) };
+	struct soft_mailboxes boxes = { 0 };
 	struct yd_region *region;
 	uint8_t *memory;
 
-	try_answer(hello);
 	open_scene(&scene, flags);
 	require(!yd_region_alloc(context, SPACE, NULL, &region, (void **)&memory));
 	for (int i = 0; i < RECEIVES; i++)
@@ -122,6 +125,7 @@ void fuzz_channel(struct input input)
 				      0));
 	scene.closed = yd_conn_start(scene.conn, hello.bytes, hello.length);
 	await_answer(&scene);
+	mails = mails && !scene.closed && yd_conn_open_mailboxes(scene.conn, &boxes);
 	/* With more frames than receives, the last would wait for ever. */
 	for (int i = 0; i < YD_RECEIVE_SLOTS && input.length && !scene.closed; i++) {
 		struct input frame = take_piece(&input);
@@ -130,12 +134,26 @@ void fuzz_channel(struct input input)
 		take_into(&frame, memory, span.length);
 		scene.closed = yd_post_send(scene.conn, &span, 1, NULL, 0, 1);
 		await_answer(&scene);
+		if (mails)
+			scribble(&boxes, take_piece(&input));
 		if (!(flags & RECEIVES_LATE))
 			receive_all(&scene);
 	}
+	soft_mailboxes_close(&boxes);
 	yd_conn_close(scene.conn);
 	receive_all(&scene);
 	require(!yd_context_destroy(context));
+}
+
+void fuzz_channel(struct input input)
+{
+	play(input, false);
+}
+
+/* After each frame comes a piece of stores into both mailboxes. */
+void fuzz_mail(struct input input)
+{
+	play(input, true);
 }
 
 /* The first byte picks the format. The connection lasts, since importing does not change it. */

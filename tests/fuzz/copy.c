@@ -1,6 +1,6 @@
 /*
  * A server's end of a copy: any request, and then any batches for its sink or any answers for its
- * source. This file takes the place of the wire, whose hashes would turn every input away.
+ * source. By the linker's --wrap, this file takes the place of the wire, which is slow to open.
  */
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -20,15 +20,26 @@ struct yd_wire {
 	atomic_bool asked; /* a batch has gone since the last answer came */
 };
 
-int yd_wire_check(struct yd_wire *wire)
-{
-	int status = wire->status;
+/* NULL while another target uses a real one. */
+static struct yd_wire *stand_in;
 
-	return status ? yd_fail(status, "the wire has failed") : 0;
+__typeof__(yd_wire_check) __real_yd_wire_check;
+__typeof__(yd_wire_fail) __real_yd_wire_fail;
+__typeof__(yd_wire_release) __real_yd_wire_release;
+__typeof__(yd_wire_receive) __real_yd_wire_receive;
+__typeof__(yd_wire_receive_answer) __real_yd_wire_receive_answer;
+
+int __wrap_yd_wire_check(struct yd_wire *wire)
+{
+	if (!stand_in)
+		return __real_yd_wire_check(wire);
+	return wire->status ? yd_fail(wire->status, "the wire has failed") : 0;
 }
 
-int yd_wire_fail(struct yd_wire *wire, int status)
+int __wrap_yd_wire_fail(struct yd_wire *wire, int status)
 {
+	if (!stand_in)
+		return __real_yd_wire_fail(wire, status);
 	wire->status = status;
 	return status;
 }
@@ -43,21 +54,25 @@ static struct yd_batch *new_batch(uint8_t *bytes, size_t length)
 	return batch;
 }
 
-int yd_wire_take(struct yd_wire *wire, struct yd_batch **batch)
+int __wrap_yd_wire_take(struct yd_wire *wire, struct yd_batch **batch)
 {
 	*batch = new_batch(malloc(YD_BATCH_MAX), 0);
 	return 0;
 }
 
-void yd_wire_release(struct yd_wire *wire, struct yd_batch *batch)
+void __wrap_yd_wire_release(struct yd_wire *wire, struct yd_batch *batch)
 {
+	if (!stand_in) {
+		__real_yd_wire_release(wire, batch);
+		return;
+	}
 	if (batch)
 		free(batch->bytes);
 	free(batch);
 }
 
 /* Whatever it has been told, an end sends only sound records. */
-int yd_wire_answer(struct yd_wire *wire, const void *answer, size_t length)
+int __wrap_yd_wire_answer(struct yd_wire *wire, const void *answer, size_t length)
 {
 	struct yd_record record;
 
@@ -66,7 +81,7 @@ int yd_wire_answer(struct yd_wire *wire, const void *answer, size_t length)
 	return yd_wire_check(wire);
 }
 
-int yd_wire_send(struct yd_wire *wire, struct yd_batch *batch)
+int __wrap_yd_wire_send(struct yd_wire *wire, struct yd_batch *batch)
 {
 	int rc = yd_wire_answer(wire, batch->bytes, batch->length);
 
@@ -83,23 +98,29 @@ static int next_piece(struct yd_wire *wire, struct input *piece)
 	return 0;
 }
 
-int yd_wire_receive(struct yd_wire *wire, int timeout_ms, struct yd_batch **batch)
+int __wrap_yd_wire_receive(struct yd_wire *wire, int timeout_ms, struct yd_batch **batch)
 {
 	struct input piece;
-	int rc = next_piece(wire, &piece);
+	int rc;
 
+	if (!stand_in)
+		return __real_yd_wire_receive(wire, timeout_ms, batch);
+	rc = next_piece(wire, &piece);
 	if (!rc)
 		*batch = new_batch(copy_bytes(piece), piece.length);
 	return rc;
 }
 
-int yd_wire_receive_answer(struct yd_wire *wire, int timeout_ms, uint8_t answer[YD_ANSWER_MAX],
-			   size_t *length)
+int __wrap_yd_wire_receive_answer(struct yd_wire *wire, int timeout_ms,
+				  uint8_t answer[YD_ANSWER_MAX], size_t *length)
 {
 	struct input piece;
-	int rc = atomic_exchange(&wire->asked, false) || timeout_ms ? next_piece(wire, &piece)
-								    : -EAGAIN;
+	int rc;
 
+	if (!stand_in)
+		return __real_yd_wire_receive_answer(wire, timeout_ms, answer, length);
+	rc = atomic_exchange(&wire->asked, false) || timeout_ms ? next_piece(wire, &piece)
+								: -EAGAIN;
 	if (!rc)
 		take_into(&piece, answer, *length = piece.length);
 	return rc;
@@ -131,6 +152,7 @@ void fuzz_copy(struct input input)
 	struct yd_copy_request request = { 0 };
 	struct yd_wire wire = { input };
 
+	stand_in = &wire;
 	if (!yd_copy_request_receive(&wire, &request)) {
 		int root = plant_tree();
 
@@ -143,4 +165,5 @@ void fuzz_copy(struct input input)
 		require_confined();
 	}
 	yd_copy_request_free(&request);
+	stand_in = NULL;
 }

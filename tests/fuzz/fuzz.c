@@ -10,6 +10,7 @@
 #include "base/error.h"
 
 const struct target targets[] = {
+	{ "answer", fuzz_answer },
 	{ "capture", fuzz_capture },
 	{ "channel", fuzz_channel },
 	{ "copy", fuzz_copy },
@@ -18,10 +19,14 @@ const struct target targets[] = {
 	{ "heap", fuzz_heap },
 	{ "iwarp", fuzz_iwarp },
 	{ "journal", fuzz_journal },
+	{ "mail", fuzz_mail },
+	{ "nc", fuzz_nc },
 	{ "reply", fuzz_reply },
 	{ "request", fuzz_request },
 	{ "shm", fuzz_shm },
+	{ "stored", fuzz_stored },
 	{ "url", fuzz_url },
+	{ "wire", fuzz_wire },
 	{ NULL },
 };
 
@@ -75,6 +80,12 @@ char *copy_text(struct input input)
 
 	require(copy);
 	return copy;
+}
+
+void require_printable(const char *text)
+{
+	for (; *text; text++)
+		require((uint8_t)*text >= ' ' && *text != 0x7f);
 }
 
 /* ---- Files ---- */

@@ -23,6 +23,7 @@ struct target {
 /* The last has no name. */
 extern const struct target targets[];
 
+void fuzz_answer(struct input input);
 void fuzz_capture(struct input input);
 void fuzz_channel(struct input input);
 void fuzz_copy(struct input input);
@@ -31,10 +32,14 @@ void fuzz_fault(struct input input);
 void fuzz_heap(struct input input);
 void fuzz_iwarp(struct input input);
 void fuzz_journal(struct input input);
+void fuzz_mail(struct input input);
+void fuzz_nc(struct input input);
 void fuzz_reply(struct input input);
 void fuzz_request(struct input input);
 void fuzz_shm(struct input input);
+void fuzz_stored(struct input input);
 void fuzz_url(struct input input);
+void fuzz_wire(struct input input);
 
 #define require(condition) ((condition) ? (void)0 : broken(#condition, __FILE__, __LINE__))
 _Noreturn void broken(const char *condition, const char *file, int line);
@@ -49,6 +54,9 @@ struct input take_piece(struct input *input);
 /* Copies of the exact size, so that a sanitizer sees any overrun. The caller frees them. */
 uint8_t *copy_bytes(struct input input);
 char *copy_text(struct input input);
+
+/* It has no control character. */
+void require_printable(const char *text);
 
 /* The path of a directory that is empty now, and whose parent holds nothing else. */
 const char *fresh_directory(void);

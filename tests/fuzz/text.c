@@ -9,12 +9,6 @@
 #include "soft/probe/fault.h"
 #include "store/name.h"
 
-static void require_printable(const char *text)
-{
-	for (; *text; text++)
-		require((uint8_t)*text >= ' ' && *text != 0x7f);
-}
-
 /* An address that is printed reads back as itself. */
 static void try_address(const char *text)
 {

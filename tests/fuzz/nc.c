@@ -1,0 +1,53 @@
+/* Any messages to `yonder nc`, whose input is empty. This file takes the place of its output. */
+#include "cli/args.h"
+#include "cli/nc/pump.h"
+#include "cli/nc/relay.h"
+#include "talker.h"
+
+#define DATA 1
+/* Its greeting, and the end of its input. */
+#define NC_SAYS 2
+
+/* The messages after the greeting that have not been written out. */
+static struct input unwritten;
+
+void __wrap_nc_pump_filled(struct nc_pump *pump)
+{
+	const struct nc_chunk *chunk = nc_pump_chunk(pump, pump->progress.filled);
+	struct input message;
+
+	do {
+		message = take_piece(&unwritten);
+		require(message.length);
+	} while (message.length == 1);
+	require(message.bytes[0] == DATA && message.length == 1 + chunk->length);
+	require(!memcmp(message.bytes + 1, chunk->data, chunk->length));
+	pump->progress.emptied = ++pump->progress.filled;
+}
+
+int __wrap_cli_report(int rc)
+{
+	require_printable(yd_error_text());
+	return rc ? CLI_FAILED : CLI_DONE;
+}
+
+void fuzz_nc(struct input input)
+{
+	static struct yd_conn_options options;
+	static struct yd_context *context;
+	static struct yd_listener *listener;
+	struct talker talker = { input, .awaited = NC_SAYS };
+	struct yd_channel *channel;
+
+	if (!context) {
+		options = mock_options(&context);
+		require(!yd_channel_listen(ANY_PORT, &options, &listener));
+		nc_input.progress.ended = true;
+	}
+	unwritten = input;
+	take_piece(&unwritten);
+	talker_start(&talker, listener);
+	require(!yd_channel_accept(listener, NULL, PATIENCE_MS, &channel));
+	nc_relay(options.queue, channel, false);
+	talker_join(&talker);
+}

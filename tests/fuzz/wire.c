@@ -1,0 +1,87 @@
+/* The framing of a copy's wire: any messages, to a sink or to a source. */
+#include <xxhash.h>
+
+#include "copy/session.h"
+#include "copy/wire_state.h"
+#include "talker.h"
+
+#define AT_KIND 1
+#define AT_NUMBER 4
+#define AT_HASH 8
+
+enum { TO_SINK = 1 };
+
+/* A message's number and hash count from the right ones. */
+static void mend(uint8_t *message, size_t length, uint32_t number)
+{
+	uint64_t hash;
+
+	if (length < YD_WIRE_HEADER)
+		return;
+	hash = XXH3_64bits_withSeed(message + YD_WIRE_HEADER, length - YD_WIRE_HEADER,
+				    message[AT_KIND]);
+	yd_put_le32(message + AT_NUMBER, yd_get_le32(message + AT_NUMBER) + number);
+	yd_put_le64(message + AT_HASH, yd_get_le64(message + AT_HASH) + hash);
+}
+
+/* It must be the next message of its kind, and no damaged one may have come before it. */
+static void require_sent(struct input *sent, enum yd_wire_kind kind, const void *body,
+			 size_t length)
+{
+	struct input message;
+
+	do {
+		message = take_piece(sent);
+		require(message.length >= YD_WIRE_HEADER && message.bytes[0] == YD_WIRE_VERSION);
+		require(!yd_get_le32(message.bytes + AT_NUMBER));
+	} while (message.bytes[AT_KIND] != kind);
+	require(!yd_get_le64(message.bytes + AT_HASH) && message.length == YD_WIRE_HEADER + length);
+	require(!memcmp(message.bytes + YD_WIRE_HEADER, body, length));
+}
+
+static int receive_batches(struct yd_wire *wire, struct input sent)
+{
+	struct yd_batch *batch;
+	int rc;
+
+	while (!(rc = yd_wire_receive(wire, PATIENCE_MS, &batch))) {
+		require_sent(&sent, YD_WIRE_BATCH, batch->bytes, batch->length);
+		yd_wire_release(wire, batch);
+	}
+	return rc;
+}
+
+static int receive_answers(struct yd_wire *wire, struct input sent)
+{
+	static uint8_t answer[YD_ANSWER_MAX];
+	size_t length;
+	int rc;
+
+	while (!(rc = yd_wire_receive_answer(wire, PATIENCE_MS, answer, &length)))
+		require_sent(&sent, YD_WIRE_ANSWER, answer, length);
+	return rc;
+}
+
+void fuzz_wire(struct input input)
+{
+	static struct yd_listener *listener;
+	bool sinks = take_number(&input, 1) & TO_SINK;
+	struct talker talker = { input, .guest = true, .mend = mend };
+	struct yd_wire *wire;
+
+	if (!listener)
+		require(!yd_copy_listen(ANY_PORT,
+					YD_OPTIONS(yd_conn_options, .link = YD_LINK_SHM,
+						   .timeout_ms = PATIENCE_MS,
+						   .key_file = mock_key_file()),
+					&listener));
+	require(!yd_wire_create(&wire));
+	if (sinks)
+		yd_wire_expect_batches(wire);
+	talker_start(&talker, listener);
+	require(!yd_wire_accept(wire, listener, PATIENCE_MS));
+	require((sinks ? receive_batches : receive_answers)(wire, input) != -EAGAIN);
+	require_printable(yd_error_text());
+	yd_wire_close(wire);
+	talker_join(&talker);
+}
