@@ -69,7 +69,7 @@ static int dial(const struct sockaddr_un *address)
 static int send_text(int fd, const char *text)
 {
 	struct message message = { .version = VERSION };
-	size_t length = strnlen(text, TEXT_MAX);
+	size_t length = YD_MIN(strlen(text), TEXT_MAX);
 	long sent;
 
 	memcpy(message.text, text, length);
