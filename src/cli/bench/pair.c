@@ -140,15 +140,16 @@ int bench_with_peer(enum bench_op op, const char *address)
 	struct side side = { .address = address };
 	struct meter_result result;
 	struct bench_process peer;
-	int status;
+	int status, rc;
 
 	bench_plan(op, UINT64_MAX, &side.end);
 	status = bench_process_start(run_peer, &side, &peer);
 	if (status != CLI_DONE)
 		return status;
-	status = cli_report(drive(&side, peer.address, &result));
-	if (status != CLI_DONE)
-		bench_process_kill(&peer);
+	rc = drive(&side, peer.address, &result);
+	status = cli_report(rc);
+	if (rc)
+		bench_process_abandon(&peer, rc);
 	release(&side);
 	status = bench_process_finish(&peer, status);
 	if (status == CLI_DONE)

@@ -1,6 +1,7 @@
 #include "cli/bench/process.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,8 @@
 #include "base/error.h"
 #include "cli/bench/meter.h"
 #include "cli/io.h"
+
+#define LAST_WORDS_MS 10000
 
 static int reap(struct bench_process *process, bool killed)
 {
@@ -51,8 +54,10 @@ int bench_process_start(bench_process_main *run, const void *argument,
 	return CLI_FAILED;
 }
 
-void bench_process_kill(struct bench_process *process)
+void bench_process_abandon(struct bench_process *process, int rc)
 {
+	if (rc == -ECONNREFUSED || rc == -ECONNRESET || rc == -EPIPE)
+		poll(&(struct pollfd){ .fd = process->socket, .events = POLLIN }, 1, LAST_WORDS_MS);
 	kill(process->pid, SIGKILL);
 }
 
@@ -60,7 +65,7 @@ int bench_process_finish(struct bench_process *process, int status)
 {
 	if (status == CLI_DONE)
 		return reap(process, false);
-	bench_process_kill(process);
+	kill(process->pid, SIGKILL);
 	reap(process, true);
 	return status;
 }

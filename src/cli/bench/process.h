@@ -17,8 +17,11 @@ typedef int bench_process_main(struct bench_process *process, const void *argume
 /* Returns an exit status: CLI_DONE once the peer listens on process->address. */
 int bench_process_start(bench_process_main *run, const void *argument,
 			struct bench_process *process);
-/* Ends the peer at once, so that it does not report the same failure from its side. */
-void bench_process_kill(struct bench_process *process);
+/*
+ * Ends the peer after a failure here, so that it does not report the same one from its side. If @rc
+ * says that the peer failed first, it gets the time to say why.
+ */
+void bench_process_abandon(struct bench_process *process, int rc);
 /* Lets the peer go, or kills it if status is a failure. Returns the status of the two together. */
 int bench_process_finish(struct bench_process *process, int status);
 
