@@ -58,10 +58,13 @@ static void note_status(struct yd_batch *batch, int status)
 /* Recovery has only the name to find the file by. */
 static int check_member(const struct yd_journal *journal, struct yd_member *member)
 {
+	uint64_t identity = 0;
 	int fd = -1;
 	int rc = yd_journal_find(journal, member->entry.name, false, 0, &fd);
 
-	if (!rc && yd_file_identity(fd) != member->entry.identity)
+	if (!rc)
+		rc = yd_file_identity(fd, &identity);
+	if (!rc && identity != member->entry.identity)
 		rc = -ENOENT;
 	yd_file_close(fd);
 	return rc ? rc : yd_file_length(member->entry.fd, &member->entry.length);

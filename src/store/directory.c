@@ -313,11 +313,12 @@ int yd_directory_open_file(struct yd_directory *directory, const char *name,
 			rc = open_existing(directory, name, options, &file);
 		}
 	}
+	if (!rc)
+		rc = yd_file_identity(file.fd, &file.id);
 	if (rc) {
 		yd_file_close(file.fd);
 		return refuse(rc, options->flags & YD_CREATE ? "create" : "open", name);
 	}
-	file.id = yd_file_identity(file.fd);
 	file.durable = !yd_file_is_volatile(file.fd);
 	*out = file;
 	return 0;

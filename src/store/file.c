@@ -114,18 +114,27 @@ bool yd_file_is_removed(int fd)
 	       (found.stx_mask & STATX_NLINK) && found.stx_nlink == 0;
 }
 
-uint64_t yd_file_identity(int fd)
+/* Whether a file system, a kernel or a sandbox will always give this answer. */
+static bool is_unsupported(int error)
+{
+	return error == ENOTTY || error == ENOSYS || error == EOPNOTSUPP || error == EINVAL ||
+	       error == EPERM || error == EACCES;
+}
+
+int yd_file_identity(int fd, uint64_t *identity)
 {
 	struct statx found = { 0 };
 	unsigned long generation = 0;
 	uint64_t born = 0;
 
-	if (!statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &found) &&
-	    (found.stx_mask & STATX_BTIME))
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &found) && !is_unsupported(errno))
+		return yd_errno();
+	if (ioctl(fd, FS_IOC_GETVERSION, &generation) && !is_unsupported(errno))
+		return yd_errno();
+	if (found.stx_mask & STATX_BTIME)
 		born = (uint64_t)found.stx_btime.tv_sec * YD_SECOND + found.stx_btime.tv_nsec;
-	if (ioctl(fd, FS_IOC_GETVERSION, &generation))
-		generation = 0;
-	return born ^ (uint64_t)generation << 32 ^ found.stx_ino;
+	*identity = born ^ (uint64_t)generation << 32 ^ found.stx_ino;
+	return 0;
 }
 
 bool yd_file_is_volatile(int fd)

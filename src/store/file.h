@@ -35,7 +35,7 @@ int yd_file_length(int fd, uint64_t *length);
 /* Whether the file has lost its last name. */
 bool yd_file_is_removed(int fd);
 /* Tells apart files that have had the same inode number, where the file system can. */
-uint64_t yd_file_identity(int fd);
+int yd_file_identity(int fd, uint64_t *identity);
 /* Whether the file system lives in memory, so that no sync makes it durable. */
 bool yd_file_is_volatile(int fd);
 /* UINT64_MAX if the file system does not say. */

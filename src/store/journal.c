@@ -216,9 +216,11 @@ static int make_durable(struct yd_journal *journal, struct yd_record *record)
 	int rc;
 
 	if (record->draft[0]) {
+		rc = yd_file_identity(record->fd, &journal->header.identity);
+		if (rc)
+			return rc;
 		yd_file_close(journal->fd);
 		journal->fd = record->fd;
-		journal->header.identity = yd_file_identity(journal->fd);
 		record->fd = -1;
 	}
 	rc = yd_journal_mark(journal, YD_RECORD_WRITTEN);

@@ -134,15 +134,25 @@ static int read_files(struct recovery *recovery)
 	return rc ? rc : parse_files(recovery, (size_t)length);
 }
 
+/* -ENOENT if another file has taken the name. */
+static int check_identity(int fd, const struct yd_journal_file *file)
+{
+	uint64_t identity = 0;
+	int rc = yd_file_identity(fd, &identity);
+
+	return !rc && identity != file->identity ? -ENOENT : rc;
+}
+
 /* What has taken a file's name need not be writable. */
 static bool was_replaced(const struct yd_journal *journal, const struct yd_journal_file *file)
 {
 	int fd = -1;
 	int rc = yd_journal_find(journal, file->name, false, file->length, &fd);
-	bool replaced = rc ? rc == -ENOENT : yd_file_identity(fd) != file->identity;
 
+	if (!rc)
+		rc = check_identity(fd, file);
 	yd_file_close(fd);
-	return replaced;
+	return rc == -ENOENT;
 }
 
 /*
@@ -152,17 +162,23 @@ static bool was_replaced(const struct yd_journal *journal, const struct yd_journ
 static int open_files(struct recovery *recovery)
 {
 	struct yd_journal *journal = recovery->journal;
-	bool copied = yd_file_identity(journal->fd) != journal->header.identity;
+	uint64_t identity = 0;
+	int rc = yd_file_identity(journal->fd, &identity);
+	bool copied = identity != journal->header.identity;
 
+	if (rc)
+		return rc;
 	for (uint32_t i = 0; i < recovery->count; i++) {
 		struct yd_journal_file *file = &recovery->files[i];
-		int rc = yd_journal_find(journal, file->name, true, file->length, &file->fd);
 
+		rc = yd_journal_find(journal, file->name, true, file->length, &file->fd);
+		if (!rc && !copied)
+			rc = check_identity(file->fd, file);
 		if (rc && rc != -ENOENT && (copied || !was_replaced(journal, file))) {
 			recovery->culprit = file->name;
 			return rc;
 		}
-		if (!rc && (copied || yd_file_identity(file->fd) == file->identity))
+		if (!rc)
 			continue;
 		yd_file_close(file->fd);
 		file->fd = -1;

@@ -404,9 +404,10 @@ void yd_file_close(int fd)
 {
 }
 
-uint64_t yd_file_identity(int fd)
+int yd_file_identity(int fd, uint64_t *identity)
 {
-	return (uint64_t)fd;
+	*identity = (uint64_t)fd;
+	return 0;
 }
 
 bool yd_file_is_volatile(int fd)
