@@ -70,8 +70,12 @@ static int accept_next(const struct door *door, const struct yd_conn_options *op
 	struct yd_channel *channel;
 	int rc = yd_channel_create(options, &channel);
 
-	if (rc)
+	if (rc) {
+		/* Left waiting, this peer would be taken in place of the next one. */
+		if (!yd_listener_refuse(door->software) && door->adapter)
+			yd_listener_refuse(door->adapter);
 		return rc;
+	}
 	channel->state = YD_CHANNEL_ACCEPTED;
 	/* The client's first frame brings the credits. */
 	for (size_t id = 0; id < YD_STREAMS; id++)

@@ -148,6 +148,12 @@ int yd_conn_create(const char *address, const struct yd_conn_options *options,
 	return yd_conn_open(address, options, &(struct yd_conn_setup){ 0 }, conn);
 }
 
+static bool has_no_route(int status)
+{
+	return status == -ENETUNREACH || status == -EHOSTUNREACH || status == -EADDRNOTAVAIL ||
+	       status == -EAFNOSUPPORT;
+}
+
 static void give_up(struct yd_conn *conn)
 {
 	const struct yd_conn_options *options = &conn->facts.options;
@@ -156,7 +162,7 @@ static void give_up(struct yd_conn *conn)
 
 	conn->facts.peer = conn->dial->targets.entries[conn->dial->failed];
 	yd_conn_peer_name(conn, peer);
-	if (conn->facts.link == YD_LINK_SHM && status != -ETIMEDOUT && status != -EMFILE)
+	if (conn->facts.link == YD_LINK_SHM && (status == -ECONNREFUSED || has_no_route(status)))
 		yd_conn_fail(conn, status,
 			     "cannot connect to %s over shm (%s): that link needs a listener on "
 			     "this host, run by this user",
@@ -177,19 +183,11 @@ static void give_up(struct yd_conn *conn)
 /* An answer says more than a refusal, and a refusal more than an address with no route. */
 static int significance(int status)
 {
-	switch (status) {
-	case 0:
+	if (!status)
 		return 0;
-	case -ENETUNREACH:
-	case -EHOSTUNREACH:
-	case -EADDRNOTAVAIL:
-	case -EAFNOSUPPORT:
+	if (has_no_route(status))
 		return 1;
-	case -ECONNREFUSED:
-		return 2;
-	default:
-		return 3;
-	}
+	return status == -ECONNREFUSED ? 2 : 3;
 }
 
 /* The next attempt starts from the timer, so that attempts never nest. */

@@ -35,7 +35,7 @@ static void keep_cause(struct yd_conn *conn, int status, char *sentence)
 	conn->reason = strdup(sentence);
 	conn->facts.status = status;
 	if (status)
-		conn->facts.reason = conn->reason ? conn->reason : "the connection failed";
+		conn->facts.reason = conn->reason ? conn->reason : strerror(-status);
 }
 
 void yd_conn_fail(struct yd_conn *conn, int status, const char *format, ...)

@@ -359,6 +359,18 @@ int yd_listener_take(struct yd_listener *listener, const struct yd_conn_options 
 		    conn);
 }
 
+bool yd_listener_refuse(struct yd_listener *listener)
+{
+	struct request *request;
+
+	if (!listener->request_count)
+		return false;
+	request = container_of(listener->requests.next, struct request, link);
+	refuse(&request->event);
+	remove_request(request);
+	return true;
+}
+
 static bool has_request(void *argument)
 {
 	const struct yd_listener *listener = argument;

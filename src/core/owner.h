@@ -175,6 +175,8 @@ const struct yd_listener_facts *yd_listener_facts(const struct yd_listener *list
  */
 int yd_listener_take(struct yd_listener *listener, const struct yd_conn_options *options,
 		     const struct yd_conn_setup *setup, struct yd_conn **conn);
+/* Rejects the request that would be taken next. Returns whether there was one. */
+bool yd_listener_refuse(struct yd_listener *listener);
 
 /* As soft_discard_receives(), and only if no send is under way either. False on an adapter. */
 bool yd_conn_discard_buffers(struct yd_conn *conn, uint32_t receives, void *pages, size_t length);

@@ -1,7 +1,9 @@
 #include "soft/link.h"
 
 #include <errno.h>
+#include <string.h>
 
+#include "base/log.h"
 #include "soft/fabric/datagram.h"
 #include "soft/probe/capture.h"
 #include "soft/requester.h"
@@ -114,6 +116,9 @@ void soft_link_lose(struct soft_link *link, int error)
 	group = link->ready ? NULL : lock_link(link);
 	link->closed = true;
 	link->error = error;
+	/* A program learns only that its connection has ended, and would blame the peer. */
+	if (error == -ENOMEM || error == -ENOBUFS)
+		yd_log(YD_LOG_WARN, "this process gives up a connection: %s", strerror(-error));
 	SOFT_CAPTURE(link, soft_capture_hang_up(link, true));
 	link->starved_since = 0;
 	soft_link_release(link, NULL);

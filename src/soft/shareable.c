@@ -35,8 +35,11 @@ void *soft_memfd_map(int fd, uint64_t length)
 	struct stat status;
 	void *memory;
 
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
-	    length > (uint64_t)status.st_size)
+	if (seals < 0 || !(seals & F_SEAL_SHRINK))
+		return soft_null(EPROTO);
+	if (fstat(fd, &status))
+		return NULL;
+	if (length > (uint64_t)status.st_size)
 		return soft_null(EPROTO);
 	memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	return memory == MAP_FAILED ? NULL : memory;

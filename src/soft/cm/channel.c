@@ -28,7 +28,14 @@ struct event {
 	struct soft_id *id, *listener;
 	/* Adapters pad private data with zeros, and programs read into that. */
 	uint8_t data[UINT8_MAX + 1];
+	atomic_bool *taken; /* of one from the reserve */
 };
+
+/* A program waits for ever for an event that is lost, so these stand in when memory runs out. */
+static struct {
+	atomic_bool taken;
+	struct event event;
+} reserve[64];
 
 static struct channel *channel_of(struct rdma_event_channel *channel)
 {
@@ -131,10 +138,23 @@ static void describe(struct event *event, const struct soft_id *id, const struct
 	};
 }
 
+static struct event *new_event(void)
+{
+	struct event *event = calloc(1, sizeof(*event));
+
+	for (size_t i = 0; !event && i < ARRAY_LEN(reserve); i++) {
+		if (atomic_exchange(&reserve[i].taken, true))
+			continue;
+		event = &reserve[i].event;
+		*event = (struct event){ .taken = &reserve[i].taken };
+	}
+	return event;
+}
+
 int soft_id_report(struct soft_id *id, struct soft_id *listener, enum rdma_cm_event_type type,
 		   int status, const struct soft_offer *offer)
 {
-	struct event *event = calloc(1, sizeof(*event));
+	struct event *event = new_event();
 
 	if (!event) {
 		yd_log(YD_LOG_WARN, "out of memory: a connection event is lost");
@@ -210,7 +230,10 @@ static void free_event(struct event *event)
 	soft_id_drop(event->id);
 	if (event->listener)
 		soft_id_drop(event->listener);
-	free(event);
+	if (event->taken)
+		atomic_store(event->taken, false);
+	else
+		free(event);
 }
 
 int soft_ack_cm_event(struct rdma_cm_event *event)

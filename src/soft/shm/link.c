@@ -19,6 +19,15 @@ bool soft_shm_violation(struct shm_link *shm)
 	return false;
 }
 
+/* A peer whose socket is full wakes anyway. One that cannot be woken must learn of it. */
+static void ring_doorbell(struct shm_link *shm)
+{
+	int rc = soft_shm_send_note(shm, &(struct shm_note){ .type = SHM_NOTE_DOORBELL }, -1);
+
+	if (rc == -ENOMEM || rc == -ENOBUFS)
+		shutdown(shm->link.watch.fd, SHUT_RDWR);
+}
+
 /*
  * The sleeper sets its flag and then looks for work; we publish and then look at the flag. With a
  * full fence between the two steps on each side, one of us sees what the other did.
@@ -28,7 +37,7 @@ static void wake_peer(struct shm_link *shm, uint32_t if_flagged)
 	soft_fence(memory_order_seq_cst);
 	if (atomic_load_explicit(&shm->theirs->sleep, memory_order_relaxed) & if_flagged &&
 	    atomic_exchange(&shm->theirs->sleep, 0))
-		soft_shm_send_note(shm, &(struct shm_note){ .type = SHM_NOTE_DOORBELL }, -1);
+		ring_doorbell(shm);
 	shm->published = false;
 	shm->owed = 0;
 	shm->turns_owing = 0;
