@@ -15,7 +15,7 @@ if(YONDER_COVERAGE)
 endif()
 
 # The programs of these folders open no connection, so the link makes no difference to them.
-set(linkless_folders base fuzz support)
+set(linkless_folders base fuzz support sweep)
 # Those of these folders do not run on the kernel's devices.
 set(software_folders crash probe run soft stress system verbs)
 set(library_folders core channel store heap)
@@ -220,3 +220,10 @@ target_link_libraries(crash_test_power_shm PRIVATE simulated_store)
 
 target_link_libraries(probe_test_capture_parser_shm PRIVATE cli)
 target_link_libraries(stress_test_races PRIVATE core_helpers)
+
+# The sweep stands between the library and the C library.
+set(wrappers ${PROJECT_SOURCE_DIR}/tests/sweep/wrappers.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${wrappers})
+file(STRINGS ${wrappers} wrapped REGEX "^WRAP")
+list(TRANSFORM wrapped REPLACE "^WRAP[A-Z_]*\\(([A-Za-z0-9_]+).*" "LINKER:--wrap=\\1")
+target_link_options(sweep_test_every_call PRIVATE ${wrapped})
