@@ -202,7 +202,7 @@ static int allocate_rings(struct yd_conn *conn)
 		return rc;
 	conn->reserved_events = events;
 	order->mask = (uint32_t)count - 1;
-	order->ops = malloc(count * sizeof(*order->ops));
+	order->ops = yd_sparse_alloc(count * sizeof(*order->ops));
 	order->words = malloc((count + 1) * sizeof(*order->words));
 	if (!order->ops || !order->words)
 		return yd_fail_memory();
@@ -250,10 +250,10 @@ static void free_conn(struct yd_conn *conn)
 	yd_mr_close(&conn->order.words_mr);
 	yd_mr_close(&conn->bounce_mr);
 	yd_domain_release(conn->domain);
-	yd_free_sparse(conn->order.ops);
+	yd_sparse_free(conn->order.ops);
 	free(conn->order.words);
-	yd_free_sparse(conn->receives.pool);
-	yd_free_sparse(conn->bounce);
+	yd_sparse_free(conn->receives.pool);
+	free(conn->bounce);
 	free(conn->dial);
 	free(conn->reason);
 	free(conn);

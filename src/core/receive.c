@@ -7,6 +7,7 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
 
+#include "base/sparse.h"
 #include "core/order.h"
 
 static struct yd_receive *receive_of(struct yd_work *work)
@@ -20,7 +21,7 @@ int yd_receives_create(struct yd_conn *conn)
 
 	if (conn->owner_kind || !receives->quota.limit)
 		return 0;
-	receives->pool = malloc(receives->quota.limit * sizeof(*receives->pool));
+	receives->pool = yd_sparse_alloc(receives->quota.limit * sizeof(*receives->pool));
 	return receives->pool ? 0 : yd_fail_memory();
 }
 

@@ -71,7 +71,7 @@ static int make_send_queue(struct soft_send_queue *queue, struct ibv_qp_cap *cap
 	queue->mask = size - 1;
 	queue->stride =
 		(uint32_t)sizeof(struct soft_request) + YD_MAX(ranges * range, range + room);
-	queue->ring = malloc((size_t)size * queue->stride);
+	queue->ring = yd_sparse_alloc((size_t)size * queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
 
@@ -93,8 +93,8 @@ static int make_receive_queue(struct soft_qp *qp, struct ibv_qp_cap *cap)
 static void free_qp(struct soft_qp *qp)
 {
 	soft_wr_builder_destroy(qp->builder);
-	yd_free_sparse(qp->sends.ring);
-	yd_free_sparse(qp->own_receives.ring);
+	yd_sparse_free(qp->sends.ring);
+	yd_sparse_free(qp->own_receives.ring);
 	free(qp->receive);
 	free(qp);
 }

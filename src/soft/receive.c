@@ -20,7 +20,7 @@ int soft_receive_queue_init(struct soft_receive_queue *queue, struct ibv_pd *pd,
 	queue->max_ranges = soft_profile_grant(max_ranges, YD_MAX(max_ranges, 1), limits->sge);
 	queue->stride = (uint32_t)(sizeof(struct soft_receive) +
 				   queue->max_ranges * sizeof(struct ibv_sge));
-	queue->ring = malloc((size_t)size * queue->stride);
+	queue->ring = yd_sparse_alloc((size_t)size * queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
 
@@ -160,7 +160,7 @@ struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *ini
 	srq->srq.pd = pd;
 	if (soft_receive_queue_init(&srq->queue, pd, init->attr.max_wr, init->attr.max_sge) ||
 	    enrol(srq)) {
-		yd_free_sparse(srq->queue.ring);
+		yd_sparse_free(srq->queue.ring);
 		free(srq);
 		return soft_null(ENOMEM);
 	}
@@ -214,7 +214,7 @@ int soft_destroy_srq(struct ibv_srq *verbs)
 	soft_control_unlock();
 	if (busy)
 		return soft_because(EBUSY, "a queue pair still uses the shared receive queue");
-	yd_free_sparse(srq->queue.ring);
+	yd_sparse_free(srq->queue.ring);
 	free(srq);
 	return 0;
 }

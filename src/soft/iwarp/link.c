@@ -144,8 +144,8 @@ static void free_link(struct soft_link *link)
 	struct iwarp_link *iwarp = iwarp_link(link);
 
 	free(iwarp->batch.spill);
-	yd_free_sparse(iwarp->batch.bytes);
-	yd_free_sparse(iwarp->stream.bytes);
+	yd_sparse_free(iwarp->batch.bytes);
+	yd_sparse_free(iwarp->stream.bytes);
 	free(iwarp);
 }
 

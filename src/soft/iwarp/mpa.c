@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #include "base/error.h"
+#include "base/sparse.h"
 #include "soft/descriptor.h"
 #include "soft/iwarp/iwarp.h"
 #include "soft/iwarp/state.h"
@@ -88,8 +89,8 @@ static int new_link(int fd, enum iwarp_stage stage, struct soft_link **link)
 	iwarp->stage = stage;
 	iwarp->crc = soft_settings.crc;
 	iwarp->payload_max = IWARP_PAYLOAD_MAX;
-	iwarp->stream.bytes = malloc(IWARP_BUFFER_SIZE);
-	iwarp->batch.bytes = malloc(IWARP_BUFFER_SIZE);
+	iwarp->stream.bytes = yd_sparse_alloc(IWARP_BUFFER_SIZE);
+	iwarp->batch.bytes = yd_sparse_alloc(IWARP_BUFFER_SIZE);
 	rc = iwarp->stream.bytes && iwarp->batch.bytes ? 0 : -ENOMEM;
 	if (!rc)
 		rc = read_address(fd, false, &iwarp->link.local);
