@@ -32,7 +32,7 @@ static void check(int rc, const char *cause)
 {
 	if (!rc)
 		return;
-	fprintf(stderr, "yonder-forward: %s\n", cause ? cause : yd_forward_error());
+	fprintf(stderr, "yonder-forward: %s\n", cause ? cause : yd_forward_last_error());
 	MPI_Abort(MPI_COMM_WORLD, 1);
 	exit(1);
 }

@@ -38,7 +38,7 @@ static _Noreturn void die(const char *cause)
 static void check(int rc)
 {
 	if (rc)
-		die(yd_forward_error());
+		die(yd_forward_last_error());
 }
 
 static void check_nc(int status)

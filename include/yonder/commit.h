@@ -1,4 +1,3 @@
-/* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Commits: changes to several ranges of several regions, which a crash leaves all made or all
  * unmade. A commit is atomic across a crash, but not isolated: while the server applies it, a

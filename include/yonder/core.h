@@ -50,10 +50,9 @@ extern "C" {
 /* In C: YD_OPTIONS(yd_conn_options, .timeout_ms = 500) */
 #define YD_OPTIONS(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
 
-#define YD_ADDRESS_MAX 64
-#define YD_NAME_MAX 4096
-#define YD_DESCRIPTOR_MAX 32
-#define YD_DEPTH_MAX 8192
+#define YD_ADDRESS_MAX 64    /* bytes of HOST:PORT, with its terminator */
+#define YD_DESCRIPTOR_MAX 32 /* bytes of a descriptor, in any format */
+#define YD_DEPTH_MAX 8192    /* for a connection's depth, and a listener's shared_receives */
 
 struct yd_context; /* devices and registrations */
 struct yd_queue;   /* events for one thread */
@@ -110,6 +109,7 @@ enum yd_event_flags {
 	YD_WRITTEN = 2,	  /* no message: length bytes were written by yd_post_write_imm() */
 };
 
+/* Its size is fixed, since events come in arrays. Ignore a type or a flag that you do not know. */
 struct yd_event {
 	enum yd_event_type type;
 	int status;
@@ -136,10 +136,9 @@ YD_API int yd_context_create(const struct yd_context_options *options, struct yd
 /**
  * yd_context_faults_fired() - how often the faults in a context's options have fired
  *
- * Any thread may call it.
- * Return: the count; 0 if @context is NULL or has no faults.
+ * Any thread may call it. The count of a context with no faults is 0.
  */
-YD_API uint64_t yd_context_faults_fired(const struct yd_context *context);
+YD_API int yd_context_faults_fired(struct yd_context *context, uint64_t *count);
 
 /**
  * yd_context_destroy() - free a context, with its queues and regions
@@ -267,8 +266,8 @@ struct yd_conn_info {
 	char peer[YD_ADDRESS_MAX];
 	const void *private_data; /* the peer's; valid until close */
 	size_t private_length;	  /* InfiniBand and RoCE adapters pad it with zeros */
-	int status;		  /* the first failure */
-	const char *reason;	  /* and its sentence, or ""; valid until close */
+	int status;		  /* the first failure, or 0, as after an orderly end */
+	const char *reason;	  /* its sentence, or "" while status is 0; valid until close */
 	uint64_t operations, bytes_out, bytes_in;
 };
 
@@ -330,7 +329,12 @@ YD_API int yd_conn_create(const char *address, const struct yd_conn_options *opt
  */
 YD_API int yd_conn_start(struct yd_conn *conn, const void *private_data, size_t length);
 
-/** yd_conn_query() - fill in @info, whose size the caller has set */
+/**
+ * yd_conn_query() - fill in @info, whose size the caller has set
+ *
+ * A bare connection cannot tell a peer's death from its close. Either is an orderly end if no
+ * operation was under way; a channel tells them apart.
+ */
 YD_API int yd_conn_query(struct yd_conn *conn, struct yd_conn_info *info);
 
 /**

@@ -3,7 +3,7 @@
  * Link with libyonder-forward. Types (NC_DOUBLE), modes (NC_CLOBBER), NC_UNLIMITED and NC_GLOBAL
  * are PnetCDF's.
  *
- * Calls return 0 or a negative errno, and yd_forward_error() gives the cause. All but
+ * Calls return 0 or a negative errno, and yd_forward_last_error() gives the cause. All but
  * yd_forward_put() are collective: every compute rank makes them in the same order, with the same
  * arguments. One thread at a time.
  *
@@ -35,8 +35,8 @@ struct yd_forward_options {
 	const char *interface; /* as in "ib0"; default: YONDER_FORWARD_INTERFACE, or try each */
 };
 
-/** yd_forward_error() - the cause of this thread's last failed yd_forward call */
-YD_API const char *yd_forward_error(void);
+/** yd_forward_last_error() - the cause of this thread's last failed yd_forward call */
+YD_API const char *yd_forward_last_error(void);
 
 /**
  * yd_forward_init() - split @comm into compute ranks and @io_ranks I/O ranks

@@ -1,4 +1,3 @@
-/* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Locks: each region of a store has one, which any number of clients share or one has alone.
  *
@@ -48,16 +47,21 @@ YD_API int yd_lock_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int
  * An exclusive grant has a greater token than every earlier grant of the lock, across restarts of
  * the server too. Pass it to whatever else the lock guards, which can then refuse a former holder.
  * A shared grant's token is no less than any earlier one. This call does not wait.
- * Return: 0, or -ESTALE once the lock is known to be lost
+ * Return: 0, or
+ * -ESTALE the lock is known to be lost
+ * -EINVAL it has been released
  */
 YD_API int yd_lock_token(struct yd_lock *lock, uint64_t *token);
 
 /**
- * yd_lock_release() - give the lock up, and free @lock, which may be NULL
+ * yd_lock_release() - give the lock up; accepts NULL
  *
  * The next holder sees all that was written or committed through this client before the call,
- * posted operations included.
- * Return: 0 if the lock was held until now, or -ESTALE if it may have been lost before
+ * posted operations included. Forget @lock whatever the result: the remote's next grant may have
+ * the same handle.
+ * Return: 0 if the lock was held until now, or
+ * -ESTALE it may have been lost before
+ * -EINVAL it has been released already
  */
 YD_API int yd_lock_release(struct yd_lock *lock);
 

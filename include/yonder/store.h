@@ -1,4 +1,3 @@
-/* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The store: regions that clients open by name. A server offers the files of a directory and any
  * memory that its program shares. It runs on threads of its own, so the program makes no further
@@ -17,6 +16,7 @@
 extern "C" {
 #endif
 
+#define YD_NAME_MAX 4096 /* bytes of a name, with its terminator */
 #define YD_OPEN_MAX 4096 /* regions that one client holds open */
 
 struct yd_server;
@@ -148,8 +148,8 @@ struct yd_open_options {
 	size_t size;
 	unsigned flags;
 	unsigned access; /* default: all that the server allows */
-	uint64_t length; /* of a region that YD_CREATE makes; one that exists keeps its own */
 	int wait_ms;	 /* for the name to appear; -1: no limit; default: -ENOENT at once */
+	uint64_t length; /* of a region that YD_CREATE makes; one that exists keeps its own */
 };
 
 struct yd_entry {
@@ -203,7 +203,7 @@ YD_API int yd_client_open(struct yd_client *client, const char *name,
  *
  * Unlike other posts, it allocates, to copy its arguments. A refusal by the server is the event's
  * status, with no sentence; it leaves the connection usable, and stops no post with YD_FENCE.
- * Later operations complete after the open, even if it waits.
+ * While it waits for its name, it holds up the events of later posts, and any blocking call.
  * Return: 0, -EAGAIN if the connection's depth is used up, -ENOTCONN before a nonblocking client's
  * YD_EVENT_CONNECTED, or -EINVAL as yd_client_open().
  */
@@ -211,9 +211,9 @@ YD_API int yd_client_post_open(struct yd_client *client, const char *name,
 			       const struct yd_open_options *options, uint64_t tag);
 
 /**
- * yd_client_list() - list regions in strcmp() order, beginning after @after, or at the start if
- * NULL
+ * yd_client_list() - list regions in strcmp() order
  *
+ * The list begins after the name @after, or at the start if that is NULL.
  * Return: 0; *@count is below @capacity only at the end of the list.
  */
 YD_API int yd_client_list(struct yd_client *client, const char *after, size_t capacity,

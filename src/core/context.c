@@ -50,9 +50,12 @@ int yd_context_create(const struct yd_context_options *given_options,
 	return 0;
 }
 
-uint64_t yd_context_faults_fired(const struct yd_context *context)
+int yd_context_faults_fired(struct yd_context *context, uint64_t *count)
 {
-	return context && context->faults ? soft_faults_fired(context->faults) : 0;
+	if (!context || !count)
+		return yd_fail_null(__func__);
+	*count = context->faults ? soft_faults_fired(context->faults) : 0;
+	return 0;
 }
 
 static bool is_used_by_server(struct yd_context *context)

@@ -6,7 +6,7 @@
 
 static _Thread_local struct yd_verdict last;
 
-const char *yd_forward_error(void)
+const char *yd_forward_last_error(void)
 {
 	return last.text;
 }

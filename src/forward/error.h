@@ -1,4 +1,4 @@
-/* The sentence behind yd_forward_error(). */
+/* The sentence behind yd_forward_last_error(). */
 #ifndef YD_FORWARD_ERROR_H
 #define YD_FORWARD_ERROR_H
 

@@ -16,6 +16,7 @@
 #include "forward/server.h"
 
 #define RING_MIN ((size_t)4 << 10)
+#define OPTIONS_SIZE_MAX 4096 /* a larger size was never set */
 #define RING_DEFAULT ((size_t)64 << 20)
 #define RING_MAX ((size_t)512 << 20) /* keeps a batch under MPI-IO's limit of 2 GiB */
 #define HELLO_TIMEOUT_MS 60000
@@ -49,12 +50,17 @@ static int first_io_rank(const struct start *start)
 static int take_options(struct yd_forward_options *own, const struct yd_forward_options *given)
 {
 	if (given) {
-		if (given->size < sizeof(given->size))
-			return yd_forward_fail(-EINVAL, "the options' size is not set");
+		if (given->size < sizeof(given->size) || given->size > OPTIONS_SIZE_MAX)
+			return yd_forward_fail(
+				-EINVAL,
+				"the size field of yd_forward_options is %zu; set it "
+				"to the struct's size",
+				given->size);
 		for (size_t i = sizeof(*own); i < given->size; i++)
 			if (((const uint8_t *)given)[i])
 				return yd_forward_fail(-EINVAL,
-						       "an option is newer than this library");
+						       "yd_forward_options sets an option that "
+						       "needs a newer yonder");
 		memcpy(own, given, given->size < sizeof(*own) ? given->size : sizeof(*own));
 	}
 	if (!own->ring_size)

@@ -34,7 +34,7 @@ struct yd_client {
 };
 
 struct yd_lock {
-	struct yd_remote *remote;
+	struct yd_remote *remote; /* NULL unless it is granted, and not yet released */
 	uint64_t token;
 };
 

@@ -87,6 +87,11 @@ int yd_lock_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int timeou
 	return 0;
 }
 
+static int fail_released(void)
+{
+	return yd_fail(-EINVAL, "the lock has been released already");
+}
+
 static bool has_ended(void *conn)
 {
 	return yd_conn_has_ended(conn);
@@ -99,6 +104,8 @@ int yd_lock_token(struct yd_lock *lock, uint64_t *token)
 
 	if (!lock || !token)
 		return yd_fail(-EINVAL, "yd_lock_token() was given NULL");
+	if (!lock->remote)
+		return fail_released();
 	conn = yd_remote_conn(lock->remote);
 	yd_queue_wait(yd_conn_facts(conn)->queue, has_ended, conn, 0);
 	rc = check_connection(conn, "the lock is lost");
@@ -109,8 +116,13 @@ int yd_lock_token(struct yd_lock *lock, uint64_t *token)
 
 int yd_lock_release(struct yd_lock *lock)
 {
-	int rc = lock ? ask(lock->remote, &(struct yd_request){ .type = YD_REQUEST_UNLOCK }, NULL)
-		      : 0;
+	int rc;
 
+	if (!lock)
+		return 0;
+	if (!lock->remote)
+		return fail_released();
+	rc = ask(lock->remote, &(struct yd_request){ .type = YD_REQUEST_UNLOCK }, NULL);
+	lock->remote = NULL;
 	return rc ? yd_fail(-ESTALE, "the lock may have been lost: %s", yd_error_text()) : 0;
 }

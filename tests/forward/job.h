@@ -18,7 +18,7 @@ static inline void expect_at(const char *file, int line, const char *what, long 
 	if (got == wanted)
 		return;
 	fprintf(stderr, "%s:%d: %s gave %ld, not %ld; last error: %s\n", file, line, what, got,
-		wanted, yd_forward_error());
+		wanted, yd_forward_last_error());
 	MPI_Abort(MPI_COMM_WORLD, 1);
 	abort();
 }

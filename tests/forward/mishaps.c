@@ -70,7 +70,7 @@ static void check_row(const char *path)
 
 static void expect_cause(const char *text)
 {
-	expect(strstr(yd_forward_error(), text) != NULL, 1);
+	expect(strstr(yd_forward_last_error(), text) != NULL, 1);
 }
 
 /* ---- Refusals ---- */

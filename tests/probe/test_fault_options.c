@@ -38,6 +38,14 @@ static int listen_once(struct yd_context *context)
 				&listener);
 }
 
+static uint64_t faults_fired(struct yd_context *context)
+{
+	uint64_t count = 0;
+
+	assert_ok(yd_context_faults_fired(context, &count));
+	return count;
+}
+
 static void test_every_call_fails_in_turn(void **state)
 {
 	unsigned failures = 0;
@@ -51,7 +59,7 @@ static void test_every_call_fails_in_turn(void **state)
 		snprintf(faults, sizeof(faults), "call:EIO@%u", n);
 		context = with_faults(faults);
 		rc = listen_once(context);
-		fired = yd_context_faults_fired(context);
+		fired = faults_fired(context);
 		assert_in_range(fired, rc != 0, 1);
 		failures += rc != 0;
 		assert_ok(yd_context_destroy(context));
@@ -66,8 +74,8 @@ static void test_faults_end_with_their_context(void **state)
 	struct yd_context *faulty = with_faults("rdma_listen:EMFILE"), *plain = with_faults("");
 
 	assert_rc(listen_once(plain), -EMFILE);
-	assert_int_equal(yd_context_faults_fired(faulty), 1);
-	assert_int_equal(yd_context_faults_fired(plain), 0);
+	assert_int_equal(faults_fired(faulty), 1);
+	assert_int_equal(faults_fired(plain), 0);
 	assert_ok(yd_context_destroy(faulty));
 	assert_ok(listen_once(plain));
 	assert_ok(yd_context_destroy(plain));
@@ -126,7 +134,7 @@ static void test_faults_reach_operations(void **state)
 	assert_ok(yd_read(remote, 0, sizeof(word), &word));
 	assert_int_equal(__builtin_popcountll(word), 1);
 	assert_true(yd_read(remote, 0, sizeof(word), &word) < 0);
-	assert_int_equal(yd_context_faults_fired(context), 3);
+	assert_int_equal(faults_fired(context), 3);
 	peer_signal(peer);
 	peer_join(peer);
 	assert_ok(yd_context_destroy(context));

@@ -70,6 +70,9 @@ static void test_modes_and_time_outs(void **state)
 		assert_ok(yd_lock_release(b.lock));
 		assert_ok(yd_lock_release(a.lock));
 	}
+	assert_rc(yd_lock_token(a.lock, &(uint64_t){ 0 }), -EINVAL);
+	assert_rc(yd_lock_release(a.lock), -EINVAL);
+	assert_contains(yd_last_error(), "released already");
 	assert_ok(acquire(&a, YD_EXCLUSIVE, 0));
 	assert_ok(yd_remote_close(a.remote));
 	assert_ok(acquire(&b, YD_EXCLUSIVE, PATIENCE_MS));

@@ -66,17 +66,19 @@ static void test_an_open_waits_for_its_name(void **state)
 	assert_true(now_ms() - start >= 20);
 
 	assert_ok(yd_client_post_open(poster.client, "late", endless, 1));
+	assert_ok(yd_client_post_open(poster.client, "heap", NULL, 2));
 	assert_ok(yd_queue_poll(poster.queue, 1, 20, &event, &count));
 	assert_int_equal(count, 0);
 	site_call(&site, share_late, 123);
 	event = poster_next(&poster);
 	assert_ok(event.status);
 	assert_int_equal(remote_info(event.remote).length, 123);
+	poster_expect(&poster, 2, 0);
 
-	assert_ok(yd_client_post_open(poster.client, "never", endless, 2));
+	assert_ok(yd_client_post_open(poster.client, "never", endless, 3));
 	site_stop(&site);
 	event = poster_next(&poster);
-	assert_int_equal(event.tag, 2);
+	assert_int_equal(event.tag, 3);
 	assert_true(event.status < 0 && event.status != -ENOENT);
 	poster_close(&poster);
 }

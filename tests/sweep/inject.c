@@ -41,10 +41,12 @@ void inject_begin(struct fault *fault)
 void inject_end(void)
 {
 	struct fault *fault = atomic_exchange(&current, NULL);
+	uint64_t count = 0;
 
 	if (!device_faults)
 		return;
-	fault->fired = yd_context_faults_fired(device_faults) > 0;
+	assert_ok(yd_context_faults_fired(device_faults, &count));
+	fault->fired = count > 0;
 	fault->call = "a verb";
 	assert_ok(yd_context_destroy(device_faults));
 	device_faults = NULL;
