@@ -90,6 +90,10 @@ int yd_domain_explain(const struct yd_domain *domain, size_t length, int status)
 			       "bytes; raise it with %s",
 			       device->name, length, (unsigned long long)limit,
 			       yd_device_is_software(device) ? "--limit locked=SIZE" : "ulimit -l");
+	if (status == -ENODATA && yd_device_is_software(device))
+		return yd_fail(status,
+			       "%s cannot make a key; allow getrandom() or reading /dev/urandom",
+			       device->name);
 	errno = -status;
 	return yd_fail(status, "%s cannot register %zu bytes: %m", device->name, length);
 }

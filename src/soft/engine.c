@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/random.h>
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
@@ -23,8 +22,6 @@ static struct {
 	struct yd_list watches;
 	/* Counts closed watches: events fetched before it changed may name a freed one. */
 	unsigned closures;
-	uint32_t random[64];
-	size_t random_left;
 
 	struct soft_lock timer_lock;
 	struct soft_watch alarm;
@@ -59,7 +56,6 @@ static void forget_parent(void)
 	if (engine.running)
 		close(engine.epoll_fd);
 	engine.running = false;
-	engine.random_left = 0;
 	memset(&engine.timer_lock, 0, sizeof(engine.timer_lock));
 	memset(&engine.control, 0, sizeof(engine.control));
 	pthread_setcancelstate(engine.holder_cancel_state, NULL);
@@ -107,17 +103,6 @@ void soft_control_unlock(void)
 	soft_unlock(&engine.control);
 	pthread_setcancelstate(state, NULL);
 	errno = saved;
-}
-
-uint32_t soft_random(void)
-{
-	if (!engine.random_left) {
-		/* Up to 256 bytes come whole; only a wait for the first seed can be interrupted. */
-		while (getrandom(engine.random, sizeof(engine.random), 0) < 0 && errno == EINTR)
-			continue;
-		engine.random_left = ARRAY_LEN(engine.random);
-	}
-	return engine.random[--engine.random_left];
 }
 
 void soft_watch_open(struct soft_watch *watch, int fd,

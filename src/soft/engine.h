@@ -21,9 +21,6 @@ bool soft_control_trylock(void);
 /* Under the control lock; needed before any watch or timer is used. */
 int soft_engine_start(void);
 
-/* Under the control lock. The numbers come from the kernel's generator. */
-uint32_t soft_random(void);
-
 /* A descriptor that the device owns. A forked child closes its copy. */
 struct soft_watch {
 	int fd;

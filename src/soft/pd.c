@@ -3,6 +3,7 @@
 
 #include "soft/probe/check.h"
 #include "soft/qp.h"
+#include "soft/random.h"
 #include "soft/sys.h"
 
 #define FIRST_TABLE_SIZE 16
@@ -139,16 +140,28 @@ static int grow(struct soft_pd *pd)
 	return 0;
 }
 
+/* About half of the slots are free, or more. */
+static int find_free_key(struct soft_pd *pd, uint32_t *key)
+{
+	int rc = 0;
+
+	while (!rc && (*key >> SOFT_KEY_INDEX_SHIFT == 0 || *slot_of(pd->keys, *key)))
+		rc = soft_random(key);
+	return rc ? soft_because(rc, "a key needs getrandom() or /dev/urandom") : 0;
+}
+
 int soft_pd_add(struct soft_pd *pd, struct soft_region *region)
 {
 	uint32_t key = region->first_key;
+	int rc;
 
 	if (pd->region_count == SOFT_MAX_REGIONS)
 		return -ENOMEM;
 	if (pd->region_count > pd->keys->mask / 2 && grow(pd))
 		return -ENOMEM;
-	while (key >> SOFT_KEY_INDEX_SHIFT == 0 || *slot_of(pd->keys, key))
-		key = soft_random();
+	rc = find_free_key(pd, &key);
+	if (rc)
+		return rc;
 	region->first_key = key;
 	region->local_key = soft_profile.split_keys || soft_checking() ? key ^ LOCAL_KEY_BITS : key;
 	if (region->is_window)

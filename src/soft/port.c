@@ -11,6 +11,7 @@
 #include "soft/descriptor.h"
 #include "soft/iwarp/iwarp.h"
 #include "soft/probe/capture.h"
+#include "soft/random.h"
 #include "soft/settings.h"
 #include "soft/shm/shm.h"
 
@@ -24,9 +25,19 @@
 #define UNREAD_MAX 1024
 #define PAUSE (100 * YD_MS)
 
-static uint16_t random_port(void)
+/* On shm no kernel picks a port for an address that has none. */
+static int default_port(union yd_address *address)
 {
-	return (uint16_t)(EPHEMERAL_FIRST + soft_random() % EPHEMERAL_COUNT);
+	uint32_t number;
+	int rc;
+
+	if (yd_address_port(address))
+		return 0;
+	rc = soft_random(&number);
+	if (!rc)
+		yd_address_set_port(address,
+				    (uint16_t)(EPHEMERAL_FIRST + number % EPHEMERAL_COUNT));
+	return rc;
 }
 
 static int watch_all(struct soft_port *port, uint32_t events)
@@ -140,19 +151,18 @@ static int check_local(const union yd_address *address, int if_not)
 
 static int bind_once(struct soft_port *port, unsigned links)
 {
-	int fd;
+	int fd, rc;
 
 	if (links & SOFT_LINK_TCP) {
 		fd = soft_iwarp_bind(&port->address, port->ipv6_only);
 		if (fd < 0)
 			return fd;
 		soft_watch_open(&port->tcp, fd, tcp_ready);
-	} else if (!yd_address_port(&port->address)) {
-		yd_address_set_port(&port->address, random_port());
 	}
 	if (!(links & SOFT_LINK_SHM))
 		return 0;
-	fd = soft_shm_bind(&port->address, port->ipv6_only);
+	rc = default_port(&port->address);
+	fd = rc ? rc : soft_shm_bind(&port->address, port->ipv6_only);
 	if (fd < 0) {
 		soft_watch_close(&port->tcp);
 		return fd;
@@ -221,11 +231,9 @@ static int dial_shm(const struct soft_dial *dial, struct soft_link **link)
 	union yd_address local = dial->local;
 	int rc = check_local(&dial->peer, -EHOSTUNREACH);
 
-	if (rc)
-		return rc;
-	if (!yd_address_port(&local))
-		yd_address_set_port(&local, random_port());
-	return soft_shm_dial(&local, &dial->peer, dial->offer, link);
+	if (!rc)
+		rc = default_port(&local);
+	return rc ? rc : soft_shm_dial(&local, &dial->peer, dial->offer, link);
 }
 
 static int dial_tcp(const struct soft_dial *dial, struct soft_link **link)

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "soft/fabric/fabric.h"
 #include "soft/port.h"
+#include "soft/random.h"
 #include "soft/settings.h"
 
 #define INDEX_BITS 12
@@ -74,9 +75,13 @@ static int listen_on(struct soft_block *block, sa_family_t family)
 
 static int claim_port(struct soft_block *block)
 {
-	uint32_t count = soft_settings.port_count, first = soft_random() % count;
-	int rc = -EADDRINUSE;
+	uint32_t count = soft_settings.port_count, first;
+	int rc = soft_random(&first);
 
+	if (rc)
+		return rc;
+	first %= count;
+	rc = -EADDRINUSE;
 	for (uint32_t i = 0; i < count && rc == -EADDRINUSE; i++) {
 		block->number = 1 + (first + i) % count;
 		rc = listen_on(block, AF_INET6);

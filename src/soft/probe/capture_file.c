@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "soft/lock.h"
 #include "soft/probe/capture.h"
@@ -340,8 +341,9 @@ void soft_flow_open(struct soft_flow *flow)
 			break;
 		yd_address_set_port(dialler, (uint16_t)(yd_address_port(dialler) % UINT16_MAX + 1));
 	}
-	flow->sequence[0] = (uint32_t)soft_random();
-	flow->sequence[1] = (uint32_t)soft_random();
+	/* From a clock, as in RFC 793, so that a reused port starts a new connection. */
+	flow->sequence[0] = (uint32_t)yd_now();
+	flow->sequence[1] = ~flow->sequence[0];
 	memcpy(soft_flow_segment(), options, sizeof(options));
 	write_packet(flow, false, TH_SYN, sizeof(options));
 	write_packet(flow, true, TH_SYN | TH_ACK, sizeof(options));
