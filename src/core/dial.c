@@ -176,6 +176,10 @@ static void give_up(struct yd_conn *conn)
 	else if (status == -EPROTO)
 		yd_conn_fail(conn, status, "what answers at %s is not an RDMA peer; check the port",
 			     peer);
+	else if (status == -EPROTONOSUPPORT)
+		yd_conn_fail(conn, status,
+			     "%s has another version of the link; use one release at both ends",
+			     peer);
 	else
 		yd_conn_fail(conn, status, "cannot connect to %s: %s", peer, strerror(-status));
 }

@@ -1,6 +1,7 @@
 #include "soft/link.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -133,6 +134,15 @@ void soft_link_expect(struct soft_link *link, uint64_t timeout)
 {
 	link->setup_deadline = yd_now() + timeout;
 	soft_timer_hasten(&link->timer, link->setup_deadline);
+}
+
+int soft_link_other_version(const char *format_name, uint64_t ours, uint64_t theirs)
+{
+	yd_log(YD_LOG_WARN,
+	       "%s has version %" PRIu64 " here, and %" PRIu64
+	       " at the peer; use one release at both ends",
+	       format_name, ours, theirs);
+	return -EPROTONOSUPPORT;
 }
 
 void soft_link_tell(struct soft_link *link, enum soft_link_news news)

@@ -175,6 +175,8 @@ void soft_link_halt(struct soft_link *link);
 /* Takes over fd, and closes it on soft_link_destroy(). */
 void soft_link_init(struct soft_link *link, const struct soft_link_ops *ops, int fd);
 void soft_link_expect(struct soft_link *link, uint64_t timeout);
+/* Logs that the peer has another version of a format, and gives -EPROTONOSUPPORT. */
+int soft_link_other_version(const char *format_name, uint64_t ours, uint64_t theirs);
 /* The link may be gone when this returns. */
 void soft_link_tell(struct soft_link *link, enum soft_link_news news);
 /* The connection has ended. The owner hears of it later, from the engine. */

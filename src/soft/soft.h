@@ -63,7 +63,8 @@ struct rdma_event_channel *soft_create_event_channel(void);
 void soft_destroy_event_channel(struct rdma_event_channel *channel);
 /*
  * Failure to connect is REJECTED with status 8 (nobody listens) or 28 (the peer said no), or else
- * UNREACHABLE or CONNECT_ERROR with a negative errno: -EPROTO if what answered is no RDMA peer.
+ * UNREACHABLE or CONNECT_ERROR with a negative errno: -EPROTO if what answered is no RDMA peer,
+ * -EPROTONOSUPPORT if it has another version of the link.
  */
 int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event);
 int soft_ack_cm_event(struct rdma_cm_event *event);

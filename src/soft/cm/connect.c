@@ -41,7 +41,8 @@ static void fail(struct soft_id *id, int error)
 	else if (error == -ECONNREFUSED || (error == -ECONNRESET && answered))
 		soft_id_report(id, NULL, RDMA_CM_EVENT_REJECTED,
 			       answered ? REJECT_BY_PEER : REJECT_NO_LISTENER, NULL);
-	else if (error == -EPROTO || error == -ECONNRESET || error == -EINVAL || answered)
+	else if (error == -EPROTO || error == -EPROTONOSUPPORT || error == -ECONNRESET ||
+		 error == -EINVAL || answered)
 		soft_id_report(id, NULL, RDMA_CM_EVENT_CONNECT_ERROR, error, NULL);
 	else
 		soft_id_report(id, NULL, RDMA_CM_EVENT_UNREACHABLE, error, NULL);

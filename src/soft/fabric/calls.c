@@ -189,9 +189,12 @@ static struct soft_qp *callee_of(const struct soft_offer *offer)
 	struct soft_qp *qp;
 	unsigned held = 0, links = 0;
 
-	if (offer->length < CALL_SIZE || yd_get_be16(offer->data + CALL_MAGIC) != MAGIC ||
-	    offer->data[CALL_VERSION] != VERSION)
+	if (offer->length < CALL_SIZE || yd_get_be16(offer->data + CALL_MAGIC) != MAGIC)
 		return NULL;
+	if (offer->data[CALL_VERSION] != VERSION) {
+		soft_link_other_version("a queue pair's call", VERSION, offer->data[CALL_VERSION]);
+		return NULL;
+	}
 	qp = soft_fabric_find(yd_get_be32(offer->data + CALL_TO));
 	if (!qp || qp->qp.qp_type != offer->data[CALL_TYPE])
 		return NULL;

@@ -294,7 +294,9 @@ static int take_hello(struct iwarp_link *iwarp)
 		return rc;
 	if (frame.opcode != RDMAP_WRITE || frame.length || frame.stag != SIGNAL_HELLO)
 		return establish_foreign(iwarp);
-	return frame.offset == YONDER_VERSION ? SOFT_LINK_ESTABLISHED : -EPROTO;
+	if (frame.offset != YONDER_VERSION)
+		return soft_link_other_version("the tcp link", YONDER_VERSION, frame.offset);
+	return SOFT_LINK_ESTABLISHED;
 }
 
 static int answer_rtr_read(struct iwarp_link *iwarp, const uint8_t *payload)

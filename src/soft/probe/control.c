@@ -85,8 +85,10 @@ static int receive(int fd, struct message *message)
 		return length ? (int)length : -ECONNRESET;
 	message->text[length - 1] = '\0';
 	if (message->version != VERSION)
-		return yd_fail(-EPROTO, "the control protocol has version %d here, and %d there",
-			       VERSION, message->version);
+		return yd_fail(
+			-EPROTO,
+			"the control protocol has version %d here, and %d at the peer; use one release at both ends",
+			VERSION, message->version);
 	if (length - 1 > TEXT_MAX || strlen(message->text) != (size_t)length - 1)
 		return yd_fail(-EPROTO, "a control message is text of up to %d bytes", TEXT_MAX);
 	return 0;

@@ -5,6 +5,7 @@
 #include "soft/link.h"
 #include "soft/view.h"
 
+/* Of all in this file. */
 #define SHM_VERSION 1
 #define SHM_PAGE 4096
 #define SHM_SLOTS 128
@@ -133,7 +134,7 @@ struct shm_mapping_note {
 	uint64_t address, length;
 };
 
-/* Only as much of a note is sent as its type uses. */
+/* Only as much of a note is sent as its type uses. Every version starts a note with its number. */
 struct shm_note {
 	uint32_t version;
 	uint32_t type;

@@ -152,6 +152,9 @@ void soft_shm_set_up(struct soft_link *link)
 
 	if (rc == -EAGAIN)
 		return;
+	/* The caller learns our version from any note. */
+	if (rc == -EPROTONOSUPPORT && shm_link(link)->stage == SHM_AWAITS_REQUEST)
+		send_offer(shm_link(link), SHM_NOTE_REJECT, &(struct soft_offer){ 0 }, -1);
 	if (!rc)
 		rc = read_news(shm_link(link), &note, fd);
 	if (fd >= 0)

@@ -203,5 +203,7 @@ int soft_shm_receive_note(struct shm_link *shm, struct shm_note *note, int *fd)
 	if (*fd >= 0)
 		close(*fd);
 	*fd = -1;
+	if ((size_t)length >= sizeof(note->version) && note->version != SHM_VERSION)
+		return soft_link_other_version("the shm link", SHM_VERSION, note->version);
 	return -EPROTO;
 }
