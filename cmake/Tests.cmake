@@ -210,7 +210,7 @@ foreach(source ${test_sources})
 endforeach()
 
 # This test has the store's sources compiled again, for a simulated disk in place of file.c.
-file(GLOB store_sources CONFIGURE_DEPENDS src/store/*.c)
+file(GLOB_RECURSE store_sources CONFIGURE_DEPENDS src/store/*.c)
 list(FILTER store_sources EXCLUDE REGEX "/file\\.c$")
 add_library(simulated_store OBJECT EXCLUDE_FROM_ALL ${store_sources})
 target_link_libraries(simulated_store PRIVATE internals counted)

@@ -2,7 +2,7 @@
 #ifndef YD_COPY_FAR_H
 #define YD_COPY_FAR_H
 
-#include "copy/sink.h"
+#include "copy/sink/sink.h"
 
 /* root, confined and quota are as for yd_sink_run(). */
 struct yd_copy_site {

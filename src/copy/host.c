@@ -8,9 +8,9 @@
 #include "copy/far.h"
 #include "copy/session.h"
 #include "copy/wire_state.h"
-#include "store/journal.h"
-#include "store/quota.h"
-#include "store/server.h"
+#include "store/disk/journal.h"
+#include "store/disk/quota.h"
+#include "store/server/server.h"
 
 /* Each has megabytes of buffers, and several threads. */
 #define COPIES_MAX 256U

@@ -8,7 +8,7 @@
 #include "channel/guest.h"
 #include "copy/far.h"
 #include "copy/request.h"
-#include "copy/source.h"
+#include "copy/source/source.h"
 #include "copy/wire_state.h"
 
 static int await_consent(struct yd_wire *wire)

@@ -8,7 +8,7 @@
 
 #include "heap/arena.h"
 #include "heap/image.h"
-#include "store/borrow.h"
+#include "store/client/borrow.h"
 
 struct yd_heap {
 	struct yd_borrow region;

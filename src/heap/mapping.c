@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "store/borrow.h"
+#include "store/client/borrow.h"
 
 struct yd_mapping {
 	struct yd_borrow region;

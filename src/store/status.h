@@ -40,7 +40,7 @@ struct yd_roster_entry {
 	char text[YD_NAME_MAX]; /* a client's address, or a lock's region */
 };
 
-/* The client's side, in inquiry.c. */
+/* client/inquiry.c */
 int yd_client_figures(struct yd_client *client, uint64_t figures[YD_FIGURES]);
 /* The roster comes in pages, between which it may change. Stops if visit() returns other than 0. */
 typedef int yd_roster_visit(void *context, const struct yd_roster_entry *entry);

@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "copy/place.h"
 #include "copy/session.h"
-#include "copy/sink.h"
+#include "copy/sink/place.h"
+#include "copy/sink/sink.h"
 #include "copy/wire_state.h"
 #include "support/support.h"
 

@@ -1,4 +1,5 @@
-/* store/file.h on a simulated disk. Every question is answered by going through its history. */
+/* store/disk/file.h on a simulated disk. Every question is answered by going through its history.
+ */
 #include "disk.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /*
- * A simulated disk, which stands in for src/store/file.c. It is nothing but the list of all that
- * was done to it, so the power can be cut afterwards, at any point and in many ways.
+ * A simulated disk, which stands in for src/store/disk/file.c. It is nothing but the list of all
+ * that was done to it, so the power can be cut afterwards, at any point and in many ways.
  *
  * It promises as little as POSIX does. A sync makes durable the earlier changes of one file, or of
  * one directory's names. Any other change may be kept or lost, whatever happens to the rest, and a
@@ -46,7 +46,7 @@ struct fault {
 	bool lasting;	/* whether all later ones fail too */
 };
 
-/* Puts @disk behind store/file.h, where any path opens its root. */
+/* Puts @disk behind store/disk/file.h, where any path opens its root. */
 void disk_use(struct disk *disk, struct fault fault);
 /* How much has been done to the disk in use, and how many calls have failed. */
 size_t disk_position(void);

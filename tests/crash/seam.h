@@ -6,7 +6,7 @@
 #define YD_TESTS_SEAM_H
 
 #include "core/owner.h"
-#include "store/file.h"
+#include "store/disk/file.h"
 
 struct sync_site {
 	const char *file;

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "store/journal.h"
+#include "store/disk/journal.h"
 
 #define PATIENCE_MS 60000
 #define SMALL_CELL (2 * SECTOR)

@@ -8,7 +8,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/util.h"
-#include "store/journal.h"
+#include "store/disk/journal.h"
 #include "story.h"
 
 /* The linker makes these. NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*) */

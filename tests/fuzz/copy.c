@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "copy/record.h"
 #include "copy/request.h"
-#include "copy/sink.h"
-#include "copy/source.h"
+#include "copy/sink/sink.h"
+#include "copy/source/source.h"
 #include "fuzz.h"
 
 /* Its pieces are taken by one thread at a time. */

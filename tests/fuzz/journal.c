@@ -1,5 +1,5 @@
 /* Recovery from a journal whose checksums are made right, unless the input says otherwise. */
-#include "store/journal.h"
+#include "store/disk/journal.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -7,8 +7,8 @@
 #include <xxhash.h>
 
 #include "fuzz.h"
+#include "store/disk/state.h"
 #include "store/name.h"
-#include "store/state.h"
 
 #define REGION 1024
 #define BODY_MAX 8192

@@ -4,7 +4,7 @@
 #include "base/size.h"
 #include "cli/cp/operand.h"
 #include "cli/url.h"
-#include "copy/exclude.h"
+#include "copy/source/exclude.h"
 #include "fuzz.h"
 #include "soft/probe/fault.h"
 #include "store/name.h"

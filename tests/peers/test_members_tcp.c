@@ -13,7 +13,7 @@
 #include "core/owner.h"
 #include "rogue.h"
 #include "soft/iwarp/wire.h"
-#include "store/journal.h"
+#include "store/disk/journal.h"
 #include "store/status.h"
 
 /* A bare service channel, with the last reply that came. */

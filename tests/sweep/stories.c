@@ -11,7 +11,7 @@
 #include "base/bytes.h"
 #include "base/util.h"
 #include "copy/session.h"
-#include "store/journal.h"
+#include "store/disk/journal.h"
 #include "support/support.h"
 #include "sweep/run.h"
 

@@ -51,6 +51,8 @@ violations() {
 				report(parts[2] " is on a higher floor")
 			else if (from ~ /^soft\/(shm|iwarp)/ && to ~ /^soft\/(shm|iwarp)/ && from != to)
 				report(parts[2] " belongs to another link")
+			else if (from ~ /^(store|copy)\// && to ~ /^(store\/(client|server)|copy\/.*)$/ && from != to)
+				report(parts[2] " belongs to another side")
 			else if (from == "preload" && floor_of(to) !~ /^(base|soft|preload)$/)
 				report(parts[2] " is not part of the software device")
 			else if (from == "forward" && to != "forward" && parts[2] !~ /^yonder/)
@@ -68,13 +70,16 @@ while read -r file included; do
 	[[ -n $(cd "$work/tree" && violations) ]] || fail "$file may include $included"
 done <<'ROWS'
 src/base/a.c "soft/soft.h"
-src/core/a.h <store/server.h>
+src/core/a.h <store/server/server.h>
 src/core/a.c <yonder/channel.h>
 src/store/a.c <yonder.h>
-src/core/a.c "../store/server.h"
-src/core/a.c "core/../store/server.h"
+src/core/a.c "../store/server/server.h"
+src/core/a.c "core/../store/server/server.h"
 src/core/a.c "neighbour.h"
 src/soft/shm/a.c "soft/iwarp/frame.h"
+src/store/client/a.c "store/server/server.h"
+src/store/disk/a.c "store/server/server.h"
+src/copy/sink/a.c "copy/source/walk.h"
 src/preload/a.c "core/conn.h"
 src/forward/a.c "core/conn.h"
 src/attic/a.c <stdio.h>

@@ -1,0 +1,239 @@
+/* Makes groups of steps durable: contents first, then names, then the directories that hold them.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "copy/sink/state.h"
+
+#define GROUP_WEIGHT (UINT64_C(32) << 20)
+/* syncfs() also waits for other programs' data, which does not pay for fewer steps than this. */
+#define WHOLE_SYNC_STEPS 16
+/* Two groups, whose steps each hold up to two descriptors, use half of the process's. */
+#define DESCRIPTORS_PER_STEP 8
+
+static atomic_uint sinks; /* in this process: they share its descriptors */
+
+static bool has_contents(const struct yd_step *step)
+{
+	return step->kind == YD_STEP_FILE || step->kind == YD_STEP_KEEP;
+}
+
+static void settle(struct yd_sink *sink, struct yd_step *step, int rc)
+{
+	if (!rc)
+		return;
+	step->failed = true;
+	(void)yd_sink_settle(sink, step->path, strlen(step->path), rc);
+}
+
+/* The file system that one round of syncs has last covered as a whole. */
+struct round {
+	bool whole, covered;
+	dev_t device;
+};
+
+static int sync_one(struct round *round, const struct yd_folder *folder, int fd)
+{
+	if (!round->whole || !folder->syncs_whole)
+		return fsync(fd);
+	if (round->covered && round->device == folder->device)
+		return 0;
+	round->device = folder->device;
+	round->covered = !syncfs(fd);
+	/* After a failure, which may be another program's, each file answers for itself. */
+	round->whole = round->covered;
+	return round->covered ? 0 : fsync(fd);
+}
+
+static int sync_file(struct round *round, const struct yd_step *step)
+{
+	if (sync_one(round, step->spot.folder, step->fd))
+		return yd_place_fail("sync it");
+	/* Only the file's own descriptor is sure to report that its write-back failed. */
+	if (round->covered && sync_file_range(step->fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) &&
+	    errno != ENOSYS)
+		return yd_place_fail("sync it");
+	return 0;
+}
+
+static void sync_contents(struct yd_sink *sink, struct yd_group *group)
+{
+	struct round round = { .whole = group->count >= WHOLE_SYNC_STEPS };
+	struct yd_step *step, *end = group->steps + group->count;
+
+	/* Good contents are worth having even if an attribute is refused. */
+	for (step = group->steps; step < end; step++)
+		if (has_contents(step))
+			(void)yd_sink_report(sink, step->path, strlen(step->path),
+					     yd_attributes_set(&step->attributes, step->fd));
+	for (step = group->steps; step < end; step++) {
+		if (!has_contents(step))
+			continue;
+		settle(sink, step, sync_file(&round, step));
+		/* The cache may hold what the disk does not, so it must not be resumed from. */
+		if (step->failed && step->kind == YD_STEP_FILE)
+			yd_step_discard(sink, step);
+	}
+}
+
+static int sync_directory(struct round *round, const struct yd_folder *folder, int fd)
+{
+	/* EINVAL: this file system has nothing to do for a directory. */
+	if (!sync_one(round, folder, fd) || errno == EINVAL)
+		return 0;
+	if (errno != EBADF)
+		return yd_place_fail("sync its directory");
+	sync(); /* the only way for a directory that cannot be read */
+	return 0;
+}
+
+static void sync_names(struct yd_sink *sink, struct yd_group *group)
+{
+	struct round round = { .whole = group->count >= WHOLE_SYNC_STEPS };
+	int synced = -1;
+	int rc = 0;
+
+	for (struct yd_step *step = group->steps; step < group->steps + group->count; step++) {
+		const struct yd_folder *folder = step->spot.folder;
+
+		if (step->failed)
+			continue;
+		if (folder->fd != synced)
+			rc = sync_directory(&round, folder, folder->fd);
+		synced = folder->fd;
+		settle(sink, step, rc);
+		if (step->kind == YD_STEP_LEAVE)
+			settle(sink, step, sync_directory(&round, folder, step->fd));
+	}
+}
+
+static void commit(struct yd_sink *sink, struct yd_group *group)
+{
+	struct yd_finisher *finisher = &sink->finisher;
+	struct yd_step *step, *end = group->steps + group->count;
+
+	sync_contents(sink, group);
+	for (step = group->steps; step < end; step++)
+		if (!step->failed)
+			settle(sink, step, yd_step_place(sink, step));
+	sync_names(sink, group);
+	for (step = group->steps; step < end; step++) {
+		if (!step->failed && step->kind != YD_STEP_ENTER && step->kind != YD_STEP_LEAVE) {
+			finisher->files++;
+			finisher->bytes += step->size;
+		}
+		yd_step_release(step);
+	}
+	group->count = 0;
+	group->weight = 0;
+	yd_sink_answer(sink, &(struct yd_record){ .type = YD_RECORD_DONE,
+						  .offset = finisher->files,
+						  .size = finisher->bytes });
+	yd_sink_flush(sink);
+}
+
+static void *run(void *argument)
+{
+	struct yd_sink *sink = argument;
+	struct yd_finisher *finisher = &sink->finisher;
+
+	pthread_mutex_lock(&finisher->lock);
+	while (!finisher->stopping) {
+		struct yd_group *group = finisher->handed;
+
+		if (!group) {
+			pthread_cond_wait(&finisher->changed, &finisher->lock);
+			continue;
+		}
+		pthread_mutex_unlock(&finisher->lock);
+		commit(sink, group);
+		pthread_mutex_lock(&finisher->lock);
+		finisher->handed = NULL;
+		pthread_cond_broadcast(&finisher->changed);
+	}
+	pthread_mutex_unlock(&finisher->lock);
+	return NULL;
+}
+
+int yd_finisher_start(struct yd_sink *sink)
+{
+	struct yd_finisher *finisher = &sink->finisher;
+	struct rlimit limit = { 0 };
+	int rc;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	finisher->descriptors = YD_MIN(limit.rlim_cur, INT_MAX);
+	finisher->filling = &finisher->groups[0];
+	finisher->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	finisher->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	rc = pthread_create(&finisher->thread, NULL, run, sink);
+	if (rc)
+		return yd_fail(-rc, "cannot start a thread: %s", strerror(rc));
+	sinks++;
+	return 0;
+}
+
+/* Waits for the group that is being committed, and hands over the next, which may be NULL. */
+static void hand_over(struct yd_finisher *finisher, struct yd_group *group, bool stop)
+{
+	pthread_mutex_lock(&finisher->lock);
+	while (finisher->handed)
+		pthread_cond_wait(&finisher->changed, &finisher->lock);
+	finisher->handed = group;
+	finisher->stopping = stop;
+	pthread_cond_broadcast(&finisher->changed);
+	pthread_mutex_unlock(&finisher->lock);
+}
+
+void yd_finisher_submit(struct yd_sink *sink)
+{
+	struct yd_finisher *finisher = &sink->finisher;
+	struct yd_group *group = finisher->filling;
+
+	if (!group->count)
+		return;
+	hand_over(finisher, group, false);
+	finisher->filling = &finisher->groups[group == finisher->groups];
+}
+
+/* Each doubling of a threaded process's descriptor table waits for an RCU grace period. */
+static void grow_table_once(struct yd_finisher *finisher, int fd, size_t steps)
+{
+	int high = fcntl(fd, F_DUPFD_CLOEXEC, (int)(3 * steps));
+
+	if (high >= 0)
+		close(high);
+	finisher->table_grown = true;
+}
+
+void yd_finisher_add(struct yd_sink *sink, const struct yd_step *step)
+{
+	struct yd_finisher *finisher = &sink->finisher;
+	struct yd_group *group = finisher->filling;
+	size_t limit = YD_MIN(finisher->descriptors / DESCRIPTORS_PER_STEP / sinks, YD_GROUP_MAX);
+
+	group->steps[group->count++] = *step;
+	group->weight += YD_MIN(step->size, GROUP_WEIGHT) + 4 * strlen(step->path);
+	if (group->count == 32 && !finisher->table_grown)
+		grow_table_once(finisher, step->spot.folder->fd, limit);
+	if (group->count >= limit || group->weight >= GROUP_WEIGHT)
+		yd_finisher_submit(sink);
+}
+
+void yd_finisher_drain(struct yd_sink *sink)
+{
+	yd_finisher_submit(sink);
+	hand_over(&sink->finisher, NULL, false);
+}
+
+void yd_finisher_stop(struct yd_sink *sink)
+{
+	yd_finisher_submit(sink);
+	hand_over(&sink->finisher, NULL, true);
+	pthread_join(sink->finisher.thread, NULL);
+	sinks--;
+}

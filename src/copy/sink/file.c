@@ -1,0 +1,271 @@
+/* Receives the contents of a regular file, under its partial name. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "copy/sink/state.h"
+
+#define WRITE_BACK_BYTES (UINT64_C(8) << 20)
+#define LOCK_RETRY_MS 10
+
+int yd_sink_await_partial(struct yd_sink *sink, const struct yd_spot *spot, uid_t owner,
+			  uint64_t deadline, struct stat *status)
+{
+	char name[YD_TEMPORARY_MAX];
+
+	yd_place_partial_name(spot->name, name);
+	if (sink->user != 0 || sink->target.confined || !(sink->flags & YD_COPY_ARCHIVE))
+		owner = sink->user;
+	for (int pause = 0;; pause = LOCK_RETRY_MS) {
+		int rc, fd = yd_partial_open(spot->folder, name, owner, status);
+
+		if (fd != -EAGAIN || yd_now() >= deadline)
+			return fd;
+		/* The holder may be this copy, or one that waits for a lock of this copy's. */
+		yd_finisher_drain(sink);
+		rc = yd_wire_check(sink->wire);
+		if (rc)
+			return rc;
+		poll(NULL, 0, pause);
+	}
+}
+
+static int remove_partial(struct yd_sink *sink, const struct yd_spot *spot, uid_t owner,
+			  uint64_t deadline)
+{
+	char name[YD_TEMPORARY_MAX];
+	struct stat status = { 0 };
+	int rc = 0, fd = yd_sink_await_partial(sink, spot, owner, deadline, &status);
+
+	if (fd < 0 && fd != -EEXIST)
+		return fd == -ENOENT ? 0 : fd;
+	yd_place_partial_name(spot->name, name);
+	if (unlinkat(spot->folder->fd, name, 0) && errno != ENOENT)
+		rc = yd_place_fail("remove an old partial file");
+	if (fd >= 0) {
+		yd_sink_refund(sink, rc ? 0 : (uint64_t)status.st_size);
+		close(fd);
+	}
+	return rc;
+}
+
+static int create_partial(struct yd_sink *sink, const struct yd_record *record, mode_t mode,
+			  struct stat *status)
+{
+	const struct yd_spot *spot = &sink->file.spot;
+	char name[YD_TEMPORARY_MAX];
+
+	yd_place_partial_name(spot->name, name);
+	for (;;) {
+		int rc, fd = yd_partial_create(spot->folder, name, mode, status);
+
+		if (fd != -EEXIST && fd != -EAGAIN)
+			return fd;
+		rc = remove_partial(sink, spot, record->uid, YD_NEVER);
+		if (!rc)
+			rc = yd_wire_check(sink->wire);
+		if (rc)
+			return rc;
+	}
+}
+
+static int changed_meanwhile(void)
+{
+	return yd_fail(-ESTALE, "the target changed after it was compared; run the copy again");
+}
+
+static int resume_partial(struct yd_sink *sink, const struct yd_record *record, struct stat *status)
+{
+	int rc = 0,
+	    fd = yd_sink_await_partial(sink, &sink->file.spot, record->uid, YD_NEVER, status);
+
+	if (fd < 0)
+		return fd == -ENOENT || fd == -EEXIST ? changed_meanwhile() : fd;
+	if (yd_place_stamp(status) != record->stamp || record->offset > (uint64_t)status->st_size)
+		rc = changed_meanwhile();
+	else if (ftruncate(fd, (off_t)record->offset))
+		rc = yd_place_fail("cut its partial file");
+	if (rc) {
+		close(fd);
+		return rc;
+	}
+	yd_sink_refund(sink, (uint64_t)status->st_size);
+	sink->file_end = sink->file_flushed = record->offset;
+	return fd;
+}
+
+/* Without -a, as with cp: an old file keeps its mode and owner, and a new one obeys the umask. */
+static void choose_attributes(struct yd_attributes *attributes, mode_t mode, const struct stat *old,
+			      const struct stat *partial)
+{
+	if (S_ISREG(old->st_mode)) {
+		attributes->mode = old->st_mode & 0777;
+		attributes->uid = old->st_uid;
+		attributes->gid = old->st_gid;
+	} else if (partial->st_mode & 07777 & ~(mode & 0777)) {
+		attributes->mode = partial->st_mode & mode & 0777;
+	}
+}
+
+static int open_file(struct yd_sink *sink, const struct yd_record *record)
+{
+	bool archive = sink->flags & YD_COPY_ARCHIVE;
+	struct yd_step *file = &sink->file;
+	struct stat old, partial = { 0 };
+	mode_t mode = 0600;
+	int fd, rc = yd_step_start(sink, YD_STEP_FILE, record, file);
+
+	if (!rc)
+		rc = yd_step_check_room(file, &old);
+	if (!rc && old.st_mode)
+		rc = yd_sink_check_distinct(record, yd_record_identity(&old));
+	if (rc)
+		return rc;
+	if (!archive && !S_ISREG(old.st_mode))
+		mode |= record->mode & 0777;
+	if (record->flags & YD_RECORD_RESUME && record->offset)
+		fd = resume_partial(sink, record, &partial);
+	else
+		fd = create_partial(sink, record, mode, &partial);
+	if (fd < 0)
+		return fd;
+	file->fd = fd;
+	if (!archive)
+		choose_attributes(&file->attributes, record->mode, &old, &partial);
+	rc = yd_sink_charge(sink, record->size);
+	if (rc)
+		yd_step_discard(sink, file);
+	return rc;
+}
+
+static int write_data(struct yd_sink *sink, const struct yd_record *record)
+{
+	const uint8_t *data = record->data;
+
+	for (size_t done = 0; done < record->data_length;) {
+		ssize_t count = pwrite(sink->file.fd, data + done, record->data_length - done,
+				       (off_t)(record->offset + done));
+
+		if (count < 0 && errno == EINTR)
+			continue;
+		if (count <= 0)
+			return yd_place_fail("write it");
+		done += (size_t)count;
+		sink->file_end = YD_MAX(sink->file_end, record->offset + done);
+	}
+	/* Only a hint, so that the disk works during the transfer. The sync reports any failure. */
+	if (sink->file_end - sink->file_flushed >= WRITE_BACK_BYTES) {
+		sync_file_range(sink->file.fd, (off_t)sink->file_flushed,
+				(off_t)(sink->file_end - sink->file_flushed),
+				SYNC_FILE_RANGE_WRITE);
+		sink->file_flushed = sink->file_end;
+	}
+	return 0;
+}
+
+static int fill(struct yd_sink *sink, const struct yd_record *record)
+{
+	struct yd_step *file = &sink->file;
+	int rc = write_data(sink, record);
+
+	if (!rc && record->flags & YD_RECORD_LAST && sink->file_end < file->size &&
+	    ftruncate(file->fd, (off_t)file->size))
+		rc = yd_place_fail("set its size");
+	if (!rc)
+		return 0;
+	rc = yd_sink_settle(sink, file->path, strlen(file->path), rc);
+	if (!rc)
+		yd_step_discard(sink, file);
+	return rc;
+}
+
+int yd_sink_take_data(struct yd_sink *sink, const struct yd_record *record)
+{
+	struct yd_step *file = &sink->file;
+	int rc;
+
+	if (!yd_range_fits(file->size, record->offset, record->data_length))
+		return yd_fail(-EPROTO, "the other end sent data past the end of a file");
+	rc = file->fd < 0 ? 0 : fill(sink, record);
+	if (rc || !(record->flags & YD_RECORD_LAST))
+		return rc;
+	if (file->fd < 0)
+		yd_step_release(file);
+	else
+		yd_finisher_add(sink, file);
+	sink->in_file = false;
+	return 0;
+}
+
+int yd_sink_take_file(struct yd_sink *sink, const struct yd_record *record)
+{
+	int rc;
+
+	if (!yd_range_fits(record->size, record->offset, record->data_length))
+		return yd_fail(-EPROTO, "the other end sent data past the end of a file");
+	sink->file_end = sink->file_flushed = 0;
+	rc = open_file(sink, record);
+	sink->in_file = true;
+	sink->file.size = record->size;
+	rc = yd_sink_settle(sink, record->path, record->path_length, rc);
+	return rc ? rc : yd_sink_take_data(sink, record);
+}
+
+int yd_sink_take_cancel(struct yd_sink *sink, const struct yd_record *record)
+{
+	(void)record;
+	if (sink->file.path)
+		yd_sink_mark_failed(sink, sink->file.path, strlen(sink->file.path));
+	yd_step_discard(sink, &sink->file);
+	yd_step_release(&sink->file);
+	sink->in_file = false;
+	return 0;
+}
+
+void yd_sink_suspend_file(struct yd_sink *sink)
+{
+	if (!sink->in_file)
+		return;
+	if (!sink->file_end)
+		yd_step_discard(sink, &sink->file);
+	if (sink->file.fd >= 0)
+		yd_sink_refund(sink, sink->file.size - sink->file_end);
+	yd_step_release(&sink->file);
+	sink->in_file = false;
+}
+
+static int open_kept(struct yd_sink *sink, const struct yd_record *record, struct yd_step *step)
+{
+	struct stat status = { 0 };
+	int rc = yd_step_start(sink, YD_STEP_KEEP, record, step);
+
+	if (!rc)
+		rc = yd_step_check_room(step, &status);
+	if (rc)
+		return rc;
+	step->fd = yd_place_open(step->spot.folder, step->spot.name, O_RDONLY, &status);
+	if (step->fd < 0)
+		return step->fd;
+	if (yd_place_stamp(&status) != record->stamp)
+		return changed_meanwhile();
+	step->size = (uint64_t)status.st_size;
+	(void)remove_partial(sink, &step->spot, record->uid, 0);
+	return 0;
+}
+
+/* The copy that wrote the file may have ended before its last sync, so it is committed again. */
+int yd_sink_take_keep(struct yd_sink *sink, const struct yd_record *record)
+{
+	struct yd_step step;
+	int rc = open_kept(sink, record, &step);
+
+	if (rc)
+		yd_step_release(&step);
+	else
+		yd_finisher_add(sink, &step);
+	return rc;
+}

@@ -1,0 +1,48 @@
+/* Where a copy's paths land: cp's rules for the target, and a walk that never leaves it. */
+#ifndef YD_COPY_SINK_TARGET_H
+#define YD_COPY_SINK_TARGET_H
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "copy/record.h"
+
+/* An open directory. Any thread may drop its reference. */
+struct yd_folder {
+	atomic_uint references;
+	int fd;
+	dev_t device;
+	bool syncs_whole; /* syncfs() is known to be as good as fsync() here */
+};
+
+/* A name in a directory. It holds a reference. */
+struct yd_spot {
+	struct yd_folder *folder;
+	char name[NAME_MAX + 1];
+};
+
+struct yd_target {
+	const struct yd_copy_options *options;
+	bool confined;
+	bool wants_directory; /* it does not exist, and was typed with a final slash */
+	struct yd_folder *base;
+	char rename[NAME_MAX + 1]; /* what replaces a path's first part; empty to keep it */
+	struct yd_folder *last;	   /* the parent that was found last, and its path */
+	size_t last_length;
+	char last_path[YD_RECORD_PATH_MAX];
+};
+
+/* Changes nothing on disk. target must be zeroed. Fails with a sentence. */
+int yd_target_open(struct yd_target *target, const struct yd_copy_options *options, int root,
+		   bool confined);
+void yd_target_close(struct yd_target *target);
+
+/* 0 if an honest source could send this path, else -EPROTO with a sentence. */
+int yd_target_check(const struct yd_target *target, const char *path, size_t length);
+/* For a checked path. Follows no link. Fails with a sentence that does not repeat the path. */
+int yd_target_find(struct yd_target *target, const char *path, size_t length, struct yd_spot *spot);
+
+/* Accepts an empty spot, and leaves one. */
+void yd_spot_release(struct yd_spot *spot);
+
+#endif

@@ -1,0 +1,44 @@
+#include "copy/source/exclude.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "copy/record.h"
+
+static bool matches(const char *pattern, const char *path)
+{
+	if (pattern[0] == '/')
+		return !fnmatch(pattern + 1, path, FNM_PATHNAME);
+	while (fnmatch(pattern, path, FNM_PATHNAME)) {
+		path = strchr(path, '/');
+		if (!path)
+			return false;
+		path++;
+	}
+	return true;
+}
+
+bool yd_is_excluded(const struct yd_copy_options *options, const char *path, bool directory)
+{
+	char bare[YD_RECORD_PATH_MAX + 1];
+
+	if (!strcmp(path, "."))
+		return false;
+	if (!strncmp(path, "./", 2))
+		path += 2;
+	for (size_t i = 0; i < options->exclude_count; i++) {
+		const char *pattern = options->excludes[i];
+		size_t length = strlen(pattern);
+
+		if (length && pattern[length - 1] == '/') {
+			if (!directory || length > sizeof(bare))
+				continue;
+			memcpy(bare, pattern, length - 1);
+			bare[length - 1] = '\0';
+			pattern = bare;
+		}
+		if (matches(pattern, path))
+			return true;
+	}
+	return false;
+}

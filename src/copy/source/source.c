@@ -1,0 +1,279 @@
+#include "copy/source/source.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "copy/source/compare.h"
+#include "copy/source/file.h"
+#include "copy/source/links.h"
+#include "copy/source/survey.h"
+
+/* An entry that waits for the sink's word, or behind one that does. */
+struct held {
+	struct yd_entry entry;
+	struct yd_likeness likeness;
+	char *strings;
+	bool asked;
+};
+
+struct source {
+	struct yd_walk walk;
+	unsigned int flags;
+	struct yd_links links;
+	/* Entries are asked about in groups, so that they share a round trip. */
+	struct held held[YD_FEED_QUESTIONS_MAX];
+	size_t held_count;
+	struct yd_feed feed;
+	uint8_t block[YD_HASH_BLOCK];
+};
+
+static uint64_t content_size(const struct yd_entry *entry)
+{
+	return S_ISREG(entry->status.st_mode) ? (uint64_t)entry->status.st_size : 0;
+}
+
+/* Counts the bytes of an entry that will not be sent. */
+static void pass_over(struct source *source, const struct yd_entry *entry,
+		      const struct yd_likeness *likeness)
+{
+	yd_tally_add(&source->feed.tally->bytes, content_size(entry) - likeness->matched);
+}
+
+static bool is_finished(const struct yd_entry *entry, const struct yd_likeness *likeness)
+{
+	return S_ISREG(entry->status.st_mode) && !yd_likeness_difference(likeness, entry, false);
+}
+
+/* ---- Copying. Those that return 1 have sent the entry; 0 means that a problem was noted. ---- */
+
+static int send_record(struct source *source, struct yd_record record, const char *text)
+{
+	int rc;
+
+	record.data = text;
+	record.data_length = text ? strlen(text) : 0;
+	rc = yd_feed_put(&source->feed, &record);
+	return rc ? rc : 1;
+}
+
+static int send_name(struct source *source, const struct yd_entry *entry,
+		     const struct yd_likeness *likeness)
+{
+	const char *first = yd_links_find(&source->links, entry);
+
+	if (first) {
+		pass_over(source, entry, likeness);
+		return send_record(source, yd_entry_record(entry, YD_RECORD_HARDLINK), first);
+	}
+	if (entry->text)
+		return send_record(source, yd_entry_record(entry, YD_RECORD_SYMLINK), entry->text);
+	if (is_finished(entry, likeness)) {
+		struct yd_record keep = yd_entry_record(entry, YD_RECORD_KEEP);
+
+		keep.stamp = likeness->stamp;
+		yd_tally_add(&source->feed.tally->skipped, 1);
+		return send_record(source, keep, NULL);
+	}
+	if (likeness->partial && likeness->matched <= likeness->size)
+		return yd_source_send_file(&source->feed, entry, likeness->matched,
+					   likeness->stamp);
+	atomic_fetch_sub(&source->feed.tally->bytes, likeness->matched);
+	return yd_source_send_file(&source->feed, entry, 0, 0);
+}
+
+static int send_directory(struct source *source, const struct yd_entry *entry)
+{
+	const struct yd_record record =
+		yd_entry_record(entry, entry->leaving ? YD_RECORD_LEAVE : YD_RECORD_DIRECTORY);
+
+	yd_tally_add(&source->feed.tally->directories, entry->leaving);
+	return yd_feed_put(&source->feed, &record);
+}
+
+static int copy(struct source *source, const struct yd_entry *entry,
+		const struct yd_likeness *likeness)
+{
+	int rc;
+
+	if (S_ISDIR(entry->status.st_mode))
+		return send_directory(source, entry);
+	rc = send_name(source, entry, likeness);
+	if (rc <= 0)
+		return rc;
+	return source->flags & YD_COPY_ARCHIVE ? yd_links_count(&source->links, entry) : 0;
+}
+
+/* ---- Only looking ---- */
+
+static int check(struct source *source, const struct yd_entry *entry,
+		 const struct yd_likeness *likeness)
+{
+	const char *difference =
+		yd_likeness_difference(likeness, entry, source->flags & YD_COPY_ARCHIVE);
+
+	return difference ? yd_feed_note(&source->feed, YD_COPY_DIFFERS, entry, difference) : 0;
+}
+
+static int report(struct source *source, const struct yd_entry *entry,
+		  const struct yd_likeness *likeness)
+{
+	struct yd_copy_tally *tally = source->feed.tally;
+
+	if (entry->leaving)
+		return yd_wire_check(source->feed.wire);
+	yd_tally_add(S_ISDIR(entry->status.st_mode) ? &tally->directories : &tally->files, 1);
+	pass_over(source, entry, likeness);
+	if (source->flags & YD_COPY_CHECK)
+		return check(source, entry, likeness);
+	if (!is_finished(entry, likeness))
+		return yd_feed_note(&source->feed, YD_COPY_LISTED, entry, NULL);
+	yd_tally_add(&tally->skipped, 1);
+	return 0;
+}
+
+static int deal_with(struct source *source, const struct yd_entry *entry,
+		     const struct yd_likeness *likeness)
+{
+	if (likeness->fault) {
+		pass_over(source, entry, likeness);
+		return yd_feed_note(&source->feed, YD_COPY_PROBLEM, entry, likeness->fault);
+	}
+	if (source->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN))
+		return report(source, entry, likeness);
+	return copy(source, entry, likeness);
+}
+
+/* ---- Asking first ---- */
+
+static bool needs_asking(const struct source *source, const struct yd_entry *entry)
+{
+	if (source->flags & YD_COPY_CHECK)
+		return !entry->leaving;
+	return S_ISREG(entry->status.st_mode) && !yd_links_find(&source->links, entry);
+}
+
+static int hold(struct source *source, struct yd_entry *entry)
+{
+	struct held *held = &source->held[source->held_count];
+	size_t path_size = entry->path_length + 1;
+	size_t text_size = entry->text ? strlen(entry->text) + 1 : 0;
+	char *strings = malloc(path_size + text_size);
+
+	if (!strings)
+		return yd_fail(-ENOMEM, "out of memory for a file's name");
+	*held = (struct held){ .entry = *entry,
+			       .strings = strings,
+			       .asked = needs_asking(source, entry) };
+	held->entry.path = memcpy(strings, entry->path, path_size);
+	if (entry->text)
+		held->entry.text = memcpy(strings + path_size, entry->text, text_size);
+	entry->fd = -1;
+	source->held_count++;
+	return 0;
+}
+
+static void drop_held(struct source *source)
+{
+	while (source->held_count) {
+		struct held *held = &source->held[--source->held_count];
+
+		if (held->entry.fd >= 0)
+			close(held->entry.fd);
+		free(held->strings);
+	}
+}
+
+static int ask(struct source *source)
+{
+	struct yd_record questions[YD_FEED_QUESTIONS_MAX];
+	size_t count = 0;
+
+	for (size_t i = 0; i < source->held_count; i++) {
+		if (!source->held[i].asked)
+			continue;
+		questions[count] = yd_entry_record(&source->held[i].entry, YD_RECORD_ASK);
+		questions[count++].flags = source->flags & YD_COPY_CHECK ? 0 : YD_RECORD_RESUME;
+	}
+	return count ? yd_feed_ask(&source->feed, questions, count) : 0;
+}
+
+static int settle_held(struct source *source)
+{
+	struct held *end = source->held + source->held_count;
+	int rc = ask(source);
+
+	for (struct held *held = source->held; !rc && held < end; held++)
+		if (held->asked)
+			rc = yd_source_compare(&source->feed, &held->entry, source->block,
+					       &held->likeness);
+	for (struct held *held = source->held; !rc && held < end; held++)
+		rc = deal_with(source, &held->entry, &held->likeness);
+	drop_held(source);
+	return rc;
+}
+
+/* ---- The walk ---- */
+
+static int visit(struct yd_walk *walk, struct yd_entry *entry)
+{
+	static const struct yd_likeness unknown;
+	struct source *source = container_of(walk, struct source, walk);
+	int rc;
+
+	if (!(source->flags & (YD_COPY_CHECK | YD_COPY_RESUME)))
+		return deal_with(source, entry, &unknown);
+	rc = hold(source, entry);
+	return !rc && source->held_count == ARRAY_LEN(source->held) ? settle_held(source) : rc;
+}
+
+static int problem(struct yd_walk *walk, const struct yd_entry *entry, const char *reason)
+{
+	struct source *source = container_of(walk, struct source, walk);
+
+	return yd_feed_note(&source->feed, YD_COPY_PROBLEM, entry, reason);
+}
+
+static int run(struct source *source)
+{
+	struct yd_copy_tally *tally = source->feed.tally;
+	struct yd_survey *survey = yd_survey_start(&source->walk, &tally->total_bytes);
+	int rc = yd_walk_run(&source->walk);
+
+	if (!rc)
+		rc = settle_held(source);
+	yd_survey_stop(survey);
+	if (rc)
+		return rc;
+	atomic_store(&tally->total_bytes, atomic_load(&tally->bytes));
+	rc = yd_feed_finish(&source->feed);
+	if (!rc && !(source->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN)))
+		atomic_store(&tally->bytes, source->feed.durable_bytes);
+	return rc;
+}
+
+int yd_source_run(struct yd_wire *wire, const struct yd_copy_options *options, int root,
+		  bool confined, struct yd_copy_observer *observer)
+{
+	struct source *source = calloc(1, sizeof(*source));
+	int rc;
+
+	if (!source)
+		return yd_fail(-ENOMEM, "out of memory for a copy");
+	source->flags = options->flags;
+	source->walk = (struct yd_walk){ .options = options,
+					 .root = root,
+					 .confined = confined,
+					 .opens_files = true,
+					 .visit = visit,
+					 .problem = problem };
+	yd_feed_init(&source->feed, wire, options->bwlimit, observer);
+	rc = run(source);
+	drop_held(source);
+	yd_links_clear(&source->links);
+	yd_feed_release(&source->feed);
+	free(source);
+	return rc;
+}

@@ -1,0 +1,302 @@
+#include "copy/source/walk.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "copy/record.h"
+#include "copy/source/exclude.h"
+#include "store/name.h"
+
+#define NOT_FOLLOWED "a server does not follow symbolic links"
+
+struct level {
+	DIR *directory;
+	size_t path_length;
+	struct stat status;
+};
+
+struct walker {
+	struct yd_walk *walk;
+	struct yd_entry entry;
+	struct stat hidden; /* a server's own state; st_mode is 0 if there is none */
+	size_t depth;
+	struct level levels[YD_WALK_DEPTH_MAX];
+	char path[YD_RECORD_PATH_MAX + 1];
+	char text[PATH_MAX + 1];
+};
+
+static int refuse(struct walker *walker, const char *reason)
+{
+	return walker->walk->problem(walker->walk, &walker->entry, reason);
+}
+
+static int visit(struct walker *walker)
+{
+	return walker->walk->visit(walker->walk, &walker->entry);
+}
+
+static bool is_recursive(const struct walker *walker)
+{
+	return walker->walk->options->flags & YD_COPY_RECURSIVE;
+}
+
+/* As in cp, only an operand is followed, and only without -r. */
+static bool follows(const struct walker *walker)
+{
+	return !walker->walk->confined && !is_recursive(walker);
+}
+
+static bool is_hidden(const struct walker *walker, const struct stat *status)
+{
+	return walker->hidden.st_mode && status->st_dev == walker->hidden.st_dev &&
+	       status->st_ino == walker->hidden.st_ino;
+}
+
+static void cut_path(struct walker *walker, size_t length)
+{
+	walker->path[length] = '\0';
+	walker->entry.path_length = length;
+}
+
+/* ---- One entry ---- */
+
+static int take_file(struct walker *walker, int parent, const char *name)
+{
+	/* O_NONBLOCK, lest it has become a FIFO since it was listed. */
+	int flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+	struct yd_entry *entry = &walker->entry;
+	int rc;
+
+	if (!walker->walk->opens_files)
+		return visit(walker);
+	entry->fd = openat(parent, name, follows(walker) ? flags : flags | O_NOFOLLOW);
+	if (entry->fd < 0 || fstat(entry->fd, &entry->status))
+		rc = refuse(walker, strerror(errno));
+	else if (!S_ISREG(entry->status.st_mode))
+		rc = refuse(walker, "it changed while it was read");
+	else
+		rc = visit(walker);
+	if (entry->fd >= 0)
+		close(entry->fd);
+	entry->fd = -1;
+	return rc;
+}
+
+static int take_symlink(struct walker *walker, int parent, const char *name)
+{
+	ssize_t length;
+	int rc;
+
+	if (!is_recursive(walker))
+		return refuse(walker, NOT_FOLLOWED " (-r copies the link itself)");
+	length = readlinkat(parent, name, walker->text, PATH_MAX);
+	if (length < 0 || length == PATH_MAX)
+		return refuse(walker, strerror(length < 0 ? errno : ENAMETOOLONG));
+	walker->text[length] = '\0';
+	walker->entry.text = walker->text;
+	rc = visit(walker);
+	walker->entry.text = NULL;
+	return rc;
+}
+
+static DIR *open_directory(int parent, const char *name, struct stat *status)
+{
+	int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *directory;
+
+	if (fd < 0)
+		return NULL;
+	directory = fstat(fd, status) ? NULL : fdopendir(fd);
+	if (!directory)
+		close(fd);
+	return directory;
+}
+
+static int enter(struct walker *walker, int parent, const char *name)
+{
+	struct level *level = &walker->levels[walker->depth];
+
+	if (!is_recursive(walker))
+		return refuse(walker, "it is a directory (use -r)");
+	if (walker->depth == YD_WALK_DEPTH_MAX)
+		return refuse(walker, "it is more than 512 directories deep");
+	level->directory = open_directory(parent, name, &walker->entry.status);
+	if (!level->directory)
+		return refuse(walker, strerror(errno));
+	level->path_length = walker->entry.path_length;
+	level->status = walker->entry.status;
+	walker->depth++;
+	return visit(walker);
+}
+
+static int leave(struct walker *walker)
+{
+	struct level *level = &walker->levels[--walker->depth];
+	int rc;
+
+	closedir(level->directory);
+	walker->entry.status = level->status;
+	walker->entry.leaving = true;
+	rc = visit(walker);
+	walker->entry.leaving = false;
+	return rc;
+}
+
+static const char *why_special(mode_t mode)
+{
+	if (S_ISFIFO(mode))
+		return "it is a FIFO, a special file, which is not copied";
+	if (S_ISSOCK(mode))
+		return "it is a socket, a special file, which is not copied";
+	return "it is a device, a special file, which is not copied";
+}
+
+/* type is a d_type. A file that is known to be regular is examined once it is open. */
+static int take(struct walker *walker, int parent, const char *name, unsigned char type)
+{
+	struct stat *status = &walker->entry.status;
+
+	if (type == DT_REG && walker->walk->opens_files)
+		status->st_mode = S_IFREG;
+	else if (fstatat(parent, name, status, follows(walker) ? 0 : AT_SYMLINK_NOFOLLOW))
+		return refuse(walker, strerror(errno));
+	if (yd_is_excluded(walker->walk->options, walker->path, S_ISDIR(status->st_mode)))
+		return 0;
+	if (S_ISREG(status->st_mode))
+		return take_file(walker, parent, name);
+	if (S_ISLNK(status->st_mode))
+		return take_symlink(walker, parent, name);
+	if (!S_ISDIR(status->st_mode))
+		return refuse(walker, why_special(status->st_mode));
+	return is_hidden(walker, status) ? 0 : enter(walker, parent, name);
+}
+
+/* Takes the next entry of the deepest open directory, or leaves it. */
+static int step(struct walker *walker)
+{
+	const struct level *level = &walker->levels[walker->depth - 1];
+	const struct dirent *found;
+	size_t length;
+
+	cut_path(walker, level->path_length);
+	errno = 0;
+	found = readdir(level->directory);
+	if (!found) {
+		int rc = errno ? refuse(walker, strerror(errno)) : 0;
+
+		return rc ? rc : leave(walker);
+	}
+	if (!strcmp(found->d_name, ".") || !strcmp(found->d_name, ".."))
+		return 0;
+	length = strlen(found->d_name);
+	if (level->path_length + 1 + length > YD_RECORD_PATH_MAX)
+		return refuse(walker, "it holds a name whose path is longer than 16384 bytes");
+	walker->path[level->path_length] = '/';
+	memcpy(walker->path + level->path_length + 1, found->d_name, length);
+	cut_path(walker, level->path_length + 1 + length);
+	return take(walker, dirfd(level->directory), found->d_name, found->d_type);
+}
+
+/* ---- Operands ---- */
+
+/* Why a server's client may not use this part of an operand; NULL if it may. */
+static const char *part_fault(const struct walker *walker, int parent, const char *part, bool last)
+{
+	struct stat status;
+
+	if (!strcmp(part, ".."))
+		return "a name on a server cannot contain '..'";
+	if (fstatat(parent, part, &status, AT_SYMLINK_NOFOLLOW))
+		return strerror(errno);
+	if (is_hidden(walker, &status))
+		return YD_STATE_DIRECTORY " is the server's own";
+	return S_ISLNK(status.st_mode) && !last ? NOT_FOLLOWED : NULL;
+}
+
+/* Moves *parent and *name on to the last part, which after a final slash is ".". */
+static const char *descend(const struct walker *walker, int *parent, char **rest, const char **name)
+{
+	for (;;) {
+		const char *part = strsep(rest, "/"), *fault;
+		int next;
+
+		*name = *part ? part : ".";
+		fault = part_fault(walker, *parent, *name, !*rest);
+		if (fault || !*rest)
+			return fault;
+		next = openat(*parent, *name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+		if (next < 0)
+			return strerror(errno);
+		if (*parent != walker->walk->root)
+			close(*parent);
+		*parent = next;
+	}
+}
+
+static int take_confined(struct walker *walker, const char *operand)
+{
+	int parent = walker->walk->root, rc;
+	const char *name, *fault;
+	char *parts, *rest;
+
+	if (operand[0] == '/')
+		return refuse(walker, "a name on a server cannot start with '/'");
+	parts = rest = strdup(operand);
+	if (!parts)
+		return refuse(walker, strerror(ENOMEM));
+	fault = descend(walker, &parent, &rest, &name);
+	rc = fault ? refuse(walker, fault) : take(walker, parent, name, DT_UNKNOWN);
+	if (parent != walker->walk->root)
+		close(parent);
+	free(parts);
+	return rc;
+}
+
+static int walk_operand(struct walker *walker, const char *operand)
+{
+	size_t length;
+	const char *top = yd_record_top_name(operand, &length);
+	int rc;
+
+	walker->entry.operand = operand;
+	walker->entry.top_length = 0;
+	cut_path(walker, 0);
+	if (length > NAME_MAX)
+		return refuse(walker, strerror(ENAMETOOLONG));
+	memcpy(walker->path, top, length);
+	cut_path(walker, length);
+	walker->entry.top_length = length;
+	if (walker->walk->confined)
+		rc = take_confined(walker, operand);
+	else
+		rc = take(walker, walker->walk->root, operand, DT_UNKNOWN);
+	while (!rc && walker->depth)
+		rc = step(walker);
+	return rc;
+}
+
+int yd_walk_run(struct yd_walk *walk)
+{
+	struct walker *walker = calloc(1, sizeof(*walker));
+	int rc = 0;
+
+	if (!walker)
+		return yd_fail(-ENOMEM, "out of memory for walking the sources");
+	walker->walk = walk;
+	walker->entry = (struct yd_entry){ .path = walker->path, .fd = -1 };
+	if (walk->confined && fstatat(walk->root, YD_STATE_DIRECTORY, &walker->hidden, 0) &&
+	    errno != ENOENT)
+		rc = yd_fail(yd_errno(), "cannot examine " YD_STATE_DIRECTORY ": %m");
+	for (size_t i = 0; !rc && i < walk->options->source_count; i++)
+		rc = walk_operand(walker, walk->options->sources[i]);
+	while (walker->depth)
+		closedir(walker->levels[--walker->depth].directory);
+	free(walker);
+	return rc;
+}

@@ -1,0 +1,39 @@
+/* Visits what a copy's sources hold, depth first, in memory that depends only on the depth. */
+#ifndef YD_COPY_SOURCE_WALK_H
+#define YD_COPY_SOURCE_WALK_H
+
+#include <sys/stat.h>
+
+#include "copy/copy.h"
+
+/* Each level holds a descriptor. */
+#define YD_WALK_DEPTH_MAX 512
+
+/* A regular file, a symbolic link, or a directory, which is visited before and after its contents.
+ */
+struct yd_entry {
+	const char *path; /* as records have it */
+	size_t path_length;
+	const char *operand; /* what the user calls the first top_length bytes of path */
+	size_t top_length;
+	struct stat status;
+	int fd;		  /* of a regular file, if the walk opens them; otherwise -1 */
+	const char *text; /* of a symbolic link; otherwise NULL */
+	bool leaving;
+};
+
+/* A callback that returns other than 0 ends the walk with that result. */
+struct yd_walk {
+	const struct yd_copy_options *options;
+	int root; /* this and confined are as for yd_source_run() */
+	bool confined;
+	bool opens_files;
+	/* May keep entry->fd, by setting it to -1. */
+	int (*visit)(struct yd_walk *walk, struct yd_entry *entry);
+	/* Only the entry's names are valid. */
+	int (*problem)(struct yd_walk *walk, const struct yd_entry *entry, const char *reason);
+};
+
+int yd_walk_run(struct yd_walk *walk);
+
+#endif

@@ -1,0 +1,203 @@
+/* The client's public calls. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "channel/service.h"
+#include "core/options.h"
+#include "core/owner.h"
+#include "store/client/caller.h"
+#include "store/name.h"
+
+/* Where yd_client_list() has got to. */
+struct cursor {
+	const char *after;
+	struct yd_entry *entries;
+	size_t count, capacity;
+};
+
+static void on_ready(void *owner, struct yd_channel *channel)
+{
+	struct yd_client *client = owner;
+
+	client->channel = channel;
+}
+
+static void on_closed(void *owner, int status)
+{
+	(void)owner;
+	(void)status;
+}
+
+static void on_release(void *owner)
+{
+	struct yd_client *client = owner;
+
+	yd_timer_stop(&client->pulse.timer);
+	yd_heart_stop(&client->heart);
+	free(client);
+}
+
+static const struct yd_service_ops client_ops = {
+	.ready = on_ready,
+	.message = yd_caller_receive,
+	.closed = on_closed,
+	.release = on_release,
+};
+
+/* Finds out now whether the server takes this client, and speaks its version. */
+static int greet(struct yd_client *client)
+{
+	struct yd_exchange exchange = { .client = client, .request.type = YD_REQUEST_HELLO };
+	int rc = yd_caller_exchange(&exchange);
+
+	if (!rc)
+		return 0;
+	snprintf(exchange.sentence, sizeof(exchange.sentence), "%s", yd_error_text());
+	yd_service_fail(client->channel, rc);
+	yd_client_close(client);
+	return yd_fail(rc, "%s", exchange.sentence);
+}
+
+int yd_client_connect(const char *address, const struct yd_conn_options *given,
+		      struct yd_client **out)
+{
+	struct yd_conn_options options;
+	struct yd_client *client;
+	int rc = yd_conn_options_read(given, &options);
+
+	if (rc)
+		return rc;
+	if (!out)
+		return yd_fail(-EINVAL, "yd_client_connect() has nowhere to put the client");
+	client = calloc(1, sizeof(*client));
+	if (!client)
+		return yd_fail(-ENOMEM, "out of memory");
+	yd_pulse_init(client);
+	rc = yd_service_connect(address, given, &client_ops, client, &client->channel);
+	if (rc) {
+		free(client);
+		return rc;
+	}
+	rc = options.nonblocking ? 0 : greet(client);
+	if (!rc)
+		*out = client;
+	return rc;
+}
+
+int yd_client_conn(struct yd_client *client, struct yd_conn **conn)
+{
+	if (!client)
+		return yd_fail(-EINVAL, "the client is NULL");
+	return yd_channel_conn(client->channel, conn);
+}
+
+int yd_client_channel(struct yd_client *client, struct yd_channel **channel)
+{
+	if (!client || !channel)
+		return yd_fail(-EINVAL, "yd_client_channel() was given NULL");
+	*channel = client->channel;
+	return 0;
+}
+
+int yd_client_close(struct yd_client *client)
+{
+	/* Every request that mattered has had its reply, so the channel's result says nothing. */
+	if (client)
+		yd_channel_close(client->channel);
+	return 0;
+}
+
+static int broken_server(struct yd_client *client, int rc)
+{
+	yd_service_fail(client->channel, rc);
+	return rc;
+}
+
+int yd_client_remove(struct yd_client *client, const char *name)
+{
+	struct yd_exchange exchange = { .client = client, .request.type = YD_REQUEST_REMOVE };
+	int rc = client ? yd_name_check(name) : yd_fail(-EINVAL, "the client is NULL");
+
+	if (rc)
+		return rc;
+	exchange.request.payload = name;
+	exchange.request.payload_length = strlen(name);
+	return yd_caller_exchange(&exchange);
+}
+
+/* Callers build paths from these names, so each must be one that could be opened. */
+static bool take_entry(struct cursor *cursor, const struct yd_listed *listed)
+{
+	char name[YD_NAME_MAX];
+	struct yd_entry *entry;
+
+	if (cursor->count == cursor->capacity ||
+	    yd_name_decode(listed->name, listed->name_length, name) || yd_name_fault(name) ||
+	    strcmp(name, cursor->after) <= 0)
+		return false;
+	entry = &cursor->entries[cursor->count++];
+	memcpy(entry->name, name, listed->name_length + 1);
+	entry->length = listed->length;
+	cursor->after = entry->name;
+	return true;
+}
+
+static bool take_page(struct cursor *cursor, const struct yd_page *page)
+{
+	struct yd_listed listed;
+	size_t position = 0;
+
+	if (page->length > sizeof(page->bytes) || (page->more && !page->length))
+		return false;
+	while (position < page->length)
+		if (!yd_page_next(page, &position, &listed) || !take_entry(cursor, &listed))
+			return false;
+	return true;
+}
+
+static int list_page(struct yd_client *client, struct cursor *cursor, struct yd_page *page)
+{
+	struct yd_exchange exchange = {
+		.client = client,
+		.request = { .type = YD_REQUEST_LIST,
+			     .length = cursor->capacity - cursor->count,
+			     .payload = cursor->after,
+			     .payload_length = strlen(cursor->after) },
+		.payload = page->bytes,
+		.capacity = sizeof(page->bytes),
+	};
+	int rc = yd_caller_exchange(&exchange);
+
+	if (rc)
+		return rc;
+	page->length = exchange.length;
+	page->more = exchange.value != 0;
+	if (!take_page(cursor, page))
+		return broken_server(client, yd_fail(-EPROTO, "the server sent a malformed list"));
+	return 0;
+}
+
+int yd_client_list(struct yd_client *client, const char *after, size_t capacity,
+		   struct yd_entry *entries, size_t *count)
+{
+	struct cursor cursor = { after ? after : "", entries, 0, capacity };
+	struct yd_page *page;
+	int rc = 0;
+
+	if (!client || !count || (capacity && !entries))
+		return yd_fail(-EINVAL, "yd_client_list() was given NULL");
+	if (strnlen(cursor.after, YD_NAME_MAX) == YD_NAME_MAX)
+		return yd_fail(-EINVAL, "a name is longer than %d bytes", YD_NAME_MAX - 1);
+	page = malloc(sizeof(*page));
+	if (!page)
+		return yd_fail(-ENOMEM, "out of memory");
+	page->more = true;
+	while (!rc && page->more && cursor.count < capacity)
+		rc = list_page(client, &cursor, page);
+	free(page);
+	if (!rc)
+		*count = cursor.count;
+	return rc;
+}

@@ -1,0 +1,67 @@
+#include "store/client/heart.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "core/owner.h"
+#include "store/protocol.h"
+
+static void *beat(void *argument)
+{
+	struct yd_heart *heart = argument;
+	struct timespec until;
+
+	do {
+		uint64_t next = yd_deadline(YD_HEARTBEAT_MS);
+
+		heart->beats++;
+		until = (struct timespec){ (time_t)(next / YD_SECOND), (long)(next % YD_SECOND) };
+	} while (sem_clockwait(&heart->stop, CLOCK_MONOTONIC, &until));
+	return NULL;
+}
+
+/* The program's signals are not ours to take. */
+static int start_thread(struct yd_heart *heart)
+{
+	sigset_t all, saved;
+	int error;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	error = pthread_create(&heart->thread, NULL, beat, heart);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (error)
+		return yd_fail(-error, "cannot start the thread that keeps locks alive: %s",
+			       strerror(error));
+	pthread_setname_np(heart->thread, "yonder-heart");
+	return 0;
+}
+
+int yd_heart_start(struct yd_heart *heart, struct yd_conn *conn)
+{
+	int rc;
+
+	if (heart->beating || yd_conn_facts(conn)->link != YD_LINK_HARDWARE)
+		return 0;
+	rc = yd_mr_open(conn, (void *)&heart->beats, sizeof(heart->beats), YD_READ, &heart->mr);
+	if (rc)
+		return rc;
+	sem_init(&heart->stop, 0, 0);
+	rc = start_thread(heart);
+	if (rc)
+		yd_mr_close(&heart->mr);
+	heart->beating = !rc;
+	return rc;
+}
+
+void yd_heart_stop(struct yd_heart *heart)
+{
+	if (!heart->beating)
+		return;
+	sem_post(&heart->stop);
+	pthread_join(heart->thread, NULL);
+	sem_destroy(&heart->stop);
+	yd_mr_close(&heart->mr);
+}

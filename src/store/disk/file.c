@@ -1,0 +1,301 @@
+#include "store/disk/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#define STAT_BLOCK 512
+
+static int status_of(long result)
+{
+	return result < 0 ? yd_errno() : 0;
+}
+
+static int open_at(int parent, const char *name, int flags, mode_t mode, int *fd)
+{
+	int opened = (int)TEMP_FAILURE_RETRY(openat(parent, name, flags | O_CLOEXEC, mode));
+
+	if (opened < 0)
+		return yd_errno();
+	*fd = opened;
+	return 0;
+}
+
+int yd_file_open_root(const char *path, int *fd)
+{
+	return open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0, fd);
+}
+
+int yd_file_open_directory(int parent, const char *name, int *fd)
+{
+	return open_at(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, 0, fd);
+}
+
+int yd_file_open(int parent, const char *name, bool writable, int *fd)
+{
+	/* The name may have become a FIFO or a terminal since the caller looked at it. */
+	int harmless = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
+
+	return open_at(parent, name, (writable ? O_RDWR : O_RDONLY) | harmless, 0, fd);
+}
+
+int yd_file_create(int parent, const char *name, int *fd)
+{
+	return open_at(parent, name, O_RDWR | O_CREAT | O_EXCL, 0666, fd);
+}
+
+int yd_file_create_private(int parent, const char *name, int *fd)
+{
+	return open_at(parent, name, O_RDWR | O_CREAT | O_EXCL, 0600, fd);
+}
+
+void yd_file_close(int fd)
+{
+	if (fd >= 0)
+		close(fd);
+}
+
+static enum yd_file_type type_of(mode_t mode)
+{
+	if (S_ISREG(mode))
+		return YD_FILE_REGULAR;
+	if (S_ISDIR(mode))
+		return YD_FILE_DIRECTORY;
+	return S_ISLNK(mode) ? YD_FILE_SYMLINK : YD_FILE_OTHER;
+}
+
+int yd_file_stat(int parent, const char *name, struct yd_file_info *info)
+{
+	struct stat found;
+
+	if (fstatat(parent, name, &found, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH))
+		return yd_errno();
+	*info = (struct yd_file_info){
+		.type = type_of(found.st_mode),
+		.device = found.st_dev,
+		.inode = found.st_ino,
+		.length = (uint64_t)found.st_size,
+		.allocated = (uint64_t)found.st_blocks * STAT_BLOCK,
+		.changed = (uint64_t)found.st_ctim.tv_sec * YD_SECOND +
+			   (uint64_t)found.st_ctim.tv_nsec,
+	};
+	return 0;
+}
+
+/* Not fstat(2): once a file's times have been read, its next write must update them. */
+int yd_file_length(int fd, uint64_t *length)
+{
+	off_t end = lseek(fd, 0, SEEK_END);
+
+	if (end < 0)
+		return yd_errno();
+	*length = (uint64_t)end;
+	return 0;
+}
+
+/* Asks for no times, for the same reason. */
+bool yd_file_is_removed(int fd)
+{
+	struct statx found = { 0 };
+
+	return !statx(fd, "", AT_EMPTY_PATH, STATX_NLINK, &found) &&
+	       (found.stx_mask & STATX_NLINK) && found.stx_nlink == 0;
+}
+
+/* Whether a file system, a kernel or a sandbox will always give this answer. */
+static bool is_unsupported(int error)
+{
+	return error == ENOTTY || error == ENOSYS || error == EOPNOTSUPP || error == EINVAL ||
+	       error == EPERM || error == EACCES;
+}
+
+int yd_file_identity(int fd, uint64_t *identity)
+{
+	struct statx found = { 0 };
+	unsigned long generation = 0;
+	uint64_t born = 0;
+
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &found) && !is_unsupported(errno))
+		return yd_errno();
+	if (ioctl(fd, FS_IOC_GETVERSION, &generation) && !is_unsupported(errno))
+		return yd_errno();
+	if (found.stx_mask & STATX_BTIME)
+		born = (uint64_t)found.stx_btime.tv_sec * YD_SECOND + found.stx_btime.tv_nsec;
+	*identity = born ^ (uint64_t)generation << 32 ^ found.stx_ino;
+	return 0;
+}
+
+bool yd_file_is_volatile(int fd)
+{
+	struct statfs found;
+	uint32_t type;
+
+	if (fstatfs(fd, &found))
+		return false;
+	type = (uint32_t)found.f_type;
+	return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
+}
+
+uint64_t yd_file_free_space(int fd)
+{
+	struct statfs found;
+
+	if (fstatfs(fd, &found) || !found.f_blocks)
+		return UINT64_MAX;
+	return (uint64_t)found.f_bfree * (uint64_t)found.f_frsize;
+}
+
+int yd_file_read(int fd, uint64_t offset, size_t length, void *buffer)
+{
+	for (size_t done = 0; done < length;) {
+		ssize_t moved = TEMP_FAILURE_RETRY(
+			pread(fd, (char *)buffer + done, length - done, (off_t)(offset + done)));
+
+		if (moved <= 0)
+			return moved ? yd_errno() : -ENODATA;
+		done += (size_t)moved;
+	}
+	return 0;
+}
+
+int yd_file_write(int fd, uint64_t offset, const void *buffer, size_t length)
+{
+	for (size_t done = 0; done < length;) {
+		ssize_t moved = TEMP_FAILURE_RETRY(pwrite(fd, (const char *)buffer + done,
+							  length - done, (off_t)(offset + done)));
+
+		if (moved <= 0)
+			return moved ? yd_errno() : -EIO;
+		done += (size_t)moved;
+	}
+	return 0;
+}
+
+int yd_file_allocate(int fd, uint64_t length)
+{
+	if (length > INT64_MAX)
+		return -EFBIG;
+	return length ? -posix_fallocate(fd, 0, (off_t)length) : 0;
+}
+
+/* Not posix_fallocate(3), whose fallback writes and so would race with clients. */
+int yd_file_fill_holes(int fd, uint64_t length)
+{
+	int rc = status_of(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)length));
+
+	return rc == -EOPNOTSUPP ? 0 : rc;
+}
+
+int yd_file_sync_data(int fd)
+{
+	return status_of(fdatasync(fd));
+}
+
+int yd_file_sync(int fd)
+{
+	return status_of(fsync(fd));
+}
+
+int yd_file_make_directory(int parent, const char *name)
+{
+	return status_of(mkdirat(parent, name, 0777));
+}
+
+int yd_file_remove_directory(int parent, const char *name)
+{
+	return status_of(unlinkat(parent, name, AT_REMOVEDIR));
+}
+
+int yd_file_remove(int parent, const char *name)
+{
+	return status_of(unlinkat(parent, name, 0));
+}
+
+int yd_file_replace(int parent, const char *from, const char *to)
+{
+	return status_of(renameat(parent, from, parent, to));
+}
+
+int yd_file_move(int from_parent, const char *from, int to_parent, const char *to)
+{
+	int rc = status_of(renameat2(from_parent, from, to_parent, to, RENAME_NOREPLACE));
+
+	if (rc != -EINVAL && rc != -ENOSYS)
+		return rc;
+	/* NFS and others lack the flag. */
+	rc = status_of(linkat(from_parent, from, to_parent, to, 0));
+	if (!rc)
+		yd_file_remove(from_parent, from);
+	return rc;
+}
+
+static bool is_directory(DIR *stream, const struct dirent *entry)
+{
+	struct yd_file_info info = { 0 };
+
+	if (entry->d_type != DT_UNKNOWN)
+		return entry->d_type == DT_DIR;
+	return !yd_file_stat(dirfd(stream), entry->d_name, &info) && info.type == YD_FILE_DIRECTORY;
+}
+
+static int visit_all(DIR *stream, yd_file_visit *visit, void *context)
+{
+	int rc = 0;
+
+	while (!rc) {
+		const struct dirent *entry;
+
+		errno = 0;
+		entry = readdir(stream);
+		if (!entry)
+			return -errno;
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			rc = visit(context, entry->d_name, is_directory(stream, entry));
+	}
+	return rc;
+}
+
+int yd_file_scan(int directory, yd_file_visit *visit, void *context)
+{
+	DIR *stream;
+	int fd = -1;
+	/* Opened again, so that scans on other threads keep their own positions. */
+	int rc = yd_file_open_directory(directory, ".", &fd);
+
+	if (rc)
+		return rc;
+	stream = fdopendir(fd);
+	if (!stream) {
+		rc = yd_errno();
+		yd_file_close(fd);
+		return rc;
+	}
+	rc = visit_all(stream, visit, context);
+	closedir(stream);
+	return rc;
+}
+
+int yd_file_lock(int fd, bool exclusive)
+{
+	int rc = status_of(flock(fd, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB));
+
+	return rc == -EWOULDBLOCK ? -EBUSY : rc;
+}
+
+/* Closing would not do: a forked child shares the lock. */
+void yd_file_unlock(int fd)
+{
+	flock(fd, LOCK_UN);
+}

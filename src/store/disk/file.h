@@ -1,0 +1,73 @@
+/*
+ * Every file-system call that the store makes. Each returns 0 or a negative errno, sets no
+ * sentence, and follows no symbolic link below the served directory. A name is one part of a path.
+ */
+#ifndef YD_STORE_DISK_FILE_H
+#define YD_STORE_DISK_FILE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum yd_file_type { YD_FILE_REGULAR, YD_FILE_DIRECTORY, YD_FILE_SYMLINK, YD_FILE_OTHER };
+
+struct yd_file_info {
+	enum yd_file_type type;
+	uint64_t device, inode;
+	uint64_t length;
+	uint64_t allocated; /* bytes of disk */
+	uint64_t changed;   /* its ctime, in nanoseconds; 0 if unknown */
+};
+
+int yd_file_open_root(const char *path, int *fd);
+int yd_file_open_directory(int parent, const char *name, int *fd);
+int yd_file_open(int parent, const char *name, bool writable, int *fd);
+/* -EEXIST if the name is taken. */
+int yd_file_create(int parent, const char *name, int *fd);
+/* The same, for its owner alone. */
+int yd_file_create_private(int parent, const char *name, int *fd);
+/* Accepts -1. */
+void yd_file_close(int fd);
+
+/* With the name "", describes parent itself, which may then be any open file. */
+int yd_file_stat(int parent, const char *name, struct yd_file_info *info);
+int yd_file_length(int fd, uint64_t *length);
+/* Whether the file has lost its last name. */
+bool yd_file_is_removed(int fd);
+/* Tells apart files that have had the same inode number, where the file system can. */
+int yd_file_identity(int fd, uint64_t *identity);
+/* Whether the file system lives in memory, so that no sync makes it durable. */
+bool yd_file_is_volatile(int fd);
+/* UINT64_MAX if the file system does not say. */
+uint64_t yd_file_free_space(int fd);
+
+/* Both move every byte. A read past the end is -ENODATA. */
+int yd_file_read(int fd, uint64_t offset, size_t length, void *buffer);
+int yd_file_write(int fd, uint64_t offset, const void *buffer, size_t length);
+/* Gives an empty file its length, and the space for it. */
+int yd_file_allocate(int fd, uint64_t length);
+/* Gives space to the holes in the first length bytes, where the file system can. */
+int yd_file_fill_holes(int fd, uint64_t length);
+
+/* A file's contents and length. */
+int yd_file_sync_data(int fd);
+/* All of a file, or the names in a directory. */
+int yd_file_sync(int fd);
+
+int yd_file_make_directory(int parent, const char *name);
+/* -ENOTEMPTY unless it is. */
+int yd_file_remove_directory(int parent, const char *name);
+int yd_file_remove(int parent, const char *name);
+int yd_file_replace(int parent, const char *from, const char *to);
+/* -EEXIST if the new name is taken. */
+int yd_file_move(int from_parent, const char *from, int to_parent, const char *to);
+
+/* Calls visit for each name but "." and "..", until it returns other than 0. */
+typedef int yd_file_visit(void *context, const char *name, bool is_directory);
+int yd_file_scan(int directory, yd_file_visit *visit, void *context);
+
+/* -EBUSY, at once, if the lock is held. */
+int yd_file_lock(int fd, bool exclusive);
+void yd_file_unlock(int fd);
+
+#endif

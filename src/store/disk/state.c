@@ -1,0 +1,116 @@
+#include "store/disk/state.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/util.h"
+#include "store/disk/file.h"
+#include "store/name.h"
+
+#define STATE_FILE "state"
+#define STATE_DRAFT "state.new"
+#define STATE_PATH "%s/" YD_STATE_DIRECTORY "/" STATE_FILE
+#define STATE_MAGIC "yonder store "
+#define STATE_VERSION 1U
+#define STATE_MAX 64
+
+static size_t format_state(uint64_t epoch, char text[STATE_MAX])
+{
+	return (size_t)snprintf(text, STATE_MAX, STATE_MAGIC "%u\nepoch %" PRIu64 "\n",
+				STATE_VERSION, epoch);
+}
+
+static uint64_t number_after(const char *text, const char *label)
+{
+	const char *found = strstr(text, label);
+
+	return found ? strtoull(found + strlen(label), NULL, 10) : 0;
+}
+
+static int parse_state(const char *text, uint64_t length, const char *path, uint64_t *epoch)
+{
+	uint64_t version = number_after(text, STATE_MAGIC);
+	uint64_t found = number_after(text, "\nepoch ");
+	char canonical[STATE_MAX];
+
+	if (version > STATE_VERSION)
+		return yd_fail(-EPROTONOSUPPORT,
+			       STATE_PATH " has format %" PRIu64
+					  ", and this version of Yonder knows only %u; upgrade it",
+			       path, version, STATE_VERSION);
+	if (format_state(found, canonical) != length || strcmp(text, canonical) != 0 ||
+	    found > INT64_MAX)
+		return yd_fail(-EBADMSG, STATE_PATH " is damaged; restore it or remove it", path);
+	*epoch = found;
+	return 0;
+}
+
+static int read_state(int state_directory, char text[STATE_MAX], uint64_t *length)
+{
+	int fd = -1;
+	int rc = yd_file_open(state_directory, STATE_FILE, false, &fd);
+
+	if (!rc)
+		rc = yd_file_length(fd, length);
+	if (!rc)
+		rc = yd_file_read(fd, 0, (size_t)YD_MIN(*length, STATE_MAX - 1), text);
+	yd_file_close(fd);
+	return rc;
+}
+
+int yd_state_load(int state_directory, const char *path, uint64_t *epoch)
+{
+	char text[STATE_MAX] = "";
+	uint64_t length = 0;
+	int rc = read_state(state_directory, text, &length);
+
+	if (rc == -ENOENT) {
+		*epoch = 0;
+		return 0;
+	}
+	if (rc)
+		return yd_fail(rc, "cannot read " STATE_PATH ": %s", path, strerror(-rc));
+	return parse_state(text, length, path, epoch);
+}
+
+static int write_draft(int state_directory, uint64_t epoch)
+{
+	char text[STATE_MAX];
+	int fd = -1;
+	int rc = yd_file_create(state_directory, STATE_DRAFT, &fd);
+
+	if (!rc)
+		rc = yd_file_write(fd, 0, text, format_state(epoch, text));
+	if (!rc)
+		rc = yd_file_sync(fd);
+	yd_file_close(fd);
+	return rc;
+}
+
+int yd_state_save(int state_directory, const char *path, uint64_t epoch)
+{
+	int rc;
+
+	yd_file_remove(state_directory, STATE_DRAFT);
+	rc = write_draft(state_directory, epoch);
+	if (!rc)
+		rc = yd_file_replace(state_directory, STATE_DRAFT, STATE_FILE);
+	if (!rc)
+		rc = yd_file_sync(state_directory);
+	if (!rc)
+		return 0;
+	yd_file_remove(state_directory, STATE_DRAFT);
+	return yd_fail(rc, "cannot write " STATE_PATH ": %s", path, strerror(-rc));
+}
+
+uint64_t yd_epoch_after(uint64_t previous)
+{
+	uint64_t now = yd_clock_ns(CLOCK_REALTIME) / YD_US;
+
+	return YD_MAX(now, previous + 1);
+}

@@ -1,0 +1,18 @@
+/* The server's own record in DIR/.yonder: the format's version, and the epoch. */
+#ifndef YD_STORE_DISK_STATE_H
+#define YD_STORE_DISK_STATE_H
+
+#include <stdint.h>
+
+/* Gives the epoch 0 if there is no record. path is the served directory's, for sentences. */
+int yd_state_load(int state_directory, const char *path, uint64_t *epoch);
+/* Replaces the record atomically and durably. */
+int yd_state_save(int state_directory, const char *path, uint64_t epoch);
+
+/*
+ * The time in microseconds, or one more than previous if that is later. So the epoch also grows
+ * for a server that can store nothing.
+ */
+uint64_t yd_epoch_after(uint64_t previous);
+
+#endif

@@ -1,0 +1,171 @@
+/* Durable flushes. A flush is answered by the first sync of its file that begins after it came. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "store/server/commit.h"
+
+/* A client that made this many requests in a row has the server to itself. */
+#define LONE_STREAK 4
+
+struct flush {
+	struct yd_sync_waiter waiter;
+	struct yd_ticket ticket;
+	struct yd_served *file; /* held, while the committer has the flush */
+	uint64_t opened_length;
+	struct yd_event event;
+};
+
+static struct yd_served *file_of(struct yd_job *job)
+{
+	return container_of(job, struct yd_served, sync.job);
+}
+
+static void run_sync(struct yd_job *job)
+{
+	struct yd_sync *sync = &file_of(job)->sync;
+
+	sync->status = yd_file_sync_data(sync->fd);
+	if (!sync->status)
+		sync->status = yd_file_length(sync->fd, &sync->length);
+	sync->removed = yd_file_is_removed(sync->fd);
+}
+
+static void answer(struct flush *flush, struct yd_served *file, int rc)
+{
+	if (rc) {
+		yd_ticket_refuse(&flush->ticket, rc);
+	} else {
+		file->server->counters.flushes++;
+		yd_session_report(flush->ticket.session, flush->event);
+		yd_ticket_answer(&flush->ticket, 0, NULL, 0);
+	}
+	free(flush);
+}
+
+static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
+{
+	struct flush *flush = waiter->owner;
+	int rc = yd_served_failure(file);
+
+	if (!rc)
+		rc = yd_check_not_truncated(file->sync.length, flush->opened_length);
+	if (!rc && file->sync.removed)
+		rc = yd_fail(-EREMOTEIO, "the region's file was removed or replaced on the "
+					 "server, so what was written to it will not last");
+	if (rc || yd_committer_admit_flush(file->server->committer, file, waiter)) {
+		answer(flush, file, rc);
+		return;
+	}
+	flush->file = file;
+	yd_served_hold(file);
+}
+
+void yd_flush_resume(struct yd_sync_waiter *waiter, int rc)
+{
+	struct flush *flush = waiter->owner;
+	struct yd_served *file = flush->file;
+
+	answer(flush, file, rc ? rc : yd_served_failure(file));
+	yd_served_release(file);
+}
+
+static void tell_covered(struct yd_served *file)
+{
+	struct yd_list *node;
+
+	while ((node = yd_list_pop(&file->sync.covered))) {
+		struct yd_sync_waiter *waiter = container_of(node, struct yd_sync_waiter, link);
+
+		waiter->synced(waiter, file);
+	}
+}
+
+/* Gives the waiters to the next sync, and counts them. */
+static size_t cover_waiting(struct yd_served *file)
+{
+	struct yd_list *node;
+	size_t count = 0;
+
+	for (; (node = yd_list_pop(&file->sync.waiting)); count++)
+		yd_list_append(&file->sync.covered, node);
+	file->sync.fd = yd_served_fd(file);
+	return count;
+}
+
+static void finish_sync(struct yd_job *job)
+{
+	struct yd_served *file = file_of(job);
+
+	file->server->counters.syncs++;
+	if (file->sync.status && !file->failure)
+		yd_served_fail(file, file->sync.status);
+	if (file->failure)
+		cover_waiting(file);
+	tell_covered(file);
+	if (cover_waiting(file)) {
+		yd_crew_submit(file->server->crew, job);
+		return;
+	}
+	file->sync.active = false;
+	yd_served_release(file);
+}
+
+void yd_sync_dispatch(struct yd_server *server, struct yd_job *job)
+{
+	if (server->streak >= LONE_STREAK)
+		yd_crew_step_out(server->crew, job);
+	else
+		yd_crew_submit(server->crew, job);
+}
+
+static void begin_sync(struct yd_job *job)
+{
+	struct yd_served *file = file_of(job);
+	struct yd_server *server = file->server;
+
+	job->run = run_sync;
+	job->finish = finish_sync;
+	if (cover_waiting(file) == 1)
+		yd_sync_dispatch(server, job);
+	else
+		yd_crew_submit(server->crew, job);
+}
+
+/* Not begun at once, so that flushes which arrived together share the sync. */
+void yd_sync_await(struct yd_served *file, struct yd_sync_waiter *waiter)
+{
+	yd_list_append(&file->sync.waiting, &waiter->link);
+	if (file->sync.active)
+		return;
+	file->sync.active = true;
+	file->sync.job.finish = begin_sync;
+	yd_served_hold(file);
+	yd_crew_defer(file->server->crew, &file->sync.job);
+}
+
+int yd_serve_flush(struct yd_session *session, const struct yd_request *request)
+{
+	struct yd_handle *handle;
+	struct flush *flush;
+	int rc = yd_handle_check(session, request, 0, request->length, &handle);
+
+	if (!rc)
+		rc = yd_served_failure(handle->served);
+	if (rc)
+		return rc;
+	if (!handle->served->durable)
+		return yd_fail(-EOPNOTSUPP, "the region is not on durable storage");
+	flush = malloc(sizeof(*flush));
+	if (!flush)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	flush->ticket = yd_ticket_take(session, request);
+	flush->opened_length = handle->length;
+	flush->event = (struct yd_event){ .type = YD_EVENT_FLUSHED,
+					  .offset = request->offset,
+					  .length = request->length,
+					  .name = handle->name };
+	flush->waiter = (struct yd_sync_waiter){ .synced = on_synced, .owner = flush };
+	yd_sync_await(handle->served, &flush->waiter);
+	return 0;
+}

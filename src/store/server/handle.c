@@ -1,0 +1,159 @@
+/* What a session has open, and how its client reaches it. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "core/owner.h"
+#include "store/server/session.h"
+
+#define FIRST_SLOTS 4U
+
+static int add_slots(struct yd_session *session)
+{
+	uint32_t had = session->handle_slots;
+	uint32_t most = session->server->max_open;
+	uint32_t slots = YD_MIN(YD_MAX(2 * had, FIRST_SLOTS), most);
+	struct yd_handle **handles;
+
+	if (slots == had)
+		return yd_fail(-EMFILE, "a client may have %u regions open; close some", most);
+	handles = reallocarray(session->handles, slots, sizeof(struct yd_handle *));
+	if (!handles)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	memset(handles + had, 0, (slots - had) * sizeof(struct yd_handle *));
+	session->handles = handles;
+	session->handle_slots = slots;
+	return 0;
+}
+
+int yd_handle_reserve(struct yd_session *session, struct yd_handle **out)
+{
+	struct yd_handle *handle;
+	uint32_t number = session->first_free;
+	int rc;
+
+	while (number < session->handle_slots && session->handles[number])
+		number++;
+	rc = number < session->handle_slots ? 0 : add_slots(session);
+	if (rc)
+		return rc;
+	handle = calloc(1, sizeof(*handle));
+	if (!handle)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	handle->number = number;
+	handle->opening = true;
+	session->handles[number] = handle;
+	session->first_free = number + 1;
+	*out = handle;
+	return 0;
+}
+
+static uint32_t choose_ways(const struct yd_conn_facts *facts, const struct yd_served *served)
+{
+	bool persistent = served->persistent && facts->link == YD_LINK_HARDWARE;
+
+	if (!served->is_file)
+		return (facts->coherent_atomics ? 0U : YD_GRANT_SERVED_ATOMICS) |
+		       (persistent ? YD_GRANT_PERSISTENT : 0U);
+	/* A file's pages are never pinned for an adapter, whose writes a sync could miss. */
+	return YD_GRANT_SERVED_ATOMICS | (facts->files ? 0U : YD_GRANT_STAGED) |
+	       (served->durable ? YD_GRANT_SYNC : 0U);
+}
+
+static int make_key(struct yd_conn *conn, struct yd_handle *handle, const struct yd_served *served,
+		    uint32_t ways)
+{
+	unsigned direct = handle->access;
+
+	if (ways & YD_GRANT_SERVED_ATOMICS)
+		direct &= ~(unsigned)YD_ATOMIC;
+	if (!direct || !handle->length || (ways & YD_GRANT_STAGED))
+		return 0;
+	if (served->is_file)
+		return yd_mr_open_file(conn, yd_served_fd(served), handle->length, direct,
+				       &handle->mr);
+	return yd_mr_open(conn, served->address, served->length, direct, &handle->mr);
+}
+
+int yd_handle_grant(struct yd_session *session, struct yd_handle *handle, struct yd_served *served,
+		    struct yd_grant *grant)
+{
+	uint32_t ways = choose_ways(yd_conn_facts(session->conn), served);
+	int rc = make_key(session->conn, handle, served, ways);
+
+	if (rc)
+		return yd_fail(rc, "on the server, %s", yd_error_text());
+	yd_served_hold(served);
+	yd_list_append(&served->handles, &handle->link);
+	handle->served = served;
+	handle->opening = false;
+	*grant = (struct yd_grant){
+		.handle = handle->number,
+		.access = handle->access,
+		.flags = ways,
+		.rkey = handle->mr.rkey,
+		.address = handle->mr.address,
+		.length = handle->length,
+		.id = served->id,
+		.epoch = session->server->epoch,
+	};
+	return 0;
+}
+
+struct yd_handle *yd_handle_find(struct yd_session *session, uint32_t number)
+{
+	struct yd_handle *handle = number < session->handle_slots ? session->handles[number] : NULL;
+
+	return handle && !handle->opening ? handle : NULL;
+}
+
+int yd_handle_check(struct yd_session *session, const struct yd_request *request, unsigned access,
+		    uint64_t length, struct yd_handle **out)
+{
+	struct yd_handle *handle = yd_handle_find(session, request->handle);
+
+	if (!handle)
+		return yd_fail(-EINVAL, "no region is open as number %" PRIu32, request->handle);
+	if (!handle->served)
+		return yd_fail(-EACCES, "the server has stopped sharing the region");
+	if (access & ~handle->access)
+		return yd_fail(-EACCES, "the region was not opened with the right to do that");
+	if (!yd_range_fits(handle->length, request->offset, length))
+		return yd_fail(-ERANGE,
+			       "%" PRIu64 " bytes at %" PRIu64 " leave a region of %" PRIu64,
+			       length, request->offset, handle->length);
+	*out = handle;
+	return 0;
+}
+
+void yd_handle_revoke(struct yd_handle *handle)
+{
+	if (!handle->served)
+		return;
+	yd_lock_withdraw(handle);
+	yd_mr_close(&handle->mr);
+	yd_list_remove(&handle->link);
+	yd_served_release(handle->served);
+	handle->served = NULL;
+}
+
+void yd_handle_free(struct yd_session *session, struct yd_handle *handle)
+{
+	yd_handle_revoke(handle);
+	yd_lock_drop(handle);
+	session->handles[handle->number] = NULL;
+	session->first_free = YD_MIN(session->first_free, handle->number);
+	free(handle);
+}
+
+int yd_check_not_truncated(uint64_t file_length, uint64_t opened_length)
+{
+	if (file_length >= opened_length)
+		return 0;
+	return yd_fail(-EREMOTEIO,
+		       "the region's file was truncated on the server, from %" PRIu64
+		       " bytes to %" PRIu64,
+		       opened_length, file_length);
+}

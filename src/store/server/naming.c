@@ -1,0 +1,366 @@
+/* Requests that go by name: open, list and remove. Their work in the directory is a crew's job. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "core/owner.h"
+#include "store/disk/listing.h"
+#include "store/disk/quota.h"
+#include "store/name.h"
+#include "store/server/commit.h"
+#include "store/server/session.h"
+
+struct task;
+
+struct pages {
+	struct yd_page files, merged;
+};
+
+struct task_type {
+	/* On any thread, and only if the server has a directory. Fails with a sentence. */
+	int (*work)(struct task *task, struct yd_directory *directory);
+	/* On the leader, with the status and sentence of the work. Uses the ticket up. */
+	void (*conclude)(struct task *task, int status);
+};
+
+struct task {
+	struct yd_job job;
+	const struct task_type *type;
+	struct yd_server *server;
+	struct yd_ticket ticket;
+	int status;
+	char sentence[YD_ERROR_MAX];
+	char name[YD_NAME_MAX];
+	union {
+		struct {
+			struct yd_open_options options;
+			struct yd_handle *handle;
+			struct yd_served *share;
+			struct yd_opened_file file;
+		} open;
+		struct {
+			uint64_t limit;
+			struct pages *pages;
+		} list;
+	};
+};
+
+static void run_task(struct yd_job *job)
+{
+	struct task *task = container_of(job, struct task, job);
+
+	task->status = task->type->work(task, task->server->directory);
+	if (task->status)
+		snprintf(task->sentence, sizeof(task->sentence), "%s", yd_error_text());
+}
+
+static void conclude_task(struct task *task, int status)
+{
+	task->type->conclude(task, status);
+	free(task);
+}
+
+static void finish_task(struct yd_job *job)
+{
+	struct task *task = container_of(job, struct task, job);
+
+	conclude_task(task, task->status ? yd_fail(task->status, "%s", task->sentence) : 0);
+}
+
+/* From here on the task answers the request, even to refuse it. */
+static struct task *new_task(struct yd_session *session, const struct yd_request *request,
+			     const struct task_type *type)
+{
+	struct task *task = calloc(1, sizeof(*task));
+
+	if (!task)
+		return NULL;
+	task->job = (struct yd_job){ .run = run_task, .finish = finish_task };
+	task->type = type;
+	task->server = session->server;
+	task->ticket = yd_ticket_take(session, request);
+	return task;
+}
+
+static void submit_task(struct task *task)
+{
+	yd_crew_submit_in_turn(task->server->crew, &task->ticket.session->turns, &task->job);
+}
+
+static int out_of_memory(void)
+{
+	return yd_fail(-ENOMEM, "the server is out of memory");
+}
+
+static int read_name(struct task *task, const struct yd_request *request)
+{
+	int rc = yd_name_decode(request->payload, request->payload_length, task->name);
+
+	return rc ? rc : yd_name_check(task->name);
+}
+
+static int no_such_region(const struct task *task)
+{
+	return yd_fail(-ENOENT, "there is no region " YD_QUOTED " on the server", task->name);
+}
+
+/* ---- Open ---- */
+
+static int open_in_directory(struct task *task, struct yd_directory *directory)
+{
+	return yd_disk_quota_open_file(task->server->quota, directory, task->name,
+				       &task->open.options, &task->open.file);
+}
+
+static int grant(struct task *task, struct yd_served *served, unsigned allowed, uint64_t length,
+		 struct yd_grant *granted)
+{
+	struct yd_handle *handle = task->open.handle;
+
+	if (!task->ticket.session->channel)
+		return yd_fail(-ECONNRESET, "the client has left");
+	handle->access = task->open.options.access ? task->open.options.access : allowed;
+	handle->length = length;
+	if (!handle->access || (handle->access & ~allowed))
+		return yd_fail(-EACCES, "the server does not allow that access to " YD_QUOTED,
+			       task->name);
+	return yd_handle_grant(task->ticket.session, handle, served, granted);
+}
+
+static int grant_file(struct task *task, struct yd_grant *granted)
+{
+	const struct yd_opened_file *opened = &task->open.file;
+	struct yd_served *file;
+	int rc = yd_served_adopt_file(task->server, opened, &file);
+
+	if (rc)
+		return rc;
+	if (opened->writable && yd_served_failure(file))
+		rc = -EIO;
+	else
+		rc = yd_served_keep_name(file, task->name, &task->open.handle->name);
+	if (!rc)
+		rc = grant(task, file, opened->writable ? YD_ACCESS_ALL : YD_READ,
+			   opened->info.length, granted);
+	yd_served_release(file);
+	return rc;
+}
+
+static int grant_share(struct task *task, struct yd_served *share, struct yd_grant *granted)
+{
+	unsigned flags = task->open.options.flags;
+	bool on_adapter = yd_conn_facts(task->ticket.session->conn)->link == YD_LINK_HARDWARE;
+
+	if (flags & YD_EXCL)
+		return yd_fail(-EEXIST, "cannot create " YD_QUOTED ": it exists already",
+			       task->name);
+	if ((flags & YD_NEED_DURABLE) && !(share->persistent && on_adapter))
+		return yd_fail(-EOPNOTSUPP, YD_QUOTED " is shared memory, which is not durable",
+			       task->name);
+	task->open.handle->name = share->name;
+	return grant(task, share,
+		     share->access & (task->server->read_only ? YD_READ : YD_ACCESS_ALL),
+		     share->length, granted);
+}
+
+static void conclude_open(struct task *task, int rc)
+{
+	uint8_t payload[YD_GRANT_SIZE];
+	struct yd_grant granted;
+
+	if (!rc)
+		rc = task->open.share ? grant_share(task, task->open.share, &granted)
+				      : grant_file(task, &granted);
+	if (rc) {
+		if (task->open.handle)
+			yd_handle_free(task->ticket.session, task->open.handle);
+		yd_ticket_refuse(&task->ticket, rc);
+		return;
+	}
+	yd_grant_encode(&granted, payload);
+	yd_ticket_answer(&task->ticket, 0, payload, sizeof(payload));
+}
+
+static int prepare_open(struct task *task, const struct yd_request *request)
+{
+	struct yd_server *server = task->server;
+	int rc = read_name(task, request);
+
+	task->open.options = (struct yd_open_options){ .flags = request->flags,
+						       .access = request->access,
+						       .length = request->length };
+	if (!rc)
+		rc = yd_open_options_check(&task->open.options);
+	if (rc)
+		return rc;
+	if (server->read_only && (request->access & ~(unsigned)YD_READ))
+		return yd_fail(-EROFS, "cannot change " YD_QUOTED ": the server is read-only",
+			       task->name);
+	task->open.share = yd_served_find_share(server, task->name);
+	if (task->open.share || server->directory)
+		return yd_handle_reserve(task->ticket.session, &task->open.handle);
+	if (request->flags & YD_CREATE)
+		return yd_fail(-EROFS, "cannot create " YD_QUOTED ": the server has no directory",
+			       task->name);
+	return no_such_region(task);
+}
+
+int yd_serve_open(struct yd_session *session, const struct yd_request *request)
+{
+	static const struct task_type type = { open_in_directory, conclude_open };
+	struct task *task = new_task(session, request, &type);
+	int rc;
+
+	if (!task)
+		return out_of_memory();
+	rc = prepare_open(task, request);
+	if (rc || task->open.share)
+		conclude_task(task, rc);
+	else
+		submit_task(task);
+	return 0;
+}
+
+/* ---- Remove ---- */
+
+static int remove_in_directory(struct task *task, struct yd_directory *directory)
+{
+	int rc = yd_committer_check(task->server->committer);
+
+	return rc ? rc : yd_directory_remove(directory, task->name);
+}
+
+static void conclude_remove(struct task *task, int rc)
+{
+	if (rc) {
+		yd_ticket_refuse(&task->ticket, rc);
+		return;
+	}
+	yd_served_forget_failures(task->server, false);
+	yd_ticket_answer(&task->ticket, 0, NULL, 0);
+}
+
+static void finish_remove(struct yd_job *job)
+{
+	yd_committer_end_removal(container_of(job, struct task, job)->server->committer);
+	finish_task(job);
+}
+
+int yd_serve_remove(struct yd_session *session, const struct yd_request *request)
+{
+	static const struct task_type type = { remove_in_directory, conclude_remove };
+	struct task *task = new_task(session, request, &type);
+	int rc;
+
+	if (!task)
+		return out_of_memory();
+	rc = read_name(task, request);
+	if (!rc && yd_served_find_share(task->server, task->name))
+		rc = yd_fail(-EPERM, "cannot remove " YD_QUOTED ": the server's program shares it",
+			     task->name);
+	if (!rc && !task->server->directory)
+		rc = no_such_region(task);
+	task->job.finish = finish_remove;
+	if (rc)
+		conclude_task(task, rc);
+	else if (yd_committer_admit_removal(task->server->committer, &task->job))
+		submit_task(task);
+	return 0;
+}
+
+/* ---- List ---- */
+
+static bool add_file(void *context, const char *name, uint64_t length)
+{
+	struct task *task = context;
+
+	return yd_page_append(&task->list.pages->files, task->list.limit,
+			      &(struct yd_listed){ name, strlen(name), length });
+}
+
+static int list_directory(struct task *task, struct yd_directory *directory)
+{
+	return yd_listing_walk(directory->root, &directory->memo, task->name, add_file, task);
+}
+
+/* Reads the first share at or after *node whose name is greater than after. */
+static bool next_share(struct yd_list *shares, struct yd_list **node, const char *after,
+		       struct yd_listed *entry)
+{
+	while (*node != shares) {
+		const struct yd_served *share = container_of(*node, struct yd_served, link);
+
+		*node = (*node)->next;
+		*entry = (struct yd_listed){ share->name, strlen(share->name), share->length };
+		if (strcmp(share->name, after) > 0)
+			return true;
+	}
+	return false;
+}
+
+static int compare_listed(const struct yd_listed *a, const struct yd_listed *b)
+{
+	int order = memcmp(a->name, b->name, YD_MIN(a->name_length, b->name_length));
+
+	return order ? order : (int)a->name_length - (int)b->name_length;
+}
+
+/* Shares beyond the last file on its page wait for the next, as files may come before them. */
+static void merge_shares(struct task *task, const struct yd_page *files, struct yd_page *merged)
+{
+	struct yd_list *shares = &task->server->shares;
+	struct yd_list *node = yd_served_share_position(task->server, task->name);
+	struct yd_listed file, share;
+	size_t position = 0;
+	bool has_file = yd_page_next(files, &position, &file);
+	bool has_share = next_share(shares, &node, task->name, &share);
+
+	merged->more = files->more;
+	while (has_file || (has_share && !files->more)) {
+		int order = has_file && has_share ? compare_listed(&file, &share)
+						  : has_share - has_file;
+
+		if (!yd_page_append(merged, task->list.limit, order < 0 ? &file : &share))
+			return;
+		if (order <= 0)
+			has_file = yd_page_next(files, &position, &file);
+		if (order >= 0)
+			has_share = next_share(shares, &node, task->name, &share);
+	}
+}
+
+static void conclude_list(struct task *task, int rc)
+{
+	struct pages *pages = task->list.pages;
+
+	if (rc) {
+		yd_ticket_refuse(&task->ticket, rc);
+	} else {
+		merge_shares(task, &pages->files, &pages->merged);
+		yd_ticket_answer(&task->ticket, pages->merged.more, pages->merged.bytes,
+				 pages->merged.length);
+	}
+	free(pages);
+}
+
+int yd_serve_list(struct yd_session *session, const struct yd_request *request)
+{
+	static const struct task_type type = { list_directory, conclude_list };
+	struct task *task = new_task(session, request, &type);
+	int rc;
+
+	if (!task)
+		return out_of_memory();
+	task->list.limit = request->length;
+	task->list.pages = calloc(1, sizeof(*task->list.pages));
+	rc = task->list.pages
+		     ? yd_name_decode(request->payload, request->payload_length, task->name)
+		     : out_of_memory();
+	if (rc || !task->server->directory)
+		conclude_task(task, rc);
+	else
+		submit_task(task);
+	return 0;
+}

@@ -1,0 +1,251 @@
+#include "store/server/served.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "core/lane.h"
+#include "store/name.h"
+#include "store/server/commit.h"
+
+struct kept_name {
+	struct yd_list link;
+	char text[];
+};
+
+static struct yd_served *served_of(struct yd_list *node)
+{
+	return container_of(node, struct yd_served, link);
+}
+
+static struct yd_served *new_served(struct yd_server *server, const struct yd_served *template)
+{
+	struct yd_served *served = malloc(sizeof(*served));
+
+	if (!served)
+		return NULL;
+	*served = *template;
+	served->server = server;
+	served->references = 1;
+	served->read_fd = -1;
+	served->write_fd = -1;
+	yd_list_init(&served->handles);
+	yd_list_init(&served->names);
+	yd_list_init(&served->remembered);
+	yd_list_init(&served->lock.holders);
+	yd_list_init(&served->lock.waiters);
+	yd_list_init(&served->sync.waiting);
+	yd_list_init(&served->sync.covered);
+	return served;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(((const struct yd_served *)a)->name, ((const struct yd_served *)b)->name);
+}
+
+struct descent {
+	const char *name;
+	struct yd_list **position;
+};
+
+/* On the way down a search tree, the last name that is not below the key is the least such. */
+static int descend(const void *key, const void *member)
+{
+	const struct descent *descent = key;
+	struct yd_served *share = (struct yd_served *)member;
+	int order = strcmp(descent->name, share->name);
+
+	if (order <= 0)
+		*descent->position = &share->link;
+	return order;
+}
+
+struct yd_list *yd_served_share_position(struct yd_server *server, const char *name)
+{
+	struct yd_list *position = &server->shares;
+
+	tfind(&(struct descent){ name, &position }, &server->shares_by_name, descend);
+	return position;
+}
+
+struct yd_served *yd_served_find_share(struct yd_server *server, const char *name)
+{
+	struct yd_list *node = yd_served_share_position(server, name);
+
+	if (node == &server->shares || strcmp(served_of(node)->name, name) != 0)
+		return NULL;
+	return served_of(node);
+}
+
+int yd_served_share(struct yd_server *server, const char *name, const struct yd_served *template)
+{
+	struct yd_list *position = yd_served_share_position(server, name);
+	struct yd_served *share;
+
+	if (yd_served_find_share(server, name))
+		return yd_fail(-EEXIST, YD_QUOTED " is shared already; unshare it first", name);
+	share = new_served(server, template);
+	if (share)
+		share->name = strdup(name);
+	if (!share || !share->name || !tsearch(share, &server->shares_by_name, compare_names)) {
+		free(share ? share->name : NULL);
+		free(share);
+		return yd_fail(-ENOMEM, "out of memory");
+	}
+	share->id = server->epoch + ++server->shares_made;
+	yd_list_append(position, &share->link);
+	return 0;
+}
+
+void yd_served_unshare(struct yd_served *share)
+{
+	tdelete(share, &share->server->shares_by_name, compare_names);
+	yd_list_remove(&share->link); /* a holder of its lock may keep it, nameless */
+	if (share->region)
+		yd_region_release(share->region);
+	yd_served_release(share);
+}
+
+static int compare_inodes(const void *a, const void *b)
+{
+	const struct yd_served *x = a, *y = b;
+
+	if (x->inode != y->inode)
+		return x->inode < y->inode ? -1 : 1;
+	return (x->device > y->device) - (x->device < y->device);
+}
+
+static struct yd_served *hold_file(struct yd_server *server, const struct yd_opened_file *opened)
+{
+	const struct yd_served wanted = { .is_file = true,
+					  .id = opened->id,
+					  .device = opened->info.device,
+					  .inode = opened->info.inode,
+					  .durable = opened->durable };
+	struct yd_served *file, **found = tfind(&wanted, &server->files_by_inode, compare_inodes);
+
+	if (found) {
+		yd_served_hold(*found);
+		return *found;
+	}
+	file = new_served(server, &wanted);
+	if (!file || !tsearch(file, &server->files_by_inode, compare_inodes)) {
+		free(file);
+		return NULL;
+	}
+	yd_list_append(&server->files, &file->link);
+	return file;
+}
+
+int yd_served_adopt_file(struct yd_server *server, const struct yd_opened_file *opened,
+			 struct yd_served **served)
+{
+	struct yd_served *file = hold_file(server, opened);
+
+	if (file && opened->writable && file->write_fd < 0)
+		file->write_fd = opened->fd;
+	else if (file && yd_served_fd(file) < 0)
+		file->read_fd = opened->fd;
+	else
+		yd_file_close(opened->fd);
+	if (!file)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	*served = file;
+	return 0;
+}
+
+int yd_served_keep_name(struct yd_served *file, const char *name, const char **kept)
+{
+	size_t size = strlen(name) + 1;
+	struct kept_name *copy;
+
+	yd_list_for_each(node, &file->names) {
+		*kept = container_of(node, struct kept_name, link)->text;
+		if (strcmp(*kept, name) == 0)
+			return 0;
+	}
+	copy = malloc(sizeof(*copy) + size);
+	if (!copy)
+		return yd_fail(-ENOMEM, "the server is out of memory");
+	*kept = memcpy(copy->text, name, size);
+	yd_list_append(&file->names, &copy->link);
+	return 0;
+}
+
+int yd_served_fd(const struct yd_served *file)
+{
+	return file->write_fd >= 0 ? file->write_fd : file->read_fd;
+}
+
+void yd_served_fail(struct yd_served *file, int status)
+{
+	yd_log(YD_LOG_WARN, "recent writes to inode %llu may be lost: %s",
+	       (unsigned long long)file->inode, strerror(-status));
+	file->failure = status;
+	if (file->server->stopping || !yd_list_empty(&file->remembered))
+		return;
+	yd_list_append(&file->server->failed, &file->remembered);
+	yd_served_hold(file);
+}
+
+int yd_served_failure(const struct yd_served *served)
+{
+	if (!served->failure)
+		return 0;
+	if (yd_committer_check(served->server->committer))
+		return yd_fail(served->failure, "recent writes to the region may be lost: %s",
+			       yd_error_text());
+	return yd_fail(served->failure,
+		       "the server could not sync the region (%s), so recent writes may be lost; "
+		       "repair its disk, then restart it or remove the region",
+		       strerror(-served->failure));
+}
+
+void yd_served_forget_failures(struct yd_server *server, bool all)
+{
+	yd_list_for_each(node, &server->failed) {
+		struct yd_served *file = container_of(node, struct yd_served, remembered);
+
+		if (all || yd_file_is_removed(yd_served_fd(file))) {
+			yd_list_remove(node);
+			yd_served_release(file);
+		}
+	}
+}
+
+static void close_file(struct yd_job *job)
+{
+	struct yd_served *file = container_of(job, struct yd_served, closing);
+
+	yd_file_close(file->read_fd);
+	yd_file_close(file->write_fd);
+}
+
+static void free_served(struct yd_job *job)
+{
+	struct yd_served *served = container_of(job, struct yd_served, closing);
+
+	free(served->name);
+	free(served);
+}
+
+void yd_served_release(struct yd_served *served)
+{
+	if (--served->references)
+		return;
+	if (served->is_file)
+		tdelete(served, &served->server->files_by_inode, compare_inodes);
+	yd_list_remove(&served->link);
+	yd_list_for_each(node, &served->names)
+		free(container_of(node, struct kept_name, link));
+	served->closing = (struct yd_job){ .run = close_file, .finish = free_served };
+	/* The last close of a removed file frees its blocks, which takes time. */
+	if (served->is_file)
+		yd_crew_submit(served->server->crew, &served->closing);
+	else
+		free_served(&served->closing);
+}

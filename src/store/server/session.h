@@ -1,0 +1,105 @@
+/* One client of a server: its channel, the regions it has open, and the answers it is owed. */
+#ifndef YD_STORE_SERVER_SESSION_H
+#define YD_STORE_SERVER_SESSION_H
+
+#include "core/lane.h"
+#include "core/loop.h"
+#include "store/protocol.h"
+#include "store/server/served.h"
+
+/* A region that a session has open, with a key of its own in the session's protection domain. */
+struct yd_handle {
+	struct yd_list link;	  /* among the region's */
+	struct yd_served *served; /* NULL while it is being opened, and once it is revoked */
+	bool opening;
+	uint32_t number;
+	unsigned access;
+	uint64_t length;  /* when it was opened */
+	const char *name; /* that it was opened by; lasts as long as the region */
+	struct yd_mr mr;
+	struct yd_claim claim;
+};
+
+struct yd_session {
+	struct yd_list link;
+	struct yd_server *server;
+	struct yd_channel *channel; /* NULL once it has ended */
+	struct yd_conn *conn;
+	uint64_t peer;
+	struct yd_sender *sender;  /* NULL unless it was admitted */
+	bool refused;		   /* a YD_EVENT_WRITABLE is owed */
+	struct yd_timer dismissal; /* of a client that was not admitted */
+	unsigned owed;		   /* tickets, which keep the session from being freed */
+	struct yd_handle **handles;
+	uint32_t handle_slots;
+	uint32_t first_free;	  /* no slot below it is free */
+	struct yd_commit *commit; /* of which parts are still to come */
+	struct yd_turns turns;	  /* of its work in the directory */
+	uint64_t last_logged;	  /* the hash of a line */
+	unsigned locks;		  /* that it holds */
+	struct yd_vigil vigil;
+};
+
+/* The promise of a later answer. */
+struct yd_ticket {
+	struct yd_session *session;
+	uint8_t type;
+	uint32_t id;
+};
+
+/* A request's handler answers it or takes a ticket; or fails with a sentence, which is sent. */
+typedef int yd_handler(struct yd_session *session, const struct yd_request *request);
+
+/* naming.c */
+yd_handler yd_serve_open, yd_serve_list, yd_serve_remove;
+/* lock.c */
+yd_handler yd_serve_lock, yd_serve_unlock;
+/* status.c */
+yd_handler yd_serve_figures, yd_serve_roster;
+/* access.c */
+yd_handler yd_serve_read, yd_serve_write, yd_serve_word;
+/* flush.c */
+yd_handler yd_serve_flush;
+/* commit.c */
+yd_handler yd_serve_commit;
+
+int yd_sessions_listen(struct yd_server *server, const char *address,
+		       const struct yd_conn_options *options);
+/* Stops listening, and drops every client. */
+void yd_sessions_end(struct yd_server *server);
+
+/* NULL unless that client was admitted, and is still here. */
+struct yd_session *yd_session_find(struct yd_server *server, uint64_t peer);
+/* Ends it now, with this thread's sentence. Not from a callback of its channel. */
+void yd_session_drop(struct yd_session *session, int status);
+/* Tells the program, unless the session has ended; if that fails, so does the session. */
+void yd_session_report(struct yd_session *session, struct yd_event event);
+
+void yd_session_answer(struct yd_session *session, const struct yd_request *request, uint64_t value,
+		       const void *payload, size_t length);
+
+struct yd_ticket yd_ticket_take(struct yd_session *session, const struct yd_request *request);
+/* Each uses the ticket up. A refusal sends this thread's sentence. */
+void yd_ticket_answer(const struct yd_ticket *ticket, uint64_t value, const void *payload,
+		      size_t length);
+void yd_ticket_refuse(const struct yd_ticket *ticket, int status);
+
+/* handle.c */
+
+int yd_handle_reserve(struct yd_session *session, struct yd_handle **out);
+/* Gives the session's client the rights and length that the caller has set in the handle. */
+int yd_handle_grant(struct yd_session *session, struct yd_handle *handle, struct yd_served *served,
+		    struct yd_grant *grant);
+/* The handle that a request names, if it is open, has the rights and covers the range. */
+int yd_handle_check(struct yd_session *session, const struct yd_request *request, unsigned access,
+		    uint64_t length, struct yd_handle **out);
+/* NULL unless the client has been told of that number. */
+struct yd_handle *yd_handle_find(struct yd_session *session, uint32_t number);
+/* Afterwards the client cannot touch the region, though the number stays taken. */
+void yd_handle_revoke(struct yd_handle *handle);
+void yd_handle_free(struct yd_session *session, struct yd_handle *handle);
+
+/* Fails, with a sentence, if a file of this length no longer holds all that the client opened. */
+int yd_check_not_truncated(uint64_t file_length, uint64_t opened_length);
+
+#endif
