@@ -38,7 +38,7 @@ static int path_under(const char *directory, const char *name, char path[PATH_MA
 	return 0;
 }
 
-static int default_path(char path[PATH_MAX])
+int yd_key_default_path(char path[PATH_MAX])
 {
 	const char *config = secure_getenv("XDG_CONFIG_HOME");
 	const char *home = secure_getenv("HOME");
@@ -120,7 +120,7 @@ static int create_key(char *path)
 
 static int find_default(char path[PATH_MAX])
 {
-	int rc = default_path(path);
+	int rc = yd_key_default_path(path);
 
 	if (rc || !access(path, F_OK))
 		return rc;

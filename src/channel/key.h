@@ -2,6 +2,7 @@
 #ifndef YD_CHANNEL_KEY_H
 #define YD_CHANNEL_KEY_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -17,6 +18,7 @@ struct yd_key {
 /* Part of each proof, so that a peer cannot hand ours back as its own. */
 enum yd_role { YD_ROLE_CLIENT = 'C', YD_ROLE_SERVER = 'S' };
 
+int yd_key_default_path(char path[PATH_MAX]);
 /* A NULL path means the default file, which is made if it is missing. */
 int yd_key_load(const char *path, struct yd_key *key);
 void yd_key_forget(struct yd_key *key);
