@@ -1,21 +1,28 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(yonder VERSION 0.1.0 LANGUAGES C
 	DESCRIPTION "Read, write and persist another process's memory")
+
+# This may be part of another project. So, but for the tests', every target's and cached variable's
+# name begins with "yonder".
+option(YONDER_INSTALL "Take part in `cmake --install`" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL)
+	option(BUILD_TESTING "Build the examples, the benchmarks and the tests" ON)
+endif()
 
 include(GNUInstallDirs)
 include(cmake/Flags.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-set(packages libibverbs librdmacm libisal libxxhash libsodium)
-pkg_check_modules(dependencies REQUIRED IMPORTED_TARGET ${packages})
+pkg_check_modules(yonder_dependencies REQUIRED IMPORTED_TARGET
+	libibverbs librdmacm libisal libxxhash libsodium)
 
 # Linking this lets a program of the project include the library's internal headers.
-add_library(internals INTERFACE)
-target_include_directories(internals INTERFACE include src)
-target_compile_definitions(internals INTERFACE _GNU_SOURCE _FILE_OFFSET_BITS=64
+add_library(yonder_internals INTERFACE)
+target_include_directories(yonder_internals INTERFACE include src)
+target_compile_definitions(yonder_internals INTERFACE _GNU_SOURCE _FILE_OFFSET_BITS=64
 	YD_BUILD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(internals INTERFACE PkgConfig::dependencies Threads::Threads m)
+target_link_libraries(yonder_internals INTERFACE PkgConfig::yonder_dependencies Threads::Threads m)
 
 # ---- libyonder: compiled once, for both forms ----
 
@@ -28,70 +35,75 @@ list(REMOVE_ITEM library_sources ${cli_sources} ${soft_sources} ${preload_source
 	${forward_sources})
 
 foreach(part soft library preload)
-	add_library(${part}_objects OBJECT ${${part}_sources})
-	target_link_libraries(${part}_objects PRIVATE internals optimised)
-	set_target_properties(${part}_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
+	add_library(yonder_${part}_objects OBJECT ${${part}_sources})
+	target_link_libraries(yonder_${part}_objects PRIVATE yonder_internals yonder_optimised)
+	set_target_properties(yonder_${part}_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
 		C_VISIBILITY_PRESET hidden)
 endforeach()
 
-set(objects $<TARGET_OBJECTS:soft_objects> $<TARGET_OBJECTS:library_objects>)
+set(objects $<TARGET_OBJECTS:yonder_soft_objects> $<TARGET_OBJECTS:yonder_library_objects>)
 add_library(yonder_static STATIC ${objects})
 add_library(yonder_shared SHARED ${objects})
 foreach(library yonder_static yonder_shared)
-	target_include_directories(${library} INTERFACE include)
-	target_link_libraries(${library} PRIVATE internals)
+	target_include_directories(${library} INTERFACE
+		$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+	target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:yonder_internals>)
 	set_target_properties(${library} PROPERTIES OUTPUT_NAME yonder)
 endforeach()
 
-set(version_script ${PROJECT_SOURCE_DIR}/cmake/libyonder.map)
-target_link_libraries(yonder_shared PRIVATE optimised)
+# Gives a shared library its soname, and exports the names that the version script lists.
+function(yonder_version_library target script)
+	set(script ${PROJECT_SOURCE_DIR}/${script})
+	target_link_options(${target} PRIVATE LINKER:--version-script=${script}
+		LINKER:--no-undefined-version)
+	set_target_properties(${target} PROPERTIES LINK_DEPENDS ${script}
+		VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endfunction()
+
+# Users know the target as yonder::NAME, both here and once it is installed.
+function(yonder_publish target name)
+	get_target_property(type ${target} TYPE)
+	if(type STREQUAL EXECUTABLE)
+		add_executable(yonder::${name} ALIAS ${target})
+	else()
+		add_library(yonder::${name} ALIAS ${target})
+	endif()
+	set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+endfunction()
+
+yonder_publish(yonder_shared yonder)
+yonder_publish(yonder_static static)
+yonder_version_library(yonder_shared cmake/libyonder.map)
+target_link_libraries(yonder_shared PRIVATE yonder_optimised)
 # The engine thread may outlive a dlclose(), so the code stays loaded.
-target_link_options(yonder_shared PRIVATE LINKER:--version-script=${version_script}
-	LINKER:-z,nodelete)
-set_target_properties(yonder_shared PROPERTIES LINK_DEPENDS ${version_script}
-	VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_options(yonder_shared PRIVATE LINKER:-z,nodelete)
 
 include(cmake/Preload.cmake)
 include(cmake/Forward.cmake)
 
-# ---- Programs ----
+# ---- The command ----
 
 list(FILTER cli_sources EXCLUDE REGEX "/src/cli/main\\.c$")
-add_library(cli STATIC ${cli_sources} src/preload/environment.c)
-target_link_libraries(cli PUBLIC yonder_static internals optimised)
+add_library(yonder_cli STATIC ${cli_sources} src/preload/environment.c)
+target_link_libraries(yonder_cli PUBLIC yonder_static yonder_internals yonder_optimised)
 set_source_files_properties(src/cli/run/folder.c PROPERTIES COMPILE_DEFINITIONS
 	"YD_PRELOAD_BUILT=\"${preload_built}\";YD_PRELOAD_INSTALLED=\"${preload_from_command}\"")
 
 add_executable(yonder src/cli/main.c)
-add_dependencies(yonder preload)
-target_link_libraries(yonder PRIVATE cli)
+add_dependencies(yonder yonder_preload)
+target_link_libraries(yonder PRIVATE yonder_cli)
+yonder_publish(yonder command)
+# It finds the preloaded library beside itself. The expression keeps a configuration's name out.
+set_target_properties(yonder PROPERTIES RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}>)
 
-file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.c)
-foreach(source ${benchmarks})
-	cmake_path(GET source STEM name)
-	add_executable(yonder-${name} ${source})
-	target_link_libraries(yonder-${name} PRIVATE cli)
-endforeach()
-target_sources(yonder-heap PRIVATE bench/support/rounds.c)
-target_sources(yonder-overhead PRIVATE bench/support/rounds.c)
-target_sources(yonder-scale PRIVATE bench/support/rounds.c)
-target_sources(yonder-store PRIVATE bench/support/rounds.c)
-target_sources(yonder-lock PRIVATE bench/support/rounds.c)
-target_sources(yonder-commit PRIVATE bench/support/rounds.c)
-foreach(allocator malloc calloc realloc reallocarray aligned_alloc posix_memalign)
-	target_link_options(yonder-overhead PRIVATE LINKER:--wrap=${allocator})
-endforeach()
-
-# Examples get what users get: the public headers and the shared library.
-file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
-foreach(source ${examples})
-	cmake_path(GET source STEM name)
-	add_executable(example_${name} ${source})
-	target_link_libraries(example_${name} PRIVATE yonder_shared Threads::Threads)
-	set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
-		RUNTIME_OUTPUT_DIRECTORY examples)
-endforeach()
-
-include(cmake/Install.cmake)
-include(cmake/Tests.cmake)
-include(cmake/Fuzz.cmake)
+if(YONDER_INSTALL)
+	include(cmake/Install.cmake)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND YONDER_INSTALL)
+	include(cmake/Deb.cmake)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+	include(cmake/Programs.cmake)
+	include(cmake/Tests.cmake)
+	include(cmake/Fuzz.cmake)
+endif()

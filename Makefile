@@ -10,9 +10,12 @@
 #   make fuzz       libFuzzer on every parser (FUZZ= chooses targets; FUZZ_SECONDS= is 600)
 #   make lint       clang-format, clang-tidy and shellcheck
 #   make coverage   the tests, and the lines of src/ that they reach (TESTS= as above)
-#   make install    into PREFIX
+#   make install    into PREFIX (/usr/local), below DESTDIR if that is set
+#   make deb        Debian packages, in build/deb
+#   make test-packaging  the ABI, the Debian packages, the systemd unit, and use as a subproject
+#   make abi-baseline    accept the present ABI as the one to keep
 #
-# demo, test, test-vm, bench, fuzz and lint first install the packages that they lack.
+# Those that test, measure, lint or package, and demo, first install the packages that they lack.
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
@@ -91,6 +94,25 @@ coverage:
 
 install: all
 	cmake --install $(BUILD) --prefix '$(PREFIX)'
+
+.PHONY: deb test-packaging abi-baseline
+deb: BUILD = build/deb
+deb: configure += -DBUILD_TESTING=OFF -DCMAKE_INSTALL_PREFIX=/usr
+deb:
+	tools/packages build deb
+	$(compile) all
+	cd $(BUILD) && cpack
+
+test-packaging:
+	tools/packages build deb packaging
+	$(compile) all
+	ctest --test-dir $(BUILD) --parallel $(JOBS) -C packaging -L packaging -R '$(TESTS)' \
+		--no-tests=error --output-on-failure
+
+abi-baseline:
+	tools/packages build packaging
+	$(compile) yonder_shared yonder_forward
+	tools/abi renew $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

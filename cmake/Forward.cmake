@@ -1,13 +1,14 @@
-# libyonder-forward, which is built where MPI and PnetCDF are found. Programs link yonder_forward.
+# libyonder-forward, which is built where MPI and PnetCDF are found.
 
-option(YONDER_FORWARD "Build libyonder-forward, if MPI and PnetCDF are found" ON)
+option(YONDER_FORWARD "Build libyonder-forward, if MPI and PnetCDF are found"
+	${PROJECT_IS_TOP_LEVEL})
 if(YONDER_FORWARD)
-	pkg_check_modules(pnetcdf QUIET IMPORTED_TARGET pnetcdf)
-	if(pnetcdf_FOUND)
+	pkg_check_modules(yonder_pnetcdf QUIET IMPORTED_TARGET pnetcdf)
+	if(yonder_pnetcdf_FOUND)
 		find_package(MPI QUIET COMPONENTS C)
 	endif()
 endif()
-if(NOT YONDER_FORWARD OR NOT pnetcdf_FOUND OR NOT MPI_C_FOUND)
+if(NOT YONDER_FORWARD OR NOT yonder_pnetcdf_FOUND OR NOT MPI_C_FOUND)
 	message(STATUS "libyonder-forward is left out: it needs YONDER_FORWARD, MPI and PnetCDF")
 	return()
 endif()
@@ -15,9 +16,9 @@ endif()
 add_library(yonder_forward SHARED ${forward_sources})
 target_include_directories(yonder_forward PRIVATE src)
 target_compile_definitions(yonder_forward PRIVATE _GNU_SOURCE _FILE_OFFSET_BITS=64)
-target_link_libraries(yonder_forward PRIVATE counted Threads::Threads
-	PUBLIC yonder_shared PkgConfig::pnetcdf MPI::MPI_C)
-target_link_options(yonder_forward PRIVATE LINKER:--version-script=${version_script})
+target_link_libraries(yonder_forward PRIVATE yonder_counted Threads::Threads
+	PUBLIC yonder_shared PkgConfig::yonder_pnetcdf MPI::MPI_C)
 set_target_properties(yonder_forward PROPERTIES OUTPUT_NAME yonder-forward
-	C_VISIBILITY_PRESET hidden LINK_DEPENDS ${version_script} INSTALL_RPATH $ORIGIN
-	VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+	C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN)
+yonder_version_library(yonder_forward cmake/libyonder-forward.map)
+yonder_publish(yonder_forward forward)

@@ -31,10 +31,10 @@ int main(void)
 }
 C
 read -ra shared < <(pkg-config --libs yonder)
-read -ra needed < <(pkg-config --print-requires-private yonder | xargs pkg-config --libs)
+read -ra static < <(pkg-config --static --libs yonder)
 c++ -std=c++11 "${cflags[@]}" -x c++ "$work/user.c" "${shared[@]}" -o "$work/shared"
-cc -std=c11 "${cflags[@]}" -fno-lto "$work/user.c" "$libdir/libyonder.a" "${needed[@]}" -lm \
-	-pthread ${YONDER_COVERAGE:+-lgcov} -o "$work/static"
+cc -std=c11 "${cflags[@]}" -fno-lto "$work/user.c" "${static[@]/#-lyonder/-l:libyonder.a}" \
+	${YONDER_COVERAGE:+-lgcov} -o "$work/static"
 LD_LIBRARY_PATH=$libdir "$work/shared" || fail "a C++ program on the shared library"
 "$work/static" || fail "a C program on the static library"
 

@@ -1,0 +1,24 @@
+# find_package(yonder) gives yonder::yonder, yonder::static and yonder::command.
+# COMPONENTS forward adds yonder::forward.
+
+include(${CMAKE_CURRENT_LIST_DIR}/yonder-targets.cmake)
+
+if("forward" IN_LIST yonder_FIND_COMPONENTS AND EXISTS ${CMAKE_CURRENT_LIST_DIR}/yonder-forward.cmake)
+	find_package(MPI QUIET COMPONENTS C)
+	find_package(PkgConfig QUIET)
+	if(PKG_CONFIG_FOUND)
+		pkg_check_modules(yonder_pnetcdf QUIET IMPORTED_TARGET pnetcdf)
+	endif()
+	if(MPI_C_FOUND AND yonder_pnetcdf_FOUND)
+		include(${CMAKE_CURRENT_LIST_DIR}/yonder-forward.cmake)
+		set(yonder_forward_FOUND TRUE)
+	endif()
+endif()
+
+foreach(yonder_component IN LISTS yonder_FIND_COMPONENTS)
+	if(yonder_FIND_REQUIRED_${yonder_component} AND NOT yonder_${yonder_component}_FOUND)
+		set(yonder_FOUND FALSE)
+		string(CONCAT yonder_NOT_FOUND_MESSAGE "The component '${yonder_component}' is missing. "
+			"The only one is 'forward', which needs libyonder-forward, MPI and PnetCDF.")
+	endif()
+endforeach()
