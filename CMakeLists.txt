@@ -98,6 +98,7 @@ set_target_properties(yonder PROPERTIES RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_B
 
 if(YONDER_INSTALL)
 	include(cmake/Install.cmake)
+	include(cmake/Manual.cmake)
 endif()
 if(PROJECT_IS_TOP_LEVEL AND YONDER_INSTALL)
 	include(cmake/Deb.cmake)
