@@ -7,9 +7,9 @@ static int timeout_ms = 10000;
 
 static int run(char **operands)
 {
-	if (soft_control_check_path(operands[0]) || soft_faults_check(operands[1]))
+	if (soft_control_socket_check(operands[0]) || soft_faults_check(operands[1]))
 		return cli_report_usage();
-	return cli_report(soft_control_inject(operands[0], operands[1], timeout_ms));
+	return cli_report(soft_control_socket_inject(operands[0], operands[1], timeout_ms));
 }
 
 static const struct cli_option options[] = {

@@ -4,6 +4,7 @@
 
 #include "base/address.h"
 #include "preload/preload.h"
+#include "soft/engine/sys.h"
 #include "soft/probe/calls.h"
 #include "soft/verbs.h"
 
@@ -176,7 +177,7 @@ PRELOAD_API int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_at
 	struct ibv_srq_init_attr basic = { attr->srq_context, attr->attr };
 
 	if (attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type != IBV_SRQT_BASIC)
-		return preload_fail(EOPNOTSUPP);
+		return soft_minus_one(EOPNOTSUPP);
 	if (soft_id_create_srq(id, attr->comp_mask & IBV_SRQ_INIT_ATTR_PD ? attr->pd : NULL,
 			       &basic))
 		return -1;
@@ -187,7 +188,7 @@ PRELOAD_API int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_at
 /* It stands in for a lost last packet of the handshake, and neither link loses one. */
 PRELOAD_API int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
-	return event == IBV_EVENT_COMM_EST ? 0 : preload_fail(EINVAL);
+	return event == IBV_EVENT_COMM_EST ? 0 : soft_minus_one(EINVAL);
 }
 
 static __be16 port_of(const struct sockaddr *from)

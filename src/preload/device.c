@@ -4,6 +4,7 @@
 
 #include "preload/preload.h"
 #include "soft/context.h"
+#include "soft/engine/sys.h"
 #include "soft/fabric/host.h"
 #include "soft/probe/calls.h"
 #include "soft/probe/check.h"
@@ -156,7 +157,7 @@ PRELOAD_API int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num
 
 	if (soft_query_pkey(port_num, 0, &only))
 		return -1;
-	return pkey == only ? 0 : preload_fail(ENOENT);
+	return pkey == only ? 0 : soft_minus_one(ENOENT);
 }
 
 /* No page is pinned, so fork() needs no preparation. */

@@ -107,7 +107,7 @@ int yd_run_configure(void)
 {
 	soft_settings.links = SOFT_LINK_SHM;
 	soft_settings.connect_grace_ms = CONNECT_GRACE_MS;
-	soft_settings.like_roce = true;
+	soft_settings.mimic_kernel_cm = true;
 	soft_settings.spare_descriptors = true;
 	return soft_variables_apply(yd_run_variables);
 }

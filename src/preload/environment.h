@@ -1,5 +1,4 @@
-/* The variables in which `yonder run` hands its options to the library. Both are built with this.
- */
+/* The variables in which `yonder run` hands its options to the library. Both link this. */
 #ifndef YD_PRELOAD_ENVIRONMENT_H
 #define YD_PRELOAD_ENVIRONMENT_H
 

@@ -2,7 +2,6 @@
 #ifndef YD_PRELOAD_PRELOAD_H
 #define YD_PRELOAD_PRELOAD_H
 
-#include <errno.h>
 #include <stdbool.h>
 
 /* cmake/preload.map gives each such name its version. */
@@ -11,11 +10,5 @@
 /* Every way to a first object starts here. False, with errno, if the environment is at fault. */
 bool preload_start(void);
 bool preload_has_started(void);
-
-static inline int preload_fail(int error)
-{
-	errno = error;
-	return -1;
-}
 
 #endif

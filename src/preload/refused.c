@@ -1,7 +1,7 @@
 /* What the device lacks. Left to the system's libraries, these calls would crash on our objects. */
 #include "preload/preload.h"
+#include "soft/engine/sys.h"
 #include "soft/soft.h"
-#include "soft/sys.h"
 
 /* For the calls that return the error; some of their callers look at errno instead. */
 static int refuse(void)
@@ -24,18 +24,18 @@ PRELOAD_API int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, ui
 
 PRELOAD_API int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
 {
-	return preload_fail(EOPNOTSUPP);
+	return soft_minus_one(EOPNOTSUPP);
 }
 
 PRELOAD_API int rdma_join_multicast_ex(struct rdma_cm_id *id,
 				       struct rdma_cm_join_mc_attr_ex *mc_join_attr, void *context)
 {
-	return preload_fail(EOPNOTSUPP);
+	return soft_minus_one(EOPNOTSUPP);
 }
 
 PRELOAD_API int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	return preload_fail(EOPNOTSUPP);
+	return soft_minus_one(EOPNOTSUPP);
 }
 
 /* ---- Enhanced connection establishment ---- */
@@ -52,18 +52,18 @@ PRELOAD_API int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 
 PRELOAD_API int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	return preload_fail(EOPNOTSUPP);
+	return soft_minus_one(EOPNOTSUPP);
 }
 
 PRELOAD_API int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	return preload_fail(EOPNOTSUPP);
+	return soft_minus_one(EOPNOTSUPP);
 }
 
 PRELOAD_API int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 				uint8_t private_data_len)
 {
-	return preload_fail(EOPNOTSUPP);
+	return soft_minus_one(EOPNOTSUPP);
 }
 
 /* ---- Objects of another process ---- */

@@ -1,4 +1,5 @@
 /* Set-up waits for the first RDMA call: shells and compilers load this library too. */
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef YD_SOFT_CONTEXT_H
 #define YD_SOFT_CONTEXT_H
 
-#include "soft/events.h"
+#include "soft/engine/events.h"
 #include "soft/soft.h"
 
 #define SOFT_PORT 1
@@ -24,6 +24,13 @@ static inline struct soft_events *soft_async_events(struct ibv_context *context)
 {
 	return container_of(context, struct soft_context, verbs.context)->async;
 }
+
+/* query.c, for structures of the size that the caller was compiled with. */
+int soft_query_port_sized(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+			  size_t size);
+int soft_query_device_sized(struct ibv_context *context,
+			    const struct ibv_query_device_ex_input *input,
+			    struct ibv_device_attr_ex *attr, size_t size);
 
 /* Under the control lock. */
 void soft_context_hold(struct ibv_context *verbs);

@@ -7,12 +7,12 @@
 #include "base/log.h"
 #include "soft/fabric/datagram.h"
 #include "soft/probe/capture.h"
-#include "soft/requester.h"
+#include "soft/queue/requester.h"
 
 #define TRIM_AFTER YD_SECOND
 
 static const _Atomic uint32_t never_granted = 1;
-const struct soft_window soft_no_window = { .granted = &never_granted };
+const struct soft_grant soft_no_grant = { .granted = &never_granted };
 
 static struct yd_list all_links = YD_LIST_INIT(all_links);
 
@@ -101,7 +101,7 @@ void soft_link_refuse(struct soft_link *link, uint32_t from, enum ibv_wc_status 
 void soft_link_halt(struct soft_link *link)
 {
 	link->halted = true;
-	link->window = soft_no_window;
+	link->grant = soft_no_grant;
 	soft_link_release(link, NULL);
 	/* An adapter would say nothing, and the peer's retries would run out. */
 	soft_link_refuse(link, link->taken, IBV_WC_RETRY_EXC_ERR);
@@ -221,7 +221,7 @@ static void trim(struct soft_timer *timer)
 void soft_link_init(struct soft_link *link, const struct soft_link_ops *ops, int fd)
 {
 	link->ops = ops;
-	link->window = soft_no_window;
+	link->grant = soft_no_grant;
 	link->peer_rnr_retry = SOFT_RNR_FOREVER;
 	link->reads_out = SOFT_MAX_READS;
 	yd_list_init(&link->node);
@@ -326,7 +326,7 @@ static void disown_in_child(void)
 		link->ready = false;
 		link->closed = true;
 		link->ignored = true;
-		link->window = soft_no_window;
+		link->grant = soft_no_grant;
 	}
 }
 

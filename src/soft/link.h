@@ -10,8 +10,8 @@
 
 #include "base/address.h"
 #include "base/clock.h"
-#include "soft/engine.h"
-#include "soft/region.h"
+#include "soft/engine/engine.h"
+#include "soft/memory/region.h"
 
 /* The longest wait for the next step of a set-up. A program may take this long to accept. */
 #define SOFT_SETUP_TIMEOUT (60 * YD_SECOND)
@@ -57,7 +57,7 @@ enum soft_link_news {
 typedef void soft_link_listener(struct soft_link *link, enum soft_link_news news);
 
 /* A peer's region that may be used directly, for as long as *granted equals ticket. */
-struct soft_window {
+struct soft_grant {
 	uint32_t key;
 	uint32_t ticket;
 	const _Atomic uint32_t *granted;
@@ -90,8 +90,8 @@ struct soft_link_ops {
 	void (*trim)(struct soft_link *link);
 	/* Stops all use of a region, by either side; NULL means of every region. */
 	void (*release)(struct soft_link *link, const struct soft_region *region);
-	/* These two may be NULL. The first sets the link's window, if it finds one. */
-	void (*find_window)(struct soft_link *link, uint32_t key);
+	/* These two may be NULL. The first sets the link's grant, if it finds one. */
+	void (*find_grant)(struct soft_link *link, uint32_t key);
 	void (*unshare)(struct soft_link *link, const struct soft_shareable *allocation);
 
 	/* Lets the peer see the end, behind all that was sent. */
@@ -103,8 +103,8 @@ struct soft_link {
 	const struct soft_link_ops *ops;
 	struct soft_qp *qp;
 	struct yd_list node; /* in the group */
-	/* The window last used, or one that is never open. */
-	struct soft_window window;
+	/* The grant last used, or one that is never open. */
+	struct soft_grant grant;
 	struct soft_capture *capture;
 
 	bool ready;
@@ -148,7 +148,7 @@ struct soft_link {
 	struct soft_offer peer_offer;
 };
 
-extern const struct soft_window soft_no_window;
+extern const struct soft_grant soft_no_grant;
 
 /* ---- For owners, under the control lock ---- */
 

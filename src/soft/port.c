@@ -8,10 +8,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "soft/descriptor.h"
+#include "soft/engine/descriptor.h"
+#include "soft/engine/random.h"
 #include "soft/iwarp/iwarp.h"
 #include "soft/probe/capture.h"
-#include "soft/random.h"
 #include "soft/settings.h"
 #include "soft/shm/shm.h"
 

@@ -26,11 +26,6 @@ int soft_port_listen(struct soft_port *port,
 /* The port may be bound again afterwards. */
 void soft_port_close(struct soft_port *port);
 
-static inline bool soft_port_is_bound(const struct soft_port *port)
-{
-	return soft_watch_is_open(&port->shm) || soft_watch_is_open(&port->tcp);
-}
-
 /* The address, with port 0, to reach peer from; -EHOSTUNREACH if these links cannot. */
 int soft_route(unsigned links, const union yd_address *peer, union yd_address *local);
 

@@ -18,15 +18,17 @@ struct soft_settings {
 	char network[SOFT_NETWORK_MAX + 1];
 	/* The first GID, where queue pairs are reached; if its family is 0, any local address. */
 	union yd_address address;
-	/* A process takes one of these for each 4,096 queue pairs. Peers must agree on the first.
-	 */
+	/* A process takes a port for each 4,096 queue pairs. Peers must agree on the first. */
 	uint16_t first_port, port_count;
 	/* Added to the connection manager's ports on their way to the network. */
 	uint16_t port_offset;
 	/* How long a refused connection is retried, since a connect can outrun its listen. */
 	unsigned connect_grace_ms;
-	/* Whether ids imitate RoCE's: in private data, on loopback, and in slow disconnections. */
-	bool like_roce;
+	/*
+	 * Whether ids have the quirks of the kernel's on RoCE, which other programs rely on: padded
+	 * private data, no device on loopback, and disconnections that lag behind completions.
+	 */
+	bool mimic_kernel_cm;
 	/* Whether many links move out of select()'s range, raising the soft limit if they must. */
 	bool spare_descriptors;
 	/* Called, under a lock, when the process has no descriptor left for a link. */

@@ -6,7 +6,7 @@
 #ifndef YD_SOFT_VIEW_H
 #define YD_SOFT_VIEW_H
 
-#include "soft/copy.h"
+#include "soft/memory/copy.h"
 #include "soft/soft.h"
 
 #define SOFT_MAILBOX_SIZE 2304

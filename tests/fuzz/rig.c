@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include "soft/fabric/fabric.h"
-#include "soft/qp.h"
+#include "soft/queue/qp.h"
 #include "soft/soft.h"
 
 #define DEPTH 16

@@ -132,7 +132,7 @@ static void test_newer_control_socket(void **state)
 	snprintf(address.sun_path, sizeof(address.sun_path), "%s/control", temp_dir());
 	peer = peer_start_local(newer_program, &address, sizeof(address));
 	peer_await(peer);
-	assert_rc(soft_control_inject(address.sun_path, "stall", -1), -EPROTO);
+	assert_rc(soft_control_socket_inject(address.sun_path, "stall", -1), -EPROTO);
 	assert_contains(yd_last_error(), "version 1 here, and 2 at the peer");
 	peer_signal(peer);
 	peer_join(peer);

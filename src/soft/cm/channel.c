@@ -8,7 +8,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "soft/cm/id.h"
-#include "soft/events.h"
+#include "soft/engine/events.h"
+#include "soft/engine/sys.h"
 #include "soft/fabric/fabric.h"
 #include "soft/probe/check.h"
 #include "soft/settings.h"
@@ -100,7 +101,7 @@ uint8_t soft_id_private_size(const struct soft_id *id, enum rdma_cm_event_type t
 {
 	bool lookup = id->id.qp_type == IBV_QPT_UD;
 
-	if (!soft_settings.like_roce || soft_profile.iwarp)
+	if (!soft_settings.mimic_kernel_cm || soft_profile.iwarp)
 		return 0;
 	if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
 		return lookup ? 180 : 56;
@@ -213,10 +214,8 @@ int soft_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
 	struct event *taken;
 	int rc = await_event(channel_of(channel), &notice);
 
-	if (rc) {
-		errno = -rc;
-		return -1;
-	}
+	if (rc)
+		return soft_minus_one(-rc);
 	taken = notice.subject;
 	if (taken->listener)
 		taken->listener->port.unread--;
@@ -238,10 +237,8 @@ static void free_event(struct event *event)
 
 int soft_ack_cm_event(struct rdma_cm_event *event)
 {
-	if (!event) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (!event)
+		return soft_minus_one(EINVAL);
 	SOFT_CHECK(count_event(container_of(event, struct event, event), -1));
 	free_event(container_of(event, struct event, event));
 	return 0;

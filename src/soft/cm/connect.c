@@ -3,9 +3,9 @@
 
 #include "base/bytes.h"
 #include "soft/cm/id.h"
-#include "soft/cq.h"
 #include "soft/probe/check.h"
-#include "soft/qp.h"
+#include "soft/queue/cq.h"
+#include "soft/queue/qp.h"
 #include "soft/settings.h"
 #include "soft/verbs.h"
 
@@ -82,7 +82,7 @@ void soft_id_linger(struct soft_timer *linger)
 
 static void left_by_peer(struct soft_id *id)
 {
-	id->linger_until = soft_settings.like_roce ? yd_now() + LINGER_LONGEST : 0;
+	id->linger_until = soft_settings.mimic_kernel_cm ? yd_now() + LINGER_LONGEST : 0;
 	soft_id_linger(&id->linger);
 }
 

@@ -1,5 +1,6 @@
 /* The short way to a connection: synchronous ids that come with their queue pairs. */
 #include "soft/cm/id.h"
+#include "soft/engine/sys.h"
 #include "soft/verbs.h"
 
 static int prepare_listener(struct rdma_cm_id *id, const struct rdma_addrinfo *address,
@@ -57,10 +58,8 @@ int soft_get_request(struct rdma_cm_id *listener, struct rdma_cm_id **id)
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *request;
 
-	if (!soft_id(listener)->synchronous) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (!soft_id(listener)->synchronous)
+		return soft_minus_one(EINVAL);
 	if (soft_get_cm_event(listener->channel, &event))
 		return -1;
 	request = event->id;

@@ -8,7 +8,7 @@
 #include "soft/context.h"
 #include "soft/fabric/host.h"
 #include "soft/probe/check.h"
-#include "soft/qp.h"
+#include "soft/queue/qp.h"
 #include "soft/settings.h"
 
 #define UNICAST_LIDS 0xbfff
@@ -165,7 +165,7 @@ static bool has_device(const struct soft_id *id)
 {
 	if (yd_address_is_any(&id->local))
 		return false;
-	return !(soft_settings.like_roce && id->state == SOFT_ID_BOUND &&
+	return !(soft_settings.mimic_kernel_cm && id->state == SOFT_ID_BOUND &&
 		 id->links & SOFT_LINK_TCP && yd_address_is_loopback(&id->local) &&
 		 !soft_is_loopback_only());
 }

@@ -2,8 +2,7 @@
 #ifndef YD_SOFT_CM_ID_H
 #define YD_SOFT_CM_ID_H
 
-#include <errno.h>
-
+#include "soft/engine/sys.h"
 #include "soft/port.h"
 
 #define SOFT_RETRY_COUNT 7
@@ -30,8 +29,7 @@ enum soft_id_state {
 
 struct soft_id {
 	struct rdma_cm_id id;
-	/* rsockets, in the real librdmacm, reads its own private fields here: zeros, then this
-	 * flag. */
+	/* The real librdmacm's rsockets reads private fields here: zeros, then this flag. */
 	struct {
 		void *pointers[3];
 		int counts[2];
@@ -66,10 +64,7 @@ static inline struct soft_id *soft_id(struct rdma_cm_id *id)
 static inline int soft_cm_return(int rc)
 {
 	soft_control_unlock();
-	if (!rc)
-		return 0;
-	errno = -rc;
-	return -1;
+	return rc ? soft_minus_one(-rc) : 0;
 }
 
 /* id.c. Without a channel, the id is synchronous and gets one of its own. */

@@ -1,13 +1,12 @@
 /* The queue pairs of ids, and the domain and queues that an id makes when the program has none. */
-#include "soft/qp.h"
+#include "soft/queue/qp.h"
 
 #include "soft/cm/id.h"
+#include "soft/engine/sys.h"
 #include "soft/fabric/fabric.h"
 #include "soft/fabric/host.h"
 #include "soft/probe/check.h"
 #include "soft/verbs.h"
-
-#define PEER_RIGHTS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
 void soft_id_path(const struct soft_id *id, struct ibv_ah_attr *path)
 {
@@ -48,7 +47,7 @@ static int describe(const struct soft_id *id, struct ibv_qp_attr *attr)
 		.path_mtu = IBV_MTU_4096,
 		.qkey = RDMA_UDP_QKEY,
 		.dest_qp_num = SOFT_QP_MANAGED,
-		.qp_access_flags = PEER_RIGHTS,
+		.qp_access_flags = SOFT_REMOTE_ACCESS,
 		.max_rd_atomic = id->offer.reads_out,
 		.max_dest_rd_atomic = id->offer.reads_in,
 		.port_num = SOFT_PORT,
@@ -200,10 +199,8 @@ void soft_id_destroy_qp(struct rdma_cm_id *id)
 
 int soft_id_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
-	if (id->srq || !id->verbs) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (id->srq || !id->verbs)
+		return soft_minus_one(EINVAL);
 	pd = pd ? pd : id->pd;
 	id->srq = pd ? soft_create_srq(pd, init) : NULL;
 	if (!id->srq)

@@ -6,7 +6,7 @@
 #include "soft/fabric/fabric.h"
 #include "soft/fabric/host.h"
 #include "soft/port.h"
-#include "soft/requester.h"
+#include "soft/queue/requester.h"
 #include "soft/settings.h"
 
 /* A call's private data. */

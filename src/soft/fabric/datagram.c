@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
+#include "soft/engine/sys.h"
 #include "soft/fabric/host.h"
 #include "soft/probe/check.h"
-#include "soft/requester.h"
-#include "soft/sys.h"
+#include "soft/queue/requester.h"
 #include "soft/verbs.h"
 
 #define PATIENCE YD_SECOND

@@ -5,7 +5,7 @@
 #ifndef YD_SOFT_FABRIC_DATAGRAM_H
 #define YD_SOFT_FABRIC_DATAGRAM_H
 
-#include "soft/responder.h"
+#include "soft/queue/responder.h"
 
 #define SOFT_DATAGRAM_MAX 4096U
 

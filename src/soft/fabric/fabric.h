@@ -8,7 +8,7 @@
 #ifndef YD_SOFT_FABRIC_FABRIC_H
 #define YD_SOFT_FABRIC_FABRIC_H
 
-#include "soft/qp.h"
+#include "soft/queue/qp.h"
 
 /* As a destination, this number means that the connection manager will bring the link. */
 #define SOFT_QP_MANAGED 2

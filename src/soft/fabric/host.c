@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "soft/context.h"
+#include "soft/engine/sys.h"
 #include "soft/probe/check.h"
 #include "soft/settings.h"
 #include "soft/verbs.h"
@@ -134,10 +135,8 @@ bool soft_is_loopback_only(void)
 
 int soft_query_gid(uint8_t port, int index, union ibv_gid *gid, unsigned *interface)
 {
-	if (port != SOFT_PORT || index < 0 || index >= soft_gid_count()) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (port != SOFT_PORT || index < 0 || index >= soft_gid_count())
+		return soft_minus_one(EINVAL);
 	*gid = table[index].gid;
 	if (interface)
 		*interface = table[index].interface;
@@ -146,10 +145,8 @@ int soft_query_gid(uint8_t port, int index, union ibv_gid *gid, unsigned *interf
 
 int soft_query_pkey(uint8_t port, int index, __be16 *pkey)
 {
-	if (port != SOFT_PORT || index) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (port != SOFT_PORT || index)
+		return soft_minus_one(EINVAL);
 	*pkey = htobe16(SOFT_PKEY);
 	return 0;
 }

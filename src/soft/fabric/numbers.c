@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "soft/engine/random.h"
 #include "soft/fabric/fabric.h"
 #include "soft/port.h"
-#include "soft/random.h"
 #include "soft/settings.h"
 
 #define INDEX_BITS 12

@@ -1,8 +1,8 @@
 /* Framing, and gathering many frames into one system call. */
 #include <stdlib.h>
 
+#include "soft/engine/sys.h"
 #include "soft/iwarp/state.h"
-#include "soft/sys.h"
 
 /* Below this, copying costs less than another vector. */
 #define LEND_LEAST 2048U

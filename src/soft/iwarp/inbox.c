@@ -6,9 +6,9 @@
  * are dropped instead, and it is asked to send them again once they can be taken.
  */
 #include "soft/fabric/datagram.h"
+#include "soft/grant.h"
 #include "soft/iwarp/state.h"
 #include "soft/probe/probe.h"
-#include "soft/window.h"
 
 #define PATIENCE YD_MS
 /* With nothing awaited, there is still the end of the stream, which TCP holds back too. */
@@ -317,7 +317,6 @@ static bool take_terminate(struct iwarp_link *iwarp, const struct iwarp_frame *f
 	SOFT_CAPTURE(&iwarp->link, soft_capture_refusal(&iwarp->link, true, status));
 	if (!iwarp->link.halted)
 		soft_requester_fail(iwarp->link.qp, status);
-
 	soft_link_lose(&iwarp->link, -ECONNABORTED);
 	return false;
 }
@@ -470,7 +469,7 @@ static void consider_rewinding(struct iwarp_link *iwarp)
 	enum soft_fault fault;
 
 	if (inbox->wait == IWARP_A_RECEIVE)
-		fault = soft_responder_probe(&iwarp->link);
+		fault = soft_responder_peek(&iwarp->link);
 	else
 		fault = iwarp_responses_gone(iwarp) ? SOFT_OK : SOFT_NOT_READY;
 	if (fault == SOFT_NOT_READY)

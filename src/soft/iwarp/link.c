@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 
 #include "base/sparse.h"
+#include "soft/engine/sys.h"
 #include "soft/iwarp/state.h"
-#include "soft/sys.h"
 
 /* An acknowledgement waits for a reply to ride on, unless the peer seems to be streaming. */
 #define IDLE_POLLS_TO_ACKNOWLEDGE 2

@@ -5,11 +5,11 @@
 
 #include "base/error.h"
 #include "base/sparse.h"
-#include "soft/descriptor.h"
+#include "soft/engine/descriptor.h"
+#include "soft/engine/sys.h"
 #include "soft/iwarp/iwarp.h"
 #include "soft/iwarp/state.h"
 #include "soft/settings.h"
-#include "soft/sys.h"
 
 #define START_MAX (MPA_START_SIZE + MPA_PRIVATE_MAX)
 #define FRAME_OVERHEAD (DDP_UNTAGGED_SIZE + MPA_CRC_SIZE)

@@ -1,7 +1,7 @@
 /* What to send next: our requests, responses to the peer's, and signals. */
 #include "soft/iwarp/state.h"
-#include "soft/requester.h"
-#include "soft/responder.h"
+#include "soft/queue/requester.h"
+#include "soft/queue/responder.h"
 
 /* A longer write may take several frames, so its length is announced for checking up front. */
 #define ANNOUNCE_ABOVE 1024
@@ -292,7 +292,6 @@ void soft_iwarp_terminate(struct iwarp_link *iwarp, enum terminate_cause cause)
 		add_terminate(iwarp, cause);
 		soft_iwarp_write_batch(iwarp);
 	}
-
 	soft_link_lose(&iwarp->link, -EPROTO);
 }
 

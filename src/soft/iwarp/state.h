@@ -4,9 +4,9 @@
 
 #include <sys/uio.h>
 
-#include "soft/buffer.h"
 #include "soft/iwarp/wire.h"
 #include "soft/link.h"
+#include "soft/memory/buffer.h"
 
 #define IWARP_BUFFER_SIZE (128U << 10)
 /* Of each buffer, what an idle link may keep. */

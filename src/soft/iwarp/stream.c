@@ -1,6 +1,6 @@
 /* From the socket's bytes to frames. Parsing can pause and resume at any byte. */
+#include "soft/engine/sys.h"
 #include "soft/iwarp/state.h"
-#include "soft/sys.h"
 
 /* A payload up to this size is handled in one piece, so that it is never seen torn. */
 #define SHORT_PAYLOAD 256U

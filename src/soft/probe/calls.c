@@ -1,7 +1,7 @@
 #include "soft/probe/calls.h"
 
-#include "soft/mw.h"
-#include "soft/qp.h"
+#include "soft/memory/mw.h"
+#include "soft/queue/qp.h"
 #include "soft/verbs.h"
 
 const char *const soft_call_names[] = {

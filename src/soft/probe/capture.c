@@ -5,8 +5,8 @@
 
 #include "soft/iwarp/wire.h"
 #include "soft/probe/capture_file.h"
-#include "soft/requester.h"
-#include "soft/responder.h"
+#include "soft/queue/requester.h"
+#include "soft/queue/responder.h"
 #include "soft/settings.h"
 
 #define PAYLOAD_MAX (32U << 10)

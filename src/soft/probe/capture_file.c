@@ -17,10 +17,10 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "soft/lock.h"
+#include "soft/engine/lock.h"
+#include "soft/engine/sys.h"
 #include "soft/probe/capture.h"
 #include "soft/probe/probe.h"
-#include "soft/sys.h"
 
 #define IPV4_SIZE 20
 #define IPV6_SIZE 40

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "soft/probe/check_state.h"
-#include "soft/qp.h"
+#include "soft/queue/qp.h"
 
 /* An adapter's library waits for ever. */
 #define ACKNOWLEDGE_WITHIN YD_SECOND

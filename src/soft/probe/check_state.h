@@ -2,7 +2,7 @@
 #ifndef YD_SOFT_PROBE_CHECK_STATE_H
 #define YD_SOFT_PROBE_CHECK_STATE_H
 
-#include "soft/lock.h"
+#include "soft/engine/lock.h"
 #include "soft/probe/check.h"
 
 enum soft_finding {

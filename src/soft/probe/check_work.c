@@ -5,10 +5,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "soft/memory/span.h"
 #include "soft/probe/check_state.h"
-#include "soft/requester.h"
-#include "soft/responder.h"
-#include "soft/span.h"
+#include "soft/queue/requester.h"
+#include "soft/queue/responder.h"
 
 struct send {
 	struct yd_list node;
@@ -288,7 +288,7 @@ void soft_check_arrival(struct soft_qp *qp)
 void soft_check_target(struct soft_qp *qp, const struct ibv_sge *range, uint32_t right,
 		       enum soft_fault fault)
 {
-	const struct soft_region *region = soft_pd_slot(soft_pd(qp->qp.pd), range->lkey);
+	const struct soft_region *region = soft_region_candidate(soft_pd(qp->qp.pd), range->lkey);
 
 	soft_check_arrival(qp);
 	if (region && !region->is_window && range->lkey == region->local_key &&
@@ -377,7 +377,7 @@ static void check_receives(const struct soft_receive_queue *queue, const struct 
 
 		for (uint32_t j = 0; j < receive->count; j++) {
 			if (!receive->ranges[j].length ||
-			    soft_pd_slot(queue->pd, receive->ranges[j].lkey) != region)
+			    soft_region_candidate(queue->pd, receive->ranges[j].lkey) != region)
 				continue;
 			report_user(region, soft_words("posted receive (wr_id 0x%" PRIx64 ")",
 						       receive->wr_id));

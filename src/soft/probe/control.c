@@ -9,9 +9,9 @@
 #include <sys/un.h>
 
 #include "base/error.h"
-#include "soft/engine.h"
+#include "soft/engine/engine.h"
+#include "soft/engine/sys.h"
 #include "soft/probe/fault.h"
-#include "soft/sys.h"
 
 #define VERSION 1
 #define TEXT_MAX 4096
@@ -41,7 +41,7 @@ static int address_of(const char *path, struct sockaddr_un *address)
 	return 0;
 }
 
-int soft_control_check_path(const char *path)
+int soft_control_socket_check(const char *path)
 {
 	struct sockaddr_un address;
 
@@ -170,7 +170,7 @@ static int open_socket(void)
 	return soft_watch_set(&control.watch, EPOLLIN);
 }
 
-int soft_control_listen(const char *path)
+int soft_control_socket_listen(const char *path)
 {
 	int rc = address_of(path, &control.address);
 
@@ -211,7 +211,7 @@ static int ask(int fd, const char *faults, int timeout_ms, struct message *reply
 	return receive(fd, reply);
 }
 
-int soft_control_inject(const char *path, const char *faults, int timeout_ms)
+int soft_control_socket_inject(const char *path, const char *faults, int timeout_ms)
 {
 	struct sockaddr_un address;
 	struct message reply = { 0 };

@@ -9,10 +9,10 @@
 #define YD_SOFT_PROBE_CONTROL_H
 
 /* These return 0, or a negative errno with a sentence. */
-int soft_control_check_path(const char *path);
+int soft_control_socket_check(const char *path);
 /* Listens until the process exits. -EADDRINUSE if another process does. */
-int soft_control_listen(const char *path);
+int soft_control_socket_listen(const char *path);
 /* Returns once the program has taken the faults. */
-int soft_control_inject(const char *path, const char *faults, int timeout_ms);
+int soft_control_socket_inject(const char *path, const char *faults, int timeout_ms);
 
 #endif

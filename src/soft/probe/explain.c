@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "soft/probe/check.h"
-#include "soft/requester.h"
-#include "soft/responder.h"
+#include "soft/queue/requester.h"
+#include "soft/queue/responder.h"
 
 static _Thread_local struct soft_words rule;
 static _Thread_local bool expected;
@@ -232,7 +232,7 @@ static struct soft_words bounds_rule(const struct soft_region *region, const str
 static struct soft_words range_rule(struct soft_pd *pd, const struct ibv_sge *range,
 				    uint32_t access, bool remote)
 {
-	const struct soft_region *region = soft_pd_slot(pd, range->lkey), *found;
+	const struct soft_region *region = soft_region_candidate(pd, range->lkey), *found;
 	enum soft_fault fault = soft_region_check(pd, range, access, &found);
 
 	if (!fault || !range->length)

@@ -2,7 +2,7 @@
 #ifndef YD_SOFT_PROBE_EXPLAIN_H
 #define YD_SOFT_PROBE_EXPLAIN_H
 
-#include "soft/region.h"
+#include "soft/memory/region.h"
 
 struct soft_link;
 struct soft_qp;

@@ -12,8 +12,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "soft/engine.h"
-#include "soft/lock.h"
+#include "soft/engine/engine.h"
+#include "soft/engine/lock.h"
 #include "soft/probe/control.h"
 #include "soft/probe/fault_rule.h"
 #include "soft/probe/probe.h"
@@ -174,19 +174,19 @@ int soft_fault_apply_control(const char *text)
 {
 	run.control = text;
 	soft_probe_enable(SOFT_PROBE_FAULT);
-	return soft_control_check_path(text);
+	return soft_control_socket_check(text);
 }
 
 /* The first process of a run has the path itself. */
 static int listen_for_faults(void)
 {
 	char path[PATH_MAX];
-	int rc = soft_control_listen(run.control);
+	int rc = soft_control_socket_listen(run.control);
 
 	if (rc != -EADDRINUSE)
 		return rc;
 	snprintf(path, sizeof(path), "%s.%d", run.control, getpid());
-	rc = soft_control_listen(path);
+	rc = soft_control_socket_listen(path);
 	if (!rc)
 		soft_probe_say("%s is in use; this process takes faults at %s", run.control, path);
 	return rc;

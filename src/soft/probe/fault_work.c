@@ -3,7 +3,7 @@
 
 #include "soft/probe/fault.h"
 #include "soft/probe/fault_rule.h"
-#include "soft/requester.h"
+#include "soft/queue/requester.h"
 
 #define ARM_PAUSE (100 * YD_US)
 

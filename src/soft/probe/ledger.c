@@ -53,7 +53,7 @@ static bool is_ledger(int fd)
 	       memcmp(magic, SOFT_LEDGER_MAGIC, sizeof(magic)) == 0;
 }
 
-int soft_ledger_open(const char *path, struct soft_ledger **out)
+static int open_ledger(const char *path, struct soft_ledger **out)
 {
 	int fd = open(path, O_RDWR | O_CLOEXEC), rc;
 
@@ -86,7 +86,7 @@ int soft_ledger_join(void)
 
 	if (!path || !*path)
 		return 0;
-	rc = soft_ledger_open(path, &soft_ledger);
+	rc = open_ledger(path, &soft_ledger);
 	if (!rc)
 		soft_probe_enable(SOFT_PROBE_STATS);
 	if (rc != -ENOENT)

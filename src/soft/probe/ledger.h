@@ -50,9 +50,8 @@ struct soft_ledger {
 /* The run's, if SOFT_PROBE_STATS is on. */
 extern struct soft_ledger *soft_ledger;
 
-/* Both give 0, or a negative errno with a sentence. Create() takes a pattern of mkstemp(3). */
+/* The path is a pattern of mkstemp(3). 0, or a negative errno with a sentence. */
 int soft_ledger_create(char *path, struct soft_ledger **out);
-int soft_ledger_open(const char *path, struct soft_ledger **out);
 void soft_ledger_note(struct soft_ledger *ledger, int pid, const char *kind, const char *sentence);
 
 /* Joins the run that the environment names, if it names one. */

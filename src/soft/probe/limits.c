@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "soft/probe/profile.h"
-#include "soft/requester.h"
+#include "soft/queue/requester.h"
 
 static _Atomic uint64_t locked;
 
@@ -28,11 +28,6 @@ int soft_locked_add(const struct soft_region *region)
 void soft_locked_remove(const struct soft_region *region)
 {
 	locked -= pinned_by(region);
-}
-
-uint64_t soft_locked_bytes(void)
-{
-	return locked;
 }
 
 uint64_t soft_locked_limit(void)

@@ -4,7 +4,7 @@
 #include "soft/probe/check.h"
 #include "soft/probe/fault.h"
 #include "soft/probe/stats.h"
-#include "soft/qp.h"
+#include "soft/queue/qp.h"
 
 _Atomic unsigned soft_probes;
 

@@ -29,7 +29,7 @@ static inline bool soft_probe_is_on(unsigned probes)
 }
 
 /*
- * While any probe is on, the process neither uses nor grants windows, views or mailboxes, so
+ * While any probe is on, the process neither uses nor gives grants, views or mailboxes, so
  * every operation is a request that passes through a link.
  */
 static inline bool soft_probing(void)

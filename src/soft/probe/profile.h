@@ -45,6 +45,5 @@ const char *soft_profile_objection(const struct soft_qp *qp, const struct ibv_se
 /* Under the control lock. Counts a region's pages as an adapter pins them: 0 or -ENOMEM. */
 int soft_locked_add(const struct soft_region *region);
 void soft_locked_remove(const struct soft_region *region);
-uint64_t soft_locked_bytes(void);
 
 #endif

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "soft/engine/sys.h"
 #include "soft/probe/ledger.h"
 #include "soft/probe/probe.h"
-#include "soft/sys.h"
 
 void soft_probe_say(const char *format, ...)
 {

@@ -1,6 +1,6 @@
 #include "soft/probe/stats.h"
 
-#include "soft/requester.h"
+#include "soft/queue/requester.h"
 
 void soft_stats_count(enum soft_counter counter)
 {

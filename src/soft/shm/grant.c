@@ -5,9 +5,9 @@
  */
 #include <stdlib.h>
 
+#include "soft/memory/shareable.h"
 #include "soft/probe/probe.h"
-#include "soft/qp.h"
-#include "soft/shareable.h"
+#include "soft/queue/qp.h"
 #include "soft/shm/state.h"
 
 static void withdraw(struct shm_link *shm, uint32_t index)

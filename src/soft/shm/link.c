@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "soft/requester.h"
+#include "soft/engine/sys.h"
+#include "soft/queue/requester.h"
 #include "soft/shm/state.h"
-#include "soft/sys.h"
 
 /* An acknowledgement waits this many polls for a reply to ride on. */
 #define TURNS_TO_ACKNOWLEDGE 8
@@ -14,7 +14,6 @@
 
 bool soft_shm_violation(struct shm_link *shm)
 {
-
 	soft_link_lose(&shm->link, -EPROTO);
 	return false;
 }
@@ -231,7 +230,7 @@ const struct soft_link_ops soft_shm_ops = {
 	.wake = wake,
 	.trim = trim,
 	.release = soft_shm_revoke,
-	.find_window = soft_shm_find_window,
+	.find_grant = soft_shm_find_grant,
 	.unshare = soft_shm_unshare,
 	.shut = shut,
 	.free = free_link,

@@ -1,13 +1,13 @@
 /* The user's side of direct access: the peer's allocations as mapped here, and its grants. */
 #include <stdlib.h>
 
+#include "soft/memory/memfd.h"
 #include "soft/probe/probe.h"
-#include "soft/shareable.h"
 #include "soft/shm/state.h"
 
 void soft_shm_unmap(struct shm_link *shm, uint32_t index)
 {
-	shm->link.window = soft_no_window;
+	shm->link.grant = soft_no_grant;
 	if (!shm->mappings || index >= SHM_MAPPINGS)
 		return;
 	soft_mapping_drop(shm->mappings[index].mapped);
@@ -43,30 +43,30 @@ static char *mapped(struct shm_link *shm, const struct shm_terms *terms)
 	if (!mapping->mapped || mapping->note.serial != terms->serial ||
 	    !yd_range_fits(mapping->note.length, offset, terms->length))
 		return NULL;
-	shm->window_mapping = mapping->mapped;
+	shm->grant_mapping = mapping->mapped;
 	return mapping->mapped->memory + offset;
 }
 
 /* The terms may be rewritten while they are read; the ticket then differs, for good. */
-static void read_grant(struct shm_link *shm, const struct shm_grant *grant)
+static void read_grant(struct shm_link *shm, const struct shm_grant *shared)
 {
-	uint32_t ticket = atomic_load_explicit(&grant->ticket, memory_order_acquire);
+	uint32_t ticket = atomic_load_explicit(&shared->ticket, memory_order_acquire);
 	struct shm_terms terms;
 
-	shm_terms_copy(&terms, &grant->terms);
+	shm_terms_copy(&terms, &shared->terms);
 	soft_fence(memory_order_acquire);
 	if (ticket)
-		shm->link.window = (struct soft_window){ .key = terms.key,
-							 .access = terms.access,
-							 .ticket = ticket,
-							 .granted = &grant->ticket,
-							 .start = terms.start,
-							 .length = terms.length,
-							 .memory = mapped(shm, &terms),
-							 .address = terms.address };
+		shm->link.grant = (struct soft_grant){ .key = terms.key,
+						       .access = terms.access,
+						       .ticket = ticket,
+						       .granted = &shared->ticket,
+						       .start = terms.start,
+						       .length = terms.length,
+						       .memory = mapped(shm, &terms),
+						       .address = terms.address };
 }
 
-void soft_shm_find_window(struct soft_link *link, uint32_t key)
+void soft_shm_find_grant(struct soft_link *link, uint32_t key)
 {
 	struct shm_link *shm = shm_link(link);
 	uint32_t used = atomic_load_explicit(&shm->theirs->keys_used, memory_order_acquire);

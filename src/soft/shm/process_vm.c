@@ -11,9 +11,9 @@
 #include <sched.h>
 #include <stdio.h>
 
+#include "soft/engine/sys.h"
+#include "soft/grant.h"
 #include "soft/shm/state.h"
-#include "soft/sys.h"
-#include "soft/window.h"
 
 /* For a copier that is frozen, or whose state cannot be read. A copy takes a millisecond. */
 #define COPY_PATIENCE (2 * YD_SECOND)
@@ -66,7 +66,7 @@ bool soft_shm_copy(struct shm_link *shm, const struct soft_request *request, uin
 		   uint32_t length)
 {
 	const struct soft_buffer local = soft_request_buffer(shm->link.qp, request);
-	const struct soft_window *window = &shm->link.window;
+	const struct soft_grant *grant = &shm->link.grant;
 	struct shm_copy *copy = &shm->mine->copy;
 	struct iovec vectors[SOFT_MAX_SGE + 1];
 	int count = describe(&local, offset, length, vectors);
@@ -78,11 +78,11 @@ bool soft_shm_copy(struct shm_link *shm, const struct soft_request *request, uin
 		own_thread = gettid();
 	atomic_store_explicit(&copy->thread, own_thread, memory_order_relaxed);
 	atomic_store_explicit(&copy->address,
-			      window->address + (request->address - window->start) + offset,
+			      grant->address + (request->address - grant->start) + offset,
 			      memory_order_relaxed);
 	atomic_store_explicit(&copy->length, length, memory_order_relaxed);
-	copy->ticket = window->ticket;
-	if (*window->granted == window->ticket)
+	copy->ticket = grant->ticket;
+	if (*grant->granted == grant->ticket)
 		copied = soft_sys_result(
 			syscall(request->opcode == IBV_WR_RDMA_READ ? SYS_process_vm_readv
 								    : SYS_process_vm_writev,

@@ -1,10 +1,10 @@
-/* Our own requests: through a window or through the ring, and the responses to them. */
+/* Our own requests: through a grant or through the ring, and the responses to them. */
+#include "soft/grant.h"
 #include "soft/shm/state.h"
-#include "soft/window.h"
 
 /* Up to this size, following a send through the ring beats waiting for its acknowledgement. */
 #define FOLLOW_MAX 4096
-/* From this size on, asking for a window beats taking the ring to get one. */
+/* From this size on, asking for a grant beats taking the ring to get one. */
 #define ASK_LEAST (32U << 10)
 
 static enum soft_fault write_directly(const struct soft_buffer *local, uint32_t offset, char *to,
@@ -148,15 +148,15 @@ static uint32_t send_some(struct shm_link *shm, struct soft_request *request)
 	/* Without acknowledgements, nothing tells when the ring is empty. */
 	if (link->service != SOFT_RELIABLE || !may_go_directly(qp, request))
 		return send_fragment(shm, request);
-	if (!soft_window_find(link, request->key, request->address, request->length,
-			      request->opcode)) {
+	if (!soft_grant_find(link, request->key, request->address, request->length,
+			     request->opcode)) {
 		if (shm->asking)
 			return 0;
 		if (request->length >= ASK_LEAST && shm->asked_key != request->key)
 			return ask(shm, request);
 		return send_fragment(shm, request);
 	}
-	remote = soft_window_memory(&link->window, request->address, request->opcode);
+	remote = soft_grant_memory(&link->grant, request->address, request->opcode);
 	if (!remote && (shm->copy_refused || soft_is_atomic(request->opcode)))
 		return send_fragment(shm, request);
 	if (!soft_requester_waiting(qp))

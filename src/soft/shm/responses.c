@@ -3,9 +3,9 @@
  * or of room for its response, stays in the ring.
  */
 #include "soft/fabric/datagram.h"
+#include "soft/grant.h"
 #include "soft/probe/probe.h"
 #include "soft/shm/state.h"
-#include "soft/window.h"
 
 enum outcome { CONSUMED, PARTLY_DONE, WAITING, REFUSED };
 
@@ -95,7 +95,7 @@ static enum outcome serve_send(struct shm_link *shm, const struct arrival *arriv
 	return CONSUMED;
 }
 
-static void offer_window(struct shm_link *shm, const struct soft_region *region)
+static void offer_grant(struct shm_link *shm, const struct soft_region *region)
 {
 	if (!shm->request_offset && shm->link.service == SOFT_RELIABLE)
 		soft_shm_grant(shm, region, false);
@@ -119,7 +119,7 @@ static enum outcome serve_write(struct shm_link *shm, const struct arrival *arri
 	if (fault)
 		return refuse(shm, fault);
 	if (!notifies)
-		offer_window(shm, region);
+		offer_grant(shm, region);
 	else if (!header->length)
 		shm->request_offset = header->total; /* the data came directly */
 	if (!advance(shm, header))
@@ -153,7 +153,7 @@ static enum outcome serve_read(struct shm_link *shm, const struct arrival *arriv
 		return refuse(shm, fault);
 	/* The next read must see nothing older than this one did. */
 	soft_fence(memory_order_acquire);
-	offer_window(shm, region);
+	offer_grant(shm, region);
 	shm->request_offset += length;
 	if (last) {
 		SOFT_CAPTURE(&shm->link, soft_capture_read(&shm->link, &arrival->target));
@@ -186,7 +186,7 @@ static enum outcome serve_atomic(struct shm_link *shm, const struct arrival *arr
 						     arrival->payload, operands[0]));
 	memcpy(shm_ring_payload(&shm->out[SHM_RESPONSES], response.length), operands,
 	       response.length);
-	offer_window(shm, region);
+	offer_grant(shm, region);
 	count_taken(shm);
 	shm_publish(shm, SHM_RESPONSES, &response);
 	return CONSUMED;

@@ -3,10 +3,10 @@
 #include <sys/epoll.h>
 
 #include "base/error.h"
-#include "soft/shareable.h"
+#include "soft/engine/sys.h"
+#include "soft/memory/memfd.h"
 #include "soft/shm/shm.h"
 #include "soft/shm/state.h"
-#include "soft/sys.h"
 
 static int map_segment(struct shm_link *shm, int fd, int me)
 {

@@ -5,11 +5,11 @@
 #include <sys/un.h>
 
 #include "base/error.h"
-#include "soft/descriptor.h"
+#include "soft/engine/descriptor.h"
+#include "soft/engine/sys.h"
 #include "soft/settings.h"
 #include "soft/shm/shm.h"
 #include "soft/shm/state.h"
-#include "soft/sys.h"
 
 union descriptor_space {
 	struct cmsghdr header;

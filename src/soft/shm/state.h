@@ -2,8 +2,8 @@
 #ifndef YD_SOFT_SHM_STATE_H
 #define YD_SOFT_SHM_STATE_H
 
-#include "soft/qp.h"
-#include "soft/shareable.h"
+#include "soft/memory/memfd.h"
+#include "soft/queue/qp.h"
 #include "soft/shm/ring.h"
 
 #define SHM_UNTRIMMED_MAX 4096
@@ -29,8 +29,7 @@ struct shm_link {
 	struct shm_side *mine, *theirs;
 	struct shm_ring out[SHM_RINGS], in[SHM_RINGS];
 
-	/* Bytes done of the peer's current request, of the response to ours, and of a direct copy.
-	 */
+	/* Bytes done of the peer's request, of the response to ours, and of a direct copy. */
 	uint32_t request_offset, response_offset, direct_offset;
 	/* The number of the request after our last one that needed the peer's program. */
 	uint32_t after_message;
@@ -48,7 +47,7 @@ struct shm_link {
 
 	enum shm_stage stage;
 	struct soft_mapping *segment_mapping;
-	struct soft_mapping *window_mapping; /* that of the link's window, if it has memory */
+	struct soft_mapping *grant_mapping; /* that of the link's grant, if it has memory */
 	/* Both are made on first use. */
 	struct shm_mapping *mappings;
 	struct shm_gifts *gifts;
@@ -93,10 +92,9 @@ void soft_shm_unshare(struct soft_link *link, const struct soft_shareable *alloc
 void soft_shm_map(struct shm_link *shm, const struct shm_mapping_note *note, int fd);
 void soft_shm_unmap(struct shm_link *shm, uint32_t index);
 void soft_shm_unmap_all(struct shm_link *shm);
-void soft_shm_find_window(struct soft_link *link, uint32_t key);
+void soft_shm_find_grant(struct soft_link *link, uint32_t key);
 
-/* process_vm.c. Part of a read or write, through the link's window; false if it must take the ring.
- */
+/* process_vm.c. Part of a read or write, under the link's grant; false if it needs the ring. */
 bool soft_shm_copy(struct shm_link *shm, const struct soft_request *request, uint32_t offset,
 		   uint32_t length);
 /* Returns once no copy under a grant that has been withdrawn can touch our memory. */

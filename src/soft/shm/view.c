@@ -1,8 +1,8 @@
 #include "soft/view.h"
 
+#include "soft/grant.h"
 #include "soft/probe/probe.h"
 #include "soft/shm/state.h"
-#include "soft/window.h"
 
 /* Under the group's lock. */
 static struct shm_link *shm_of(struct soft_qp *qp)
@@ -16,20 +16,20 @@ static struct shm_link *shm_of(struct soft_qp *qp)
 
 static bool fill_view(struct shm_link *shm, uint32_t key, struct soft_view *view)
 {
-	const struct soft_window *window = &shm->link.window;
+	const struct soft_grant *grant = &shm->link.grant;
 
 	if (shm->link.halted || shm->link.ignored)
 		return false;
-	soft_shm_find_window(&shm->link, key);
-	if (!soft_window_is_open(window, key) || !window->memory)
+	soft_shm_find_grant(&shm->link, key);
+	if (!soft_grant_is_open(grant, key) || !grant->memory)
 		return false;
-	*view = (struct soft_view){ .memory = window->memory,
-				    .granted = window->granted,
-				    .ticket = window->ticket,
-				    .access = window->access,
-				    .start = window->start,
-				    .length = window->length,
-				    .region = soft_mapping_hold(shm->window_mapping),
+	*view = (struct soft_view){ .memory = grant->memory,
+				    .granted = grant->granted,
+				    .ticket = grant->ticket,
+				    .access = grant->access,
+				    .start = grant->start,
+				    .length = grant->length,
+				    .region = soft_mapping_hold(shm->grant_mapping),
 				    .grants = soft_mapping_hold(shm->segment_mapping) };
 	return true;
 }

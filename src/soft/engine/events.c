@@ -1,0 +1,174 @@
+#include "soft/engine/events.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/uio.h>
+
+#include "base/error.h"
+#include "soft/engine/sys.h"
+
+struct soft_events {
+	struct soft_lock lock;
+	int fd;
+	pid_t maker;
+	/* The owner, and each waiting thread. */
+	_Atomic unsigned users;
+	struct yd_list queue;
+};
+
+struct soft_events *soft_events_create(void)
+{
+	struct soft_events *events = calloc(1, sizeof(*events));
+
+	if (!events)
+		return NULL;
+	events->fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+	if (events->fd < 0) {
+		free(events);
+		return NULL;
+	}
+	events->maker = getpid();
+	atomic_init(&events->users, 1);
+	yd_list_init(&events->queue);
+	return events;
+}
+
+static void leave(void *argument)
+{
+	struct soft_events *events = argument;
+
+	if (atomic_fetch_sub(&events->users, 1) != 1)
+		return;
+	syscall(SYS_close, events->fd);
+	free(events);
+}
+
+void soft_events_destroy(struct soft_events *events)
+{
+	if (events)
+		leave(events);
+}
+
+int soft_events_fd(const struct soft_events *events)
+{
+	return events->fd;
+}
+
+void soft_events_raise(struct soft_events *events, struct soft_event *event)
+{
+	const uint64_t one = 1;
+
+	soft_lock(&events->lock);
+	if (!event->pending++)
+		yd_list_append(&events->queue, &event->node);
+	soft_unlock(&events->lock);
+	/* Outside the lock, which the woken thread takes first of all. */
+	soft_sys_write(events->fd, &one, sizeof(one));
+}
+
+void soft_events_raise_once(struct soft_events *events, struct soft_event *event,
+			    const struct soft_notice *notice)
+{
+	bool queued;
+
+	soft_lock(&events->lock);
+	queued = event->pending;
+	if (!queued)
+		event->notice = *notice;
+	soft_unlock(&events->lock);
+	if (!queued)
+		soft_events_raise(events, event);
+}
+
+static bool pop(struct soft_events *events, struct soft_notice *notice)
+{
+	struct yd_list *node;
+
+	soft_lock(&events->lock);
+	node = yd_list_pop(&events->queue);
+	if (node) {
+		struct soft_event *event = container_of(node, struct soft_event, node);
+
+		*notice = event->notice;
+		if (--event->pending)
+			yd_list_append(&events->queue, node);
+	}
+	soft_unlock(&events->lock);
+	return node;
+}
+
+static int read_event(struct soft_events *events, struct soft_notice *notice)
+{
+	uint64_t count;
+
+	do {
+		if (read(events->fd, &count, sizeof(count)) < 0)
+			return yd_errno();
+	} while (!pop(events, notice));
+	return 0;
+}
+
+void soft_events_hold(struct soft_events *events)
+{
+	atomic_fetch_add(&events->users, 1);
+}
+
+int soft_events_wait_held(struct soft_events *events, struct soft_notice *notice)
+{
+	int rc;
+
+	pthread_cleanup_push(leave, events);
+	rc = read_event(events, notice);
+	pthread_cleanup_pop(1);
+	return rc;
+}
+
+int soft_events_wait(struct soft_events *events, struct soft_notice *notice)
+{
+	soft_events_hold(events);
+	return soft_events_wait_held(events, notice);
+}
+
+/* If a waiter took the count first, this fails, and the waiter finds no event and waits again. */
+static void uncount(struct soft_events *events)
+{
+	uint64_t count;
+	struct iovec into = { &count, sizeof(count) };
+
+	/* A forked child shares the count, but the events are its parent's. */
+	if (events->maker == getpid())
+		syscall(SYS_preadv2, events->fd, &into, 1, -1L, -1L, RWF_NOWAIT);
+}
+
+void soft_events_withdraw(struct soft_events *events,
+			  bool (*match)(const struct soft_notice *notice, const void *subject),
+			  const void *subject, struct yd_list *taken)
+{
+	soft_lock(&events->lock);
+	yd_list_for_each(node, &events->queue) {
+		struct soft_event *event = container_of(node, struct soft_event, node);
+
+		if (!match(&event->notice, subject))
+			continue;
+		for (; event->pending; event->pending--)
+			uncount(events);
+		yd_list_remove(node);
+		yd_list_append(taken, node);
+	}
+	soft_unlock(&events->lock);
+}
+
+static bool is_about(const struct soft_notice *notice, const void *subject)
+{
+	return notice->subject == subject;
+}
+
+void soft_events_forget(struct soft_events *events, const void *subject)
+{
+	struct yd_list taken = YD_LIST_INIT(taken);
+
+	soft_events_withdraw(events, is_about, subject, &taken);
+	while (yd_list_pop(&taken))
+		continue;
+}

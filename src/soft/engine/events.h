@@ -1,0 +1,49 @@
+/*
+ * A queue of events behind a descriptor: the body of completion channels, CM channels and
+ * asynchronous events. The descriptor counts the events, and its own O_NONBLOCK decides whether
+ * a wait blocks.
+ */
+#ifndef YD_SOFT_ENGINE_EVENTS_H
+#define YD_SOFT_ENGINE_EVENTS_H
+
+#include "base/list.h"
+#include "soft/engine/lock.h"
+
+/* What a waiter receives. It is copied, since the subject may be destroyed at any moment. */
+struct soft_notice {
+	void *subject;
+	void *context;
+	int type;
+};
+
+/* Usually part of its subject, so that raising it needs no memory. Zeroed means not queued. */
+struct soft_event {
+	struct soft_notice notice;
+	unsigned pending;
+	struct yd_list node;
+};
+
+struct soft_events;
+
+struct soft_events *soft_events_create(void);
+/* Threads that are waiting stay blocked, or may be cancelled, safely. */
+void soft_events_destroy(struct soft_events *events);
+int soft_events_fd(const struct soft_events *events);
+
+void soft_events_raise(struct soft_events *events, struct soft_event *event);
+/* Unless the event is still queued, raises it with this notice. */
+void soft_events_raise_once(struct soft_events *events, struct soft_event *event,
+			    const struct soft_notice *notice);
+/* A cancellation point; -EINTR and -EAGAIN reach the caller. */
+int soft_events_wait(struct soft_events *events, struct soft_notice *notice);
+/* For a waiter that has no other hold on the events. Follow it with soft_events_wait_held(). */
+void soft_events_hold(struct soft_events *events);
+int soft_events_wait_held(struct soft_events *events, struct soft_notice *notice);
+/* Moves the events that match to the end of taken. */
+void soft_events_withdraw(struct soft_events *events,
+			  bool (*match)(const struct soft_notice *notice, const void *subject),
+			  const void *subject, struct yd_list *taken);
+/* Drops the events that are about subject. */
+void soft_events_forget(struct soft_events *events, const void *subject);
+
+#endif

@@ -1,0 +1,92 @@
+#include "soft/memory/buffer.h"
+
+#include "base/log.h"
+#include "soft/engine/sys.h"
+
+enum soft_fault soft_buffer_check(const struct soft_buffer *buffer)
+{
+	enum soft_fault fault = SOFT_OK;
+	struct soft_piece piece;
+
+	for (uint32_t i = 0; i < buffer->count && !fault; i++)
+		if (buffer->ranges[i].length)
+			fault = soft_range_piece(buffer, &buffer->ranges[i], 0, &piece);
+	return fault;
+}
+
+enum soft_fault soft_buffer_piece(const struct soft_buffer *buffer, uint32_t offset,
+				  struct soft_piece *piece)
+{
+	for (uint32_t i = 0; i < buffer->count; i++) {
+		if (offset < buffer->ranges[i].length)
+			return soft_range_piece(buffer, &buffer->ranges[i], offset, piece);
+		offset -= buffer->ranges[i].length;
+	}
+	return SOFT_TOO_LONG;
+}
+
+/* These two may move less than the whole piece, and then shorten it. */
+static enum soft_fault moved(struct soft_piece *piece, long count)
+{
+	if (count <= 0) {
+		errno = (int)-count;
+		yd_log(YD_LOG_WARN, count ? "a region's file or memory failed: %m"
+					  : "a registered file has been truncated");
+		return SOFT_IO_FAILED;
+	}
+	piece->length = (uint32_t)count;
+	return SOFT_OK;
+}
+
+static enum soft_fault load_piece(struct soft_piece *piece, char *to)
+{
+	if (!piece->memory)
+		return moved(piece, soft_sys_pread(piece->fd, to, piece->length, piece->position));
+	soft_copy(to, piece->memory, piece->length);
+	return SOFT_OK;
+}
+
+static enum soft_fault store_piece(struct soft_piece *piece, const char *from)
+{
+	if (piece->memory) {
+		soft_place(piece->memory, from, piece->length);
+		return SOFT_OK;
+	}
+	/* A write past the end would quietly regrow a truncated file, with a hole for its data. */
+	if (piece->is_file &&
+	    lseek(piece->fd, 0, SEEK_END) < (off_t)(piece->position + piece->length))
+		return moved(piece, 0);
+	return moved(piece, soft_sys_pwrite(piece->fd, from, piece->length, piece->position));
+}
+
+/* Inlined once for each direction. */
+__attribute__((always_inline)) static inline enum soft_fault
+move_pieces(const struct soft_buffer *buffer, uint32_t offset, char *flat, uint32_t length,
+	    bool store)
+{
+	struct soft_piece piece;
+
+	for (uint32_t done = 0; done < length; done += piece.length) {
+		enum soft_fault fault = soft_buffer_piece(buffer, offset + done, &piece);
+
+		if (fault)
+			return fault;
+		piece.length = YD_MIN(piece.length, length - done);
+		fault = store ? store_piece(&piece, flat + done) : load_piece(&piece, flat + done);
+		if (fault)
+			return fault;
+	}
+	return SOFT_OK;
+}
+
+enum soft_fault soft_buffer_gather(const struct soft_buffer *buffer, uint32_t offset, void *to,
+				   uint32_t length)
+{
+	return move_pieces(buffer, offset, to, length, false);
+}
+
+enum soft_fault soft_buffer_scatter(const struct soft_buffer *buffer, uint32_t offset,
+				    const void *from, uint32_t length)
+{
+	return move_pieces(buffer, offset, (char *)from, length, true);
+}

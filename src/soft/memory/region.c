@@ -1,0 +1,307 @@
+/* Registration. It neither touches nor pins the memory. */
+#include "soft/memory/region.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "soft/engine/engine.h"
+#include "soft/engine/sys.h"
+#include "soft/memory/mw.h"
+#include "soft/memory/shareable.h"
+#include "soft/memory/span.h"
+#include "soft/probe/check.h"
+#include "soft/verbs.h"
+
+#define KNOWN_ACCESS                                                         \
+	(IBV_ACCESS_LOCAL_WRITE | SOFT_REMOTE_ACCESS | IBV_ACCESS_MW_BIND |  \
+	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | \
+	 IBV_ACCESS_OPTIONAL_RANGE)
+
+struct registration {
+	struct ibv_mr mr;
+	struct soft_region region;
+	struct soft_span *span;
+	_Atomic unsigned *counted_in;
+};
+
+/* Under the control lock. The descriptor stays open, and is not its child's to use. */
+static int own_memory_fd(void)
+{
+	static pid_t owner;
+	static int fd = -1;
+
+	if (fd < 0 || owner != getpid()) {
+		fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+		owner = getpid();
+	}
+	return fd;
+}
+
+const struct ibv_mr *soft_region_mr(const struct soft_region *region)
+{
+	return &container_of(region, struct registration, region)->mr;
+}
+
+const struct soft_region *soft_mr_region(const struct ibv_mr *mr)
+{
+	return &container_of(mr, struct registration, mr)->region;
+}
+
+static bool is_valid(const struct soft_region *region)
+{
+	if (region->access & ~(uint32_t)KNOWN_ACCESS)
+		return soft_because(false, "access 0x%x has unknown flags", region->access);
+	if (region->access & SOFT_REMOTE_CHANGES && !(region->access & IBV_ACCESS_LOCAL_WRITE))
+		return soft_because(false,
+				    "remote writes and atomics also need IBV_ACCESS_LOCAL_WRITE");
+	if ((region->length && region->length - 1 > UINT64_MAX - region->start) ||
+	    region->length > UINT64_MAX - region->base)
+		return soft_because(false, "the range passes the end of the address space");
+	if (!region->is_file && region->length > soft_profile.limits.region)
+		return soft_because(false, "the length is %s, and max_mr_size is %s",
+				    soft_size_words(region->length).text,
+				    soft_size_words(soft_profile.limits.region).text);
+	return true;
+}
+
+/* An adapter looks at the protection when it pins the pages, and never again. */
+static int check(const struct soft_region *region, bool pins)
+{
+	bool write = region->access & IBV_ACCESS_LOCAL_WRITE;
+	void *memory = (void *)(uintptr_t)region->base;
+
+	if (!is_valid(region))
+		return -EINVAL;
+	if (region->is_file || region->access & IBV_ACCESS_ON_DEMAND)
+		return 0;
+	if (!soft_memory_is_mapped(region->base, region->length))
+		return soft_because(-EFAULT, "not all of the %s at %p are mapped",
+				    soft_size_words(region->length).text, memory);
+	if (pins && soft_memory_forbids(region->base, region->length, write))
+		return soft_because(-EFAULT, "not all of the %s at %p are %s",
+				    soft_size_words(region->length).text, memory,
+				    write ? "writable" : "readable");
+	return 0;
+}
+
+static void update_span(struct registration *registration)
+{
+	const struct soft_region *region = &registration->region;
+
+	soft_span_set(registration->span, region->base, region->fd < 0 ? region->length : 0);
+}
+
+static int enter(struct registration *registration, struct ibv_pd *pd)
+{
+	struct soft_region *region = &registration->region;
+	char *memory = (char *)(uintptr_t)region->base;
+	int rc;
+
+	region->shareable =
+		region->is_file ? NULL : soft_shareable_find(region->base, region->length);
+	/* Memory on demand need not be mapped, and a request for it must not crash the program. */
+	if (region->access & IBV_ACCESS_ON_DEMAND && !region->is_file)
+		region->fd = own_memory_fd();
+	rc = soft_locked_add(region);
+	if (rc)
+		return soft_because(rc, "%s more would pass the limit on locked memory, %s",
+				    soft_size_words(region->length).text,
+				    soft_size_words(soft_profile.limits.locked).text);
+	rc = soft_pd_add(soft_pd(pd), region);
+	if (rc) {
+		soft_locked_remove(region);
+		return rc;
+	}
+	update_span(registration);
+	registration->mr = (struct ibv_mr){ .context = pd->context,
+					    .pd = pd,
+					    .addr = memory,
+					    .length = region->length,
+					    .lkey = region->local_key,
+					    .rkey = region->first_key };
+	return 0;
+}
+
+static struct ibv_mr *add(struct ibv_pd *pd, const struct soft_region *wanted)
+{
+	struct registration *registration;
+	int rc = check(wanted, !(wanted->access & SOFT_ACCESS_VOUCHED));
+
+	if (rc)
+		return soft_null(-rc);
+	registration = malloc(sizeof(*registration));
+	if (!registration)
+		return NULL;
+	registration->region = *wanted;
+	registration->region.access &= ~SOFT_ACCESS_VOUCHED;
+	registration->counted_in = NULL;
+	soft_control_lock();
+	registration->span = soft_span_new();
+	rc = registration->span ? enter(registration, pd) : -ENOMEM;
+	if (rc && registration->span)
+		soft_span_free(registration->span);
+	soft_control_unlock();
+	if (rc) {
+		free(registration);
+		return soft_null(-rc);
+	}
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_MR, &registration->mr, NULL));
+	return &registration->mr;
+}
+
+static struct soft_region over_memory(void *address, size_t length, uint64_t iova, unsigned access)
+{
+	return (struct soft_region){ .access = access,
+				     .start = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+				     .length = length,
+				     .base = (uintptr_t)address,
+				     .fd = soft_checking() ? SOFT_FD_WATCHED : -1 };
+}
+
+struct ibv_mr *soft_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				unsigned access)
+{
+	const struct soft_region wanted = over_memory(address, length, iova, access);
+
+	return add(pd, &wanted);
+}
+
+struct ibv_mr *soft_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	return soft_reg_mr_iova(pd, address, length, (uintptr_t)address, (unsigned)access);
+}
+
+struct ibv_mr *soft_reg_hidden(struct ibv_pd *pd, void *address, size_t length, unsigned access,
+			       _Atomic unsigned *regions)
+{
+	struct ibv_mr *mr = soft_reg_mr_iova(pd, address, length, 0, access);
+
+	if (mr) {
+		mr->addr = NULL;
+		container_of(mr, struct registration, mr)->counted_in = regions;
+		++*regions;
+	}
+	return mr;
+}
+
+struct ibv_mr *soft_reg_file(struct ibv_pd *pd, int fd, uint64_t length, int access)
+{
+	const struct soft_region wanted = {
+		.access = (uint32_t)access & ~(uint32_t)IBV_ACCESS_REMOTE_ATOMIC,
+		.length = length,
+		.fd = fd,
+		.is_file = true,
+	};
+
+	if (fd < 0 || length > INT64_MAX)
+		return soft_null(EINVAL);
+	return add(pd, &wanted);
+}
+
+int soft_dereg_mr(struct ibv_mr *mr)
+{
+	struct registration *registration = container_of(mr, struct registration, mr);
+	bool busy;
+
+	soft_control_lock();
+	busy = soft_mw_any_bound(soft_pd(mr->pd), &registration->region);
+	if (!busy) {
+		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_MR, mr));
+		soft_pd_remove(soft_pd(mr->pd), &registration->region);
+		soft_locked_remove(&registration->region);
+		soft_span_free(registration->span);
+	}
+	soft_control_unlock();
+	if (busy)
+		return soft_because(EBUSY, "a memory window is still bound to the region");
+	if (registration->counted_in)
+		--*registration->counted_in;
+	free(registration);
+	return 0;
+}
+
+static int replace(struct registration *registration, struct ibv_pd *pd, struct soft_region *wanted)
+{
+	struct soft_region old = registration->region;
+	struct ibv_pd *old_pd = registration->mr.pd;
+	int rc;
+
+	if (soft_mw_any_bound(soft_pd(old_pd), &registration->region))
+		return -EBUSY;
+	soft_pd_remove(soft_pd(old_pd), &registration->region);
+	soft_locked_remove(&old);
+	wanted->first_key = old.first_key;
+	/* Memory that has lost a permission has not got it back. */
+	if (soft_ranges_meet(old.base, old.length, wanted->base, wanted->length))
+		wanted->fd = old.fd;
+	registration->region = *wanted;
+	rc = enter(registration, pd);
+	if (rc) {
+		/* Its slot is still free. */
+		registration->region = old;
+		enter(registration, old_pd);
+	}
+	return rc;
+}
+
+int soft_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
+		  int access)
+{
+	struct registration *registration = container_of(mr, struct registration, mr);
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+	const struct soft_region *old = &registration->region;
+	struct soft_region wanted =
+		over_memory(moves ? address : mr->addr, moves ? length : mr->length,
+			    moves ? (uintptr_t)address : old->start,
+			    flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : old->access);
+	int rc = check(&wanted, moves || wanted.access & ~old->access & IBV_ACCESS_LOCAL_WRITE);
+
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!address || !length)) ||
+	    (flags & IBV_REREG_MR_CHANGE_PD && !pd) || old->is_file || registration->counted_in)
+		rc = -EINVAL;
+	if (!rc) {
+		soft_control_lock();
+		rc = replace(registration, flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, &wanted);
+		soft_control_unlock();
+	}
+	if (!rc)
+		return 0;
+	errno = -rc;
+	return IBV_REREG_MR_ERR_INPUT;
+}
+
+/* A window goes with its region, whose span stands for both. */
+static bool needs_guard(const struct soft_region *region, uint64_t start, uint64_t length)
+{
+	if (!region || region->fd >= 0 || !soft_region_is_valid(region))
+		return false;
+	if (region->is_window)
+		region = region->parent;
+	return soft_ranges_meet(region->base, region->length, start, length);
+}
+
+static void guard(struct soft_pd *pd, uint64_t start, uint64_t length)
+{
+	for (uint32_t i = 0; i <= pd->keys->mask; i++) {
+		struct soft_region *region = pd->keys->slots[i];
+
+		if (!needs_guard(region, start, length))
+			continue;
+		region->fd = own_memory_fd();
+		soft_pd_quiesce(pd, region);
+		if (!region->is_window)
+			update_span(container_of(region, struct registration, region));
+	}
+}
+
+void soft_guard_memory(const void *address, size_t length)
+{
+	uint64_t page = (uint64_t)getpagesize(), rounded = (length + page - 1) & -page;
+
+	if (!soft_spans_meet((uintptr_t)address, rounded))
+		return;
+	soft_control_lock();
+	yd_list_for_each(node, &soft_all_pds)
+		guard(container_of(node, struct soft_pd, node), (uintptr_t)address, rounded);
+	soft_control_unlock();
+}

@@ -1,0 +1,58 @@
+/* Completion channels, on which a program sleeps until an armed queue has a completion. */
+#include <stdlib.h>
+
+#include "soft/engine/sys.h"
+#include "soft/probe/check.h"
+#include "soft/queue/cq.h"
+
+struct ibv_comp_channel *soft_create_comp_channel(struct ibv_context *context)
+{
+	struct soft_comp_channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel)
+		return NULL;
+	channel->events = soft_events_create();
+	if (!channel->events) {
+		free(channel);
+		return NULL;
+	}
+	channel->channel.context = context;
+	channel->channel.fd = soft_events_fd(channel->events);
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_COMP_CHANNEL, &channel->channel, NULL));
+	return &channel->channel;
+}
+
+int soft_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	bool busy;
+
+	soft_control_lock();
+	busy = channel->refcnt;
+	if (!busy)
+		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_COMP_CHANNEL, channel));
+	soft_control_unlock();
+	if (busy)
+		return soft_because(EBUSY, "a completion queue still uses the channel");
+	soft_events_destroy(soft_completion_events(channel));
+	free(container_of(channel, struct soft_comp_channel, channel));
+	return 0;
+}
+
+int soft_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
+{
+	struct soft_notice notice;
+	int rc = soft_events_wait(soft_completion_events(channel), &notice);
+
+	if (rc)
+		return soft_minus_one(-rc);
+	SOFT_CHECK(soft_check_events(notice.subject, 1));
+	*cq = notice.subject;
+	*cq_context = notice.context;
+	return 0;
+}
+
+/* Destroying a queue never waits for acknowledgements, so only the checker counts them. */
+void soft_ack_cq_events(struct ibv_cq *cq, unsigned count)
+{
+	SOFT_CHECK(soft_check_events(cq, -(int)count));
+}

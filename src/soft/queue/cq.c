@@ -1,0 +1,230 @@
+#include "soft/queue/cq.h"
+
+#include <stdlib.h>
+
+#include "soft/engine/sys.h"
+#include "soft/probe/check.h"
+#include "soft/queue/requester.h"
+
+/* Programs get away with tiny queues on adapters, which round up. Unused entries cost no memory. */
+#define LEAST_ENTRIES 1024
+/* A queue that is never empty must not starve the links. */
+#define EASY_POLLS_MAX 16
+
+static uint32_t ring_size(int entries)
+{
+	return yd_power_of_two(YD_MAX((uint32_t)entries + 1, LEAST_ENTRIES));
+}
+
+static void set_ring(struct soft_cq *cq, struct ibv_wc *entries, uint32_t size, int asked)
+{
+	cq->entries = entries;
+	cq->mask = size - 1;
+	cq->capacity = soft_profile_grant((uint32_t)asked, cq->mask, soft_profile.limits.cq);
+	cq->cq.cqe = (int)cq->capacity;
+}
+
+static int enrol(struct soft_cq *cq)
+{
+	int rc;
+
+	soft_control_lock();
+	rc = soft_group_create(&cq->member);
+	if (!rc)
+		soft_context_hold(cq->cq.context);
+	if (!rc && cq->cq.channel)
+		cq->cq.channel->refcnt++;
+	soft_control_unlock();
+	return rc;
+}
+
+struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq_context,
+			      struct ibv_comp_channel *channel, int vector)
+{
+	struct soft_cq *cq;
+
+	if (!soft_within("cqe", entries, 1, soft_profile.limits.cq) ||
+	    !soft_within("comp_vector", vector, 0, (uint64_t)context->num_comp_vectors - 1))
+		return soft_null(EINVAL);
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return NULL;
+	cq->cq.context = context;
+	cq->cq.channel = channel;
+	cq->cq.cq_context = cq_context;
+	cq->completion.notice = (struct soft_notice){ .subject = &cq->cq, .context = cq_context };
+	set_ring(cq, malloc(ring_size(entries) * sizeof(*cq->entries)), ring_size(entries),
+		 entries);
+	if (!cq->entries || enrol(cq)) {
+		free(cq->entries);
+		free(cq);
+		return soft_null(ENOMEM);
+	}
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_CQ, &cq->cq, &entries));
+	return &cq->cq;
+}
+
+static int take(struct soft_cq *cq, uint32_t capacity, struct ibv_wc *completions)
+{
+	uint32_t count = YD_MIN(cq->head - cq->tail, capacity);
+
+	for (uint32_t i = 0; i < count; i++)
+		completions[i] = cq->entries[(cq->tail + i) & cq->mask];
+	cq->tail += count;
+	/* Starting over keeps a lightly used ring within a few cache lines. */
+	if (cq->tail == cq->head)
+		cq->tail = cq->head = 0;
+	return (int)count;
+}
+
+static uint32_t unsent_datagrams(const struct soft_qp *qp, const struct soft_cq *cq)
+{
+	uint32_t count = 0;
+
+	if (qp->qp.qp_type != IBV_QPT_UD || qp->qp.send_cq != &cq->cq)
+		return 0;
+	for (uint32_t i = qp->sends.tail; i != qp->sends.head; i++)
+		count += !!(soft_request_at(&qp->sends, i)->flags & IBV_SEND_SIGNALED);
+	return count;
+}
+
+/* Datagrams that wait for a link count, since an adapter would have completed them already. */
+static uint32_t entries_in_use(const struct soft_cq *cq)
+{
+	uint32_t count = cq->head - cq->tail;
+
+	yd_list_for_each(pd, &soft_all_pds)
+		yd_list_for_each(qp, &container_of(pd, struct soft_pd, node)->qps)
+			count += unsent_datagrams(container_of(qp, struct soft_qp, pd_node), cq);
+	return count;
+}
+
+/* A program that resizes has counted its entries, and gets no spare ones. */
+int soft_resize_cq(struct ibv_cq *verbs, int entries)
+{
+	struct soft_cq *cq = soft_cq(verbs);
+	struct soft_group *group;
+	struct ibv_wc *unused;
+	uint32_t size;
+	int rc = EINVAL;
+
+	if (!soft_within("cqe", entries, 1, soft_profile.limits.cq))
+		return EINVAL;
+	size = yd_power_of_two((uint32_t)entries + 1);
+	unused = malloc(size * sizeof(*unused));
+	if (!unused)
+		return ENOMEM;
+	soft_control_lock();
+	group = soft_group_lock(&cq->member);
+	if (soft_within("cqe, given what the queue holds,", entries, entries_in_use(cq),
+			soft_profile.limits.cq)) {
+		struct ibv_wc *ring = unused;
+
+		cq->head = (uint32_t)take(cq, UINT32_MAX, ring);
+		unused = cq->entries;
+		set_ring(cq, ring, size, entries);
+		SOFT_CHECK(soft_check_resized(verbs, (uint32_t)entries));
+		rc = 0;
+	}
+	soft_group_unlock(group);
+	soft_control_unlock();
+	free(unused);
+	return rc;
+}
+
+static void disarm(struct soft_cq *cq)
+{
+	if (cq->arming)
+		soft_group_of(&cq->member)->armed--;
+	cq->arming = SOFT_UNARMED;
+}
+
+static void retire(struct soft_cq *cq)
+{
+	struct soft_group *group;
+
+	SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_CQ, &cq->cq));
+	group = soft_group_lock(&cq->member);
+	disarm(cq);
+	soft_group_unlock(group);
+	soft_group_leave(&cq->member);
+	soft_events_forget(soft_async_events(cq->cq.context), &cq->cq);
+	soft_context_drop(cq->cq.context);
+	if (cq->cq.channel) {
+		soft_events_forget(soft_completion_events(cq->cq.channel), &cq->cq);
+		cq->cq.channel->refcnt--;
+	}
+}
+
+int soft_destroy_cq(struct ibv_cq *verbs)
+{
+	struct soft_cq *cq = soft_cq(verbs);
+	bool busy;
+
+	SOFT_CHECK(soft_check_acknowledged(verbs));
+	soft_control_lock();
+	busy = cq->users;
+	if (!busy)
+		retire(cq);
+	soft_control_unlock();
+	if (busy)
+		return soft_because(EBUSY, "a queue pair still uses the completion queue");
+	free(cq->entries);
+	free(cq);
+	return 0;
+}
+
+void soft_cq_overrun(struct soft_cq *cq)
+{
+	soft_async_raise(cq->cq.context, &cq->overrun, &cq->cq, IBV_EVENT_CQ_ERR);
+}
+
+void soft_cq_notify(struct soft_cq *cq, bool solicited)
+{
+	if (cq->arming == SOFT_ARMED_SOLICITED && !solicited)
+		return;
+	disarm(cq);
+	soft_events_raise(soft_completion_events(cq->cq.channel), &cq->completion);
+}
+
+void soft_cq_purge(struct soft_cq *cq, uint32_t qp_num)
+{
+	uint32_t kept = cq->tail;
+
+	for (uint32_t i = cq->tail; i != cq->head; i++)
+		if (cq->entries[i & cq->mask].qp_num != qp_num)
+			cq->entries[kept++ & cq->mask] = cq->entries[i & cq->mask];
+	cq->head = kept;
+}
+
+int soft_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions)
+{
+	struct soft_cq *cq = soft_cq(verbs);
+	struct soft_group *group = soft_group_lock(&cq->member);
+	int count;
+
+	if (cq->head == cq->tail || ++cq->easy_polls == EASY_POLLS_MAX) {
+		cq->easy_polls = 0;
+		soft_group_poll(group);
+	}
+	count = take(cq, capacity > 0 ? (uint32_t)capacity : 0, completions);
+	soft_group_unlock(group);
+	return count;
+}
+
+int soft_req_notify_cq(struct ibv_cq *verbs, int solicited_only)
+{
+	enum soft_arming wanted = solicited_only ? SOFT_ARMED_SOLICITED : SOFT_ARMED;
+	struct soft_cq *cq = soft_cq(verbs);
+	struct soft_group *group;
+
+	if (!verbs->channel)
+		return 0;
+	group = soft_group_lock(&cq->member);
+	if (!cq->arming)
+		group->armed++;
+	cq->arming = YD_MAX(cq->arming, wanted);
+	soft_group_cool(group);
+	soft_group_unlock(group);
+	return 0;
+}

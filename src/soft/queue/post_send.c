@@ -1,0 +1,274 @@
+/* ibv_post_send(). */
+#include <errno.h>
+
+#include "soft/fabric/datagram.h"
+#include "soft/grant.h"
+#include "soft/probe/calls.h"
+#include "soft/probe/check.h"
+
+static uint32_t remote_key(const struct ibv_send_wr *wr)
+{
+	return soft_is_atomic(wr->opcode) ? wr->wr.atomic.rkey : wr->wr.rdma.rkey;
+}
+
+/* The flag means nothing where the data comes back. */
+static bool is_inline(const struct ibv_send_wr *wr)
+{
+	return wr->send_flags & IBV_SEND_INLINE && !soft_is_fetch(wr->opcode);
+}
+
+static char *flat_local(struct soft_qp *qp, const struct ibv_send_wr *wr, unsigned opcode)
+{
+	const struct soft_buffer local = {
+		.pd = soft_pd(qp->qp.pd),
+		.ranges = wr->sg_list,
+		.count = 1,
+		.access = soft_is_fetch(opcode) ? IBV_ACCESS_LOCAL_WRITE : 0,
+	};
+
+	if (opcode != IBV_WR_RDMA_WRITE || !(wr->send_flags & IBV_SEND_INLINE))
+		return soft_buffer_flat(&local, 0);
+	if (wr->sg_list->length > qp->attr.cap.max_inline_data)
+		return NULL;
+	return (char *)(uintptr_t)wr->sg_list->addr;
+}
+
+/* Inlined once for each opcode. */
+__attribute__((always_inline)) static inline bool
+run_directly(struct soft_qp *qp, const struct ibv_send_wr *wr, unsigned opcode, uint32_t *budget)
+{
+	uint32_t length = wr->sg_list->length;
+	uint32_t key = soft_is_atomic(opcode) ? wr->wr.atomic.rkey : wr->wr.rdma.rkey;
+	char *remote, *local;
+
+	if (length > *budget || (soft_is_atomic(opcode) && length != sizeof(uint64_t)))
+		return false;
+	if (!soft_grant_find(qp->link, key, wr->wr.rdma.remote_addr, length, opcode))
+		return false;
+	remote = soft_grant_memory(&qp->link->grant, wr->wr.rdma.remote_addr, opcode);
+	local = remote ? flat_local(qp, wr, opcode) : NULL;
+	if (!local)
+		return false;
+	if (opcode == IBV_WR_RDMA_WRITE) {
+		soft_place(remote, local, length);
+	} else if (opcode == IBV_WR_RDMA_READ) {
+		soft_copy(local, remote, length);
+		soft_fence(memory_order_acquire);
+	} else {
+		uint64_t old = soft_atomic_apply(remote, opcode, wr->wr.atomic.compare_add,
+						 wr->wr.atomic.swap);
+
+		soft_copy(local, &old, sizeof(old));
+	}
+	*budget -= length;
+	if (wr->send_flags & IBV_SEND_SIGNALED || qp->signal_all)
+		soft_requester_report(qp, wr->wr_id, opcode, length, IBV_WC_SUCCESS);
+	return true;
+}
+
+/* With nothing ahead of it, a simple request on mapped memory never enters the queue. */
+static bool run_at_once(struct soft_qp *qp, const struct ibv_send_wr *wr, uint32_t *budget)
+{
+	if (wr->num_sge != 1)
+		return false;
+	switch (wr->opcode) {
+	case IBV_WR_RDMA_WRITE:
+		return run_directly(qp, wr, IBV_WR_RDMA_WRITE, budget);
+	case IBV_WR_RDMA_READ:
+		return run_directly(qp, wr, IBV_WR_RDMA_READ, budget);
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		return run_directly(qp, wr, IBV_WR_ATOMIC_FETCH_AND_ADD, budget);
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+		return run_directly(qp, wr, IBV_WR_ATOMIC_CMP_AND_SWP, budget);
+	default:
+		return false;
+	}
+}
+
+static int check(const struct soft_qp *qp, const struct ibv_send_wr *wr, uint64_t *length)
+{
+	if ((unsigned)wr->opcode > IBV_WR_SEND_WITH_INV || !(qp->opcodes >> wr->opcode & 1) ||
+	    (qp->qp.qp_type == IBV_QPT_UD && !wr->wr.ud.ah) ||
+	    (wr->opcode == IBV_WR_BIND_MW && !wr->bind_mw.mw) ||
+	    (unsigned)wr->num_sge > (is_inline(wr) ? SOFT_MAX_SGE : qp->attr.cap.max_send_sge))
+		return EINVAL;
+	*length = 0;
+	for (int i = 0; i < wr->num_sge; i++)
+		*length += wr->sg_list[i].length;
+	if (is_inline(wr) && *length > qp->attr.cap.max_inline_data)
+		return EINVAL;
+	if (soft_is_atomic(wr->opcode) &&
+	    (*length < sizeof(uint64_t) || wr->wr.atomic.remote_addr % sizeof(uint64_t)))
+		return EINVAL;
+	/* iWARP has no send with immediate. */
+	if (wr->opcode == IBV_WR_SEND_WITH_IMM && qp->link && qp->link->ready && qp->link->foreign)
+		return EINVAL;
+	return 0;
+}
+
+static void copy_inline(struct soft_request *request, const struct ibv_send_wr *wr)
+{
+	char *data = (char *)&request->ranges[1];
+
+	request->flags |= IBV_SEND_INLINE;
+	request->count = 1;
+	request->ranges[0] = (struct ibv_sge){ .addr = (uintptr_t)data, .length = request->length };
+	for (int i = 0; i < wr->num_sge; i++) {
+		const struct ibv_sge *range = &wr->sg_list[i];
+
+		if (range->length)
+			soft_copy(data, (const char *)(uintptr_t)range->addr, range->length);
+		data += range->length;
+	}
+}
+
+__attribute__((cold)) static void apply_profile(const struct soft_buffer *local,
+						struct soft_request *request)
+{
+	bool reads = request->opcode == IBV_WR_RDMA_READ;
+
+	if (soft_profile.iwarp && reads && local->count > 1)
+		request->status = IBV_WC_LOC_QP_OP_ERR;
+	else if (!soft_profile_admits(local->pd, local->ranges, local->count, reads))
+		request->status = IBV_WC_LOC_PROT_ERR;
+}
+
+static void copy_ranges(struct soft_qp *qp, struct soft_request *request,
+			const struct ibv_send_wr *wr)
+{
+	struct soft_buffer local;
+
+	request->count = (uint8_t)wr->num_sge;
+	for (int i = 0; i < wr->num_sge; i++)
+		request->ranges[i] = wr->sg_list[i];
+	local = soft_request_buffer(qp, request);
+	if (soft_buffer_check(&local))
+		request->status = IBV_WC_LOC_PROT_ERR;
+	else if (unlikely(soft_profile.iwarp | soft_profile.split_keys))
+		apply_profile(&local, request);
+}
+
+static void copy_binding(struct soft_request *request, const struct ibv_send_wr *wr)
+{
+	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+	request->key = wr->bind_mw.rkey;
+	request->binding = (struct soft_binding){ .start = info->addr,
+						  .length = info->length,
+						  .parent_key = info->mr ? info->mr->lkey : 0,
+						  .access = info->mw_access_flags };
+}
+
+static void copy_target(struct soft_qp *qp, struct soft_request *request,
+			const struct ibv_send_wr *wr)
+{
+	request->immediate = wr->imm_data;
+	request->address = wr->wr.rdma.remote_addr;
+	request->key = remote_key(wr);
+	request->compare_add = wr->wr.atomic.compare_add;
+	request->swap = wr->wr.atomic.swap;
+	if (unlikely(qp->qp.qp_type == IBV_QPT_UD))
+		soft_datagram_address(qp, request, wr);
+	if (unlikely(wr->opcode == IBV_WR_BIND_MW))
+		copy_binding(request, wr);
+	if (unlikely(wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV))
+		request->flags |= SOFT_SEND_LOCAL;
+}
+
+static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct soft_request *request = soft_request_at(&qp->sends, qp->sends.head);
+	uint64_t length;
+	int rc = check(qp, wr, &length);
+
+	if (rc)
+		return rc;
+	if (qp->sends.head - qp->sends.tail == qp->sends.depth)
+		return ENOMEM;
+	request->wr_id = wr->wr_id;
+	request->opcode = (uint8_t)wr->opcode;
+	request->flags = wr->send_flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
+	if (qp->signal_all)
+		request->flags |= IBV_SEND_SIGNALED;
+	request->status =
+		length > soft_profile.limits.message ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
+	request->length = soft_is_atomic(wr->opcode) ? sizeof(uint64_t) : (uint32_t)length;
+	copy_target(qp, request, wr);
+	if (is_inline(wr))
+		copy_inline(request, wr);
+	else
+		copy_ranges(qp, request, wr);
+	SOFT_PROBE(soft_probe_posted(qp, request, wr));
+	qp->sends.head++;
+	return 0;
+}
+
+static bool may_post(const struct soft_qp *qp)
+{
+	return qp->qp.state == IBV_QPS_RTS || qp->qp.state == IBV_QPS_ERR;
+}
+
+/* Leaves wr at the request that was refused. */
+__attribute__((always_inline)) static inline int enqueue_all(struct soft_qp *qp,
+							     struct ibv_send_wr **wr)
+{
+	int rc = may_post(qp) ? 0 : EINVAL;
+
+	while (*wr && !rc) {
+		rc = enqueue(qp, *wr);
+		if (!rc)
+			*wr = (*wr)->next;
+	}
+	if (rc && *wr)
+		SOFT_PROBE(soft_probe_post_refused(qp, *wr, rc));
+	return rc;
+}
+
+__attribute__((noinline)) static int post_queued(struct soft_qp *qp, struct ibv_send_wr *wr,
+						 struct ibv_send_wr **bad)
+{
+	int rc = enqueue_all(qp, &wr);
+
+	if (rc)
+		*bad = wr;
+	soft_requester_start(qp);
+	return rc;
+}
+
+int soft_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct soft_qp *qp = soft_qp(verbs);
+	struct soft_group *group = soft_group_lock(&qp->member);
+	uint32_t budget = SOFT_BYTES_PER_TURN;
+	int rc = 0;
+
+	if (qp->sends.tail == qp->sends.head && verbs->state == IBV_QPS_RTS && qp->link &&
+	    verbs->qp_type == IBV_QPT_RC)
+		while (wr && run_at_once(qp, wr, &budget))
+			wr = wr->next;
+	if (wr)
+		rc = post_queued(qp, wr, bad);
+	soft_group_unlock(group);
+	return rc;
+}
+
+static int post_all_or_none(struct soft_qp *qp, struct ibv_send_wr *wr)
+{
+	struct soft_group *group = soft_group_lock(&qp->member);
+	uint32_t head = qp->sends.head;
+	int rc = enqueue_all(qp, &wr);
+
+	if (rc) {
+		SOFT_CHECK(soft_check_unposted(qp, qp->sends.head - head));
+		qp->sends.head = head;
+	} else {
+		soft_requester_start(qp);
+	}
+	soft_group_unlock(group);
+	return rc;
+}
+
+int soft_post_all_or_none(struct soft_qp *qp, struct ibv_send_wr *wr)
+{
+	return SOFT_CALL_ERRNO("ibv_post_send", post_all_or_none(qp, wr));
+}

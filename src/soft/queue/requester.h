@@ -1,0 +1,133 @@
+/* The send queue as a link sees it: what to send next, and what the peer's answers complete. */
+#ifndef YD_SOFT_QUEUE_REQUESTER_H
+#define YD_SOFT_QUEUE_REQUESTER_H
+
+#include "soft/link.h"
+#include "soft/probe/capture.h"
+#include "soft/queue/qp.h"
+
+static inline bool soft_is_atomic(unsigned opcode)
+{
+	return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+/* Whether the peer answers with data. */
+static inline bool soft_is_fetch(unsigned opcode)
+{
+	return opcode == IBV_WR_RDMA_READ || soft_is_atomic(opcode);
+}
+
+/* Whether the peer's program has no part in it. */
+static inline bool soft_is_one_sided(unsigned opcode)
+{
+	return opcode == IBV_WR_RDMA_WRITE || soft_is_fetch(opcode);
+}
+
+static inline struct soft_request *soft_request_at(const struct soft_send_queue *queue,
+						   uint32_t index)
+{
+	return (struct soft_request *)(void *)(queue->ring +
+					       (size_t)(index & queue->mask) * queue->stride);
+}
+
+static inline struct soft_buffer soft_request_buffer(struct soft_qp *qp,
+						     const struct soft_request *request)
+{
+	return (struct soft_buffer){
+		.pd = request->flags & IBV_SEND_INLINE ? NULL : soft_pd(qp->qp.pd),
+		.ranges = request->ranges,
+		.count = request->count,
+		.access = soft_is_fetch(request->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0,
+	};
+}
+
+/* Whether answers from the peer are still due. */
+static inline bool soft_requester_waiting(const struct soft_qp *qp)
+{
+	return qp->sends.tail != qp->sends.next;
+}
+
+/* The number that the peer will give the next request. */
+static inline uint32_t soft_requester_sent_count(const struct soft_qp *qp)
+{
+	return qp->sends.retired + (qp->sends.next - qp->sends.tail);
+}
+
+static inline void soft_requester_report(struct soft_qp *qp, uint64_t wr_id, unsigned opcode,
+					 uint32_t length, enum ibv_wc_status status)
+{
+	static const uint8_t opcodes[] = {
+		[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
+		[IBV_WR_SEND] = IBV_WC_SEND,
+		[IBV_WR_SEND_WITH_IMM] = IBV_WC_SEND,
+		[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
+		[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
+		[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+		[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
+		[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+		[IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
+	};
+	struct soft_cq *cq = soft_cq(qp->qp.send_cq);
+
+	*soft_cq_entry(cq) = (struct ibv_wc){ .wr_id = wr_id,
+					      .status = status,
+					      .opcode = opcodes[opcode],
+					      .byte_len = length,
+					      .qp_num = qp->qp.qp_num };
+	soft_cq_publish(cq, status);
+}
+
+struct soft_request *soft_requester_next(struct soft_link *link);
+/* Gets posted requests going, whatever the queue pair's type and state. */
+void soft_requester_start(struct soft_qp *qp);
+/* The next request is unreliable, and has been sent or dropped: either way it is complete. */
+void soft_requester_gone(struct soft_qp *qp);
+
+/* The request to send now, from sends.offset on; or NULL. The queue pair may fail in here. */
+static inline struct soft_request *soft_requester_peek(struct soft_link *link)
+{
+	if (link->halted || link->qp->sends.next == link->qp->sends.head)
+		return NULL;
+	return soft_requester_next(link);
+}
+
+/* The request from peek has gone out whole. */
+static inline void soft_requester_sent(struct soft_qp *qp, const struct soft_request *request)
+{
+	SOFT_CAPTURE(qp->link, soft_capture_sent(qp->link, request));
+	if (unlikely(qp->qp.qp_type != IBV_QPT_RC)) {
+		soft_requester_gone(qp);
+		return;
+	}
+	qp->sends.fetching += soft_is_fetch(request->opcode);
+	qp->sends.offset = 0;
+	qp->sends.next++;
+}
+
+/* The request from peek was carried out without the peer, which had no other. */
+void soft_requester_done_here(struct soft_qp *qp);
+
+/* These return false if what the peer says cannot be true. */
+
+/* The peer has taken count requests in all. */
+bool soft_requester_acknowledge(struct soft_link *link, uint32_t count);
+/* Likewise, and it has dropped the others: send them again. */
+bool soft_requester_rewind(struct soft_link *link, uint32_t count);
+/* Likewise, and the next one fails. */
+bool soft_requester_refused(struct soft_link *link, uint32_t count, uint32_t status);
+
+/* The read or atomic that a response answers, or NULL. All before it are thereby complete. */
+struct soft_request *soft_requester_answering(struct soft_qp *qp);
+void soft_requester_answered(struct soft_qp *qp);
+/* The oldest request fails, and the queue pair with it. */
+void soft_requester_fail(struct soft_qp *qp, enum ibv_wc_status status);
+
+/* The peer will take nothing more. */
+void soft_requester_ignored(struct soft_link *link);
+/* Nobody takes the requests: they fail when an adapter's retries would have run out. */
+void soft_requester_strand(struct soft_qp *qp);
+void soft_requester_retries_expired(struct soft_timer *timer);
+void soft_requester_flush(struct soft_qp *qp);
+
+#endif

@@ -1,0 +1,94 @@
+/* Making, changing and destroying shared receive queues. */
+#include <stdlib.h>
+
+#include "base/sparse.h"
+#include "soft/engine/sys.h"
+#include "soft/probe/check.h"
+#include "soft/queue/qp.h"
+#include "soft/verbs.h"
+
+static int enrol(struct soft_srq *srq)
+{
+	int rc;
+
+	soft_control_lock();
+	rc = soft_group_create(&srq->member);
+	if (!rc)
+		yd_list_append(&srq->queue.pd->srqs, &srq->pd_node);
+	soft_control_unlock();
+	return rc;
+}
+
+struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+	struct soft_srq *srq;
+
+	if (!soft_within("max_wr", init->attr.max_wr, 1, soft_profile.limits.receive_queue) ||
+	    !soft_within("max_sge", init->attr.max_sge, 0, soft_profile.limits.sge))
+		return soft_null(EINVAL);
+	srq = calloc(1, sizeof(*srq));
+	if (!srq)
+		return NULL;
+	srq->srq.context = pd->context;
+	srq->srq.srq_context = init->srq_context;
+	srq->srq.pd = pd;
+	if (soft_receive_queue_init(&srq->queue, pd, init->attr.max_wr, init->attr.max_sge) ||
+	    enrol(srq)) {
+		yd_sparse_free(srq->queue.ring);
+		free(srq);
+		return soft_null(ENOMEM);
+	}
+	SOFT_PROBE(soft_probe_made(SOFT_OBJECT_SRQ, &srq->srq, &init->attr));
+	init->attr.max_wr = srq->queue.depth;
+	init->attr.max_sge = srq->queue.max_ranges;
+	return &srq->srq;
+}
+
+int soft_modify_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr, int mask)
+{
+	struct soft_srq *srq = soft_srq(verbs);
+	struct soft_group *group;
+
+	if (mask & ~IBV_SRQ_LIMIT)
+		return soft_because(EOPNOTSUPP, "only the limit can change");
+	if (!mask)
+		return 0;
+	if (!soft_within("srq_limit", attr->srq_limit, 0, srq->queue.depth))
+		return EINVAL;
+	group = soft_group_lock(&srq->member);
+	srq->limit = attr->srq_limit;
+	soft_group_unlock(group);
+	return 0;
+}
+
+int soft_query_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr)
+{
+	struct soft_srq *srq = soft_srq(verbs);
+	struct soft_group *group = soft_group_lock(&srq->member);
+
+	*attr = (struct ibv_srq_attr){ srq->queue.depth, srq->queue.max_ranges, srq->limit };
+	soft_group_unlock(group);
+	return 0;
+}
+
+int soft_destroy_srq(struct ibv_srq *verbs)
+{
+	struct soft_srq *srq = soft_srq(verbs);
+	bool busy;
+
+	SOFT_CHECK(soft_check_acknowledged(verbs));
+	soft_control_lock();
+	busy = srq->users;
+	if (!busy) {
+		SOFT_PROBE(soft_probe_destroying(SOFT_OBJECT_SRQ, verbs));
+		soft_events_forget(soft_async_events(verbs->context), verbs);
+		soft_group_leave(&srq->member);
+		yd_list_remove(&srq->pd_node);
+	}
+	soft_control_unlock();
+	if (busy)
+		return soft_because(EBUSY, "a queue pair still uses the shared receive queue");
+	yd_sparse_free(srq->queue.ring);
+	free(srq);
+	return 0;
+}
