@@ -187,7 +187,7 @@ foreach(source ${test_sources})
 	string(REGEX MATCH "([^/]+)/test_([^/]+)\\.(c|sh)$" matched ${source})
 	set(folder ${CMAKE_MATCH_1})
 	if((folder STREQUAL forward AND NOT YONDER_FORWARD) OR
-	   (folder MATCHES "^(docs|models)$" AND YONDER_SANITIZE))
+	   ((folder STREQUAL docs OR folder STREQUAL models) AND YONDER_SANITIZE))
 		continue()
 	endif()
 	if(folder STREQUAL run OR folder STREQUAL forward OR
