@@ -46,7 +46,8 @@ YD_API int yd_commit(const struct yd_change *changes, size_t count);
  * @changes and their data are borrowed until the completion. A client's commits take effect in the
  * order posted. A refusal by the server is the event's status, with no sentence; it leaves the
  * connection usable, and stops no later commit.
- * Return: 0, -EAGAIN if the connection's depth is used up, or one of the first four errors above.
+ * Return: 0, -EAGAIN if the connection's depth is used up, or one of the first four errors of
+ * yd_commit().
  */
 YD_API int yd_post_commit(const struct yd_change *changes, size_t count, unsigned flags,
 			  uint64_t tag);
