@@ -16,6 +16,7 @@ extern const struct cli_command cli_cp;
 extern const struct cli_command cli_nc;
 extern const struct cli_command cli_replay;
 extern const struct cli_command cli_bench;
+extern const struct cli_command cli_doctor;
 extern const struct cli_command cli_fault;
 extern const struct cli_command cli_launch; /* yonder run */
 

@@ -1,0 +1,79 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/doctor/doctor.h"
+#include "cli/network.h"
+#include "cli/url.h"
+#include "core/options.h"
+
+/* With a server to try, its stages tell whether a fault here matters. */
+static void check_this_host(struct doctor_visit *visit)
+{
+	enum yd_link link = visit->options.link;
+	bool alone = !visit->host, has_adapter;
+
+	doctor_check_process_vm(alone && (link == YD_LINK_AUTO || link == YD_LINK_SHM));
+	has_adapter = doctor_check_adapters(link == YD_LINK_HARDWARE);
+	doctor_check_locked_memory(has_adapter, link == YD_LINK_HARDWARE);
+	visit->has_key = doctor_check_key(cli_network.key_file || (alone && link != YD_LINK_SHM));
+}
+
+static int check_server(struct doctor_visit *visit)
+{
+	struct yd_context *context;
+	int rc = yd_context_create(NULL, &context);
+
+	if (rc)
+		return rc;
+	rc = yd_queue_create(context, &visit->options.queue);
+	if (rc == 0 && doctor_find_server(visit))
+		doctor_enter_server(visit);
+	yd_context_destroy(context);
+	return rc;
+}
+
+static int run(char **operands)
+{
+	const struct yd_conn_options given = cli_conn_options(NULL);
+	struct doctor_visit visit = { .host = operands[0], .region = "" };
+	struct cli_url url;
+	int rc;
+
+	if (visit.host && !*visit.host)
+		return cli_usage("HOST is empty");
+	if (visit.host && strchr(visit.host, '/')) {
+		if (cli_url_parse(visit.host, &url))
+			return cli_report_usage();
+		visit.host = url.address;
+		visit.region = url.name;
+	}
+	rc = yd_conn_options_read(&given, &visit.options);
+	if (rc)
+		return cli_report(rc);
+	check_this_host(&visit);
+	if (visit.host)
+		rc = check_server(&visit);
+	if (rc == 0)
+		rc = doctor_verdict();
+	if (rc == 0)
+		puts(visit.host ? "\nYonder works with this server."
+				: "\nYonder works on this host.");
+	return cli_report(rc);
+}
+
+const struct cli_command cli_doctor = {
+	.name = "yonder doctor",
+	.operands = "[HOST[:PORT] | URL]",
+	.summary = "Check this host, and the way to a server",
+	.details =
+		"Checks process_vm, the RDMA adapters, the locked-memory limit and the key. With\n"
+		"a server, also each stage of connecting, the link that is chosen and why, and\n"
+		"the speed. Each problem comes with its cure. No file is changed at either end.\n\n"
+		"The exit status is 0 if Yonder will work, which needs no adapter.\n\n"
+		"  yonder doctor\n"
+		"  yonder doctor node2:7477\n",
+	.max_operands = 1,
+	.options = { cli_network_options },
+	.run = run,
+};

@@ -1,0 +1,49 @@
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "cli/doctor/doctor.h"
+
+#define TEXT_MAX (2 * PATH_MAX)
+
+static char first_failure[YD_ERROR_MAX];
+
+/* The next check may take seconds, so a pipe gets each line at once too. */
+static void print_line(const char *grade, const char *topic, char *text)
+{
+	yd_text_clean(text);
+	printf("%-6s%-12s%s\n", grade, topic, text);
+	fflush(stdout);
+}
+
+void doctor_say(enum doctor_grade grade, const char *topic, const char *format, ...)
+{
+	static const char *const grades[] = { "ok", "warn", "FAIL" };
+	char text[TEXT_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	print_line(grades[grade], topic, text);
+	if (grade == DOCTOR_FAIL && !*first_failure)
+		snprintf(first_failure, sizeof(first_failure), "%.16s: %.480s", topic, text);
+}
+
+void doctor_detail(const char *format, ...)
+{
+	char text[TEXT_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	print_line("", "", text);
+}
+
+int doctor_verdict(void)
+{
+	return *first_failure ? yd_fail(-EIO, "%s", first_failure) : 0;
+}

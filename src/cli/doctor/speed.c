@@ -1,0 +1,125 @@
+/* A quick measurement with hellos, which any server answers without touching a region. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "cli/bench/meter.h"
+#include "cli/doctor/doctor.h"
+#include "cli/network.h"
+#include "store/client/caller.h"
+
+#define DURATION_MS 200
+#define PADDING (64U << 10)
+#define WINDOW (YD_WINDOW_BYTES / PADDING)
+
+struct stream {
+	struct yd_exchange hello; /* shared by all that are in flight; their replies are alike */
+	struct yd_queue *queue;
+	struct yd_conn *conn;
+	uint64_t posted, answered;
+};
+
+static int ping(void *subject, uint64_t wanted, uint64_t *done)
+{
+	struct stream *stream = subject;
+	int rc = 0;
+
+	for (*done = 0; rc == 0 && *done < wanted; ++*done)
+		rc = yd_caller_exchange(&stream->hello);
+	return rc;
+}
+
+static int post_hello(struct stream *stream)
+{
+	struct yd_op *op;
+	int rc = yd_op_prepare(stream->conn, &yd_caller_delegate, 0, 0, &op);
+
+	if (rc)
+		return rc;
+	op->argument = &stream->hello;
+	yd_op_submit(op);
+	stream->posted++;
+	return 0;
+}
+
+static int await_answer(struct stream *stream)
+{
+	struct yd_event event;
+	size_t count;
+	int rc = yd_queue_poll(stream->queue, 1, -1, &event, &count);
+
+	if (rc || count == 0)
+		return rc;
+	if (event.status || event.type == YD_EVENT_CLOSED)
+		return cli_event_failure(stream->conn, &event);
+	stream->answered += event.type == YD_EVENT_DONE;
+	return 0;
+}
+
+/* The window grows by one with each answer, so that a slow link is not left with a long queue. */
+static int pour(void *subject, uint64_t wanted, uint64_t *done)
+{
+	struct stream *stream = subject;
+	uint64_t first = stream->answered;
+	int rc = 0;
+
+	while (rc == 0 && stream->answered - first < wanted) {
+		uint64_t window = YD_MIN(stream->answered + 1, WINDOW);
+
+		rc = stream->posted - stream->answered < window ? post_hello(stream)
+								: await_answer(stream);
+	}
+	*done = stream->answered - first;
+	return rc;
+}
+
+static int measure_latency(struct stream *stream)
+{
+	struct meter_result result = { 0 };
+	int rc = meter_run(ping, stream, &result);
+
+	if (rc == 0)
+		doctor_say(DOCTOR_OK, "latency",
+			   "%.1f us for a request and its reply (p99 %.1f us)", result.p50_us,
+			   result.p99_us);
+	return rc;
+}
+
+static int measure_bandwidth(struct stream *stream)
+{
+	static uint8_t padding[PADDING];
+	struct meter_result result = { 0 };
+	int rc;
+
+	/* Zeros would flatter a tunnel that compresses. */
+	for (size_t i = 0; i < sizeof(padding); i++)
+		padding[i] = (uint8_t)random();
+	stream->hello.request.payload = padding;
+	stream->hello.request.payload_length = sizeof(padding);
+	rc = meter_run(pour, stream, &result);
+	while (rc == 0 && stream->answered < stream->posted)
+		rc = await_answer(stream);
+	if (rc == 0)
+		doctor_say(DOCTOR_OK, "bandwidth", "%.1f MB/s to the server, in requests of %u KiB",
+			   (double)result.operations * PADDING / result.seconds / 1e6,
+			   PADDING >> 10);
+	return rc;
+}
+
+void doctor_measure(struct yd_client *client, struct yd_queue *queue)
+{
+	static struct stream stream; /* after a failure, replies may come until the client closes */
+
+	stream.hello = (struct yd_exchange){ .client = client, .request.type = YD_REQUEST_HELLO };
+	stream.queue = queue;
+	meter_settings.duration_ms = DURATION_MS;
+	if (yd_client_conn(client, &stream.conn) || measure_latency(&stream)) {
+		doctor_say(DOCTOR_FAIL, "latency", "%s", yd_error_text());
+		doctor_cure("see the server's log");
+	} else if (measure_bandwidth(&stream)) {
+		doctor_say(DOCTOR_FAIL, "bandwidth", "%s", yd_error_text());
+		doctor_cure(
+			"small requests pass and large ones do not: check the MTU along the path, "
+			"and the server's log");
+	}
+}
