@@ -215,6 +215,10 @@ foreach(source ${test_sources})
 	add_test_program(${folder} ${source})
 endforeach()
 
+register_test(cli/doctor:hardware hardware
+	env YONDER_LINK=hardware bash ${PROJECT_SOURCE_DIR}/tests/cli/doctor_hardware.sh
+	CONFIGURATIONS hardware)
+
 # This test has the store's sources compiled again, for a simulated disk in place of file.c.
 file(GLOB_RECURSE store_sources CONFIGURE_DEPENDS src/store/*.c)
 list(FILTER store_sources EXCLUDE REGEX "/file\\.c$")
