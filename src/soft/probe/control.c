@@ -16,6 +16,7 @@
 #define VERSION 1
 #define TEXT_MAX 4096
 #define BACKLOG 16
+#define PAUSE (100 * YD_MS)
 
 struct message {
 	uint8_t version;
@@ -24,6 +25,7 @@ struct message {
 
 static struct {
 	struct soft_watch watch;
+	struct soft_timer pause;
 	struct sockaddr_un address;
 	pid_t owner;
 	ino_t inode;
@@ -116,14 +118,24 @@ static void answer(struct soft_watch *caller, uint32_t events)
 	hang_up(caller);
 }
 
+static void resume_admitting(struct soft_timer *pause)
+{
+	if (soft_watch_set(&control.watch, EPOLLIN))
+		soft_timer_hasten(pause, yd_now() + PAUSE);
+}
+
 static void admit(struct soft_watch *watch, uint32_t events)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	struct soft_watch *caller;
 
 	(void)events;
-	if (fd < 0)
+	/* Without a descriptor the caller stays queued, and would wake the engine without end. */
+	if (fd < 0) {
+		soft_watch_set(watch, 0);
+		soft_timer_hasten(&control.pause, yd_now() + PAUSE);
 		return;
+	}
 	caller = calloc(1, sizeof(*caller));
 	if (!caller) {
 		close(fd);
@@ -160,6 +172,7 @@ static int open_socket(void)
 	if (fd < 0)
 		return fd;
 	soft_watch_open(&control.watch, fd, admit);
+	soft_timer_init(&control.pause, resume_admitting);
 	/* The file takes the mode that the socket has. */
 	if (fchmod(fd, S_IRUSR | S_IWUSR) ||
 	    bind(fd, (struct sockaddr *)&control.address, sizeof(control.address)) ||
