@@ -1,7 +1,6 @@
 /* Commits of 4 KiB: one client's beside a local sync, and many clients' beside one's. */
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
@@ -11,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "cli/bench/process.h"
+#include "cli/bench/server.h"
 #include "cli/io.h"
 #include "cli/network.h"
 #include "support/rounds.h"
@@ -49,24 +48,11 @@ static void check(int rc)
 
 static int serve(struct bench_process *process, const void *argument)
 {
-	struct yd_server *server = NULL;
-	int rc;
-
 	(void)argument;
 	sched_setaffinity(0, sizeof(all_cpus), &all_cpus);
-	rc = yd_server_start(
-		"127.0.0.1:0",
-		YD_OPTIONS(yd_server_options, .directory = directory, .link = chosen_link),
-		&server);
-	if (!rc)
-		rc = yd_server_address(server, process->address);
-	if (!rc)
-		rc = bench_process_announce(process);
-	if (!rc)
-		bench_process_linger(process);
-	rc = cli_report(rc);
-	yd_server_stop(server);
-	return rc;
+	return bench_serve(
+		process, "127.0.0.1:0",
+		YD_OPTIONS(yd_server_options, .directory = directory, .link = chosen_link));
 }
 
 /* Written once beforehand, as the local file is, so that no sync has blocks to account for. */
@@ -209,14 +195,6 @@ static int measure(enum yd_link link)
 	return bench_process_finish(&server, CLI_DONE);
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
-{
-	(void)info;
-	(void)type;
-	(void)place;
-	return remove(path);
-}
-
 static int run(char **operands)
 {
 	int status;
@@ -224,15 +202,14 @@ static int run(char **operands)
 	(void)operands;
 	if (sched_getaffinity(0, sizeof(all_cpus), &all_cpus))
 		return cli_report(yd_fail(yd_errno(), "cannot read this process's CPUs: %m"));
-	snprintf(directory, sizeof(directory), "%s/yonder-XXXXXX", cli_temp_directory());
-	if (!mkdtemp(directory))
-		return cli_report(yd_fail(yd_errno(), "cannot create %s: %m", directory));
+	if (bench_directory_create(directory) != CLI_DONE)
+		return CLI_FAILED;
 	memset(block, 'c', sizeof(block));
 	puts("| Commits of 4 KiB | Link | Measured | Target |\n|---|---|---|---|");
 	status = measure(YD_LINK_SHM);
 	if (!status)
 		status = measure(YD_LINK_TCP);
-	nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+	bench_directory_remove(directory);
 	return status;
 }
 

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/util.h"
-#include "cli/bench/process.h"
+#include "cli/bench/server.h"
 #include "cli/network.h"
 #include "support/rounds.h"
 
@@ -184,16 +184,8 @@ static int measure(struct yd_client *client)
 static int serve(struct bench_process *process, const void *directory)
 {
 	struct yd_server_options options = cli_server_options(directory);
-	struct yd_server *server = NULL;
-	int rc = yd_server_start("127.0.0.1:0", &options, &server), status;
 
-	if (!rc)
-		rc = yd_server_address(server, process->address);
-	status = cli_report(rc ? rc : bench_process_announce(process));
-	if (status == CLI_DONE)
-		bench_process_linger(process);
-	yd_server_stop(server);
-	return status;
+	return bench_serve(process, "127.0.0.1:0", &options);
 }
 
 static int run(char **operands)

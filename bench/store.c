@@ -1,7 +1,6 @@
 /* A served file under load: a long log of durable writes, and a neighbour that stops reading. */
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "cli/bench/process.h"
+#include "cli/bench/server.h"
 #include "cli/io.h"
 #include "cli/network.h"
 #include "support/rounds.h"
@@ -38,11 +37,11 @@ struct local_log {
 };
 
 static uint64_t log_size = (uint64_t)1 << 30;
-static char directory[PATH_MAX / 2];
+static char directory[PATH_MAX];
 
 static const char *path_of(const char *name)
 {
-	static char path[PATH_MAX];
+	static char path[PATH_MAX + NAME_MAX + 1];
 
 	snprintf(path, sizeof(path), "%s/%s", directory, name);
 	return path;
@@ -51,19 +50,10 @@ static const char *path_of(const char *name)
 static int run_server(struct bench_process *process, const void *unused)
 {
 	struct yd_server_options settings = cli_server_options(directory);
-	struct yd_server *server = NULL;
-	int rc, status;
 
 	(void)unused;
 	settings.timeout_ms = INT_MAX / 2; /* the stopped neighbour is to stay */
-	rc = yd_server_start("127.0.0.1:0", &settings, &server);
-	if (!rc)
-		rc = yd_server_address(server, process->address);
-	status = cli_report(rc ? rc : bench_process_announce(process));
-	if (status == CLI_DONE)
-		bench_process_linger(process);
-	yd_server_stop(server);
-	return status;
+	return bench_serve(process, "127.0.0.1:0", &settings);
 }
 
 static int open_end(struct end *end, const char *address)
@@ -295,14 +285,6 @@ static int run_clients(const char *address)
 	return status;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
-{
-	(void)info;
-	(void)type;
-	(void)place;
-	return remove(path);
-}
-
 static int run(char **operands)
 {
 	struct bench_process server;
@@ -311,13 +293,12 @@ static int run(char **operands)
 	(void)operands;
 	if (!log_size || log_size % RECORD)
 		return cli_usage("--size must be a multiple of 1K");
-	snprintf(directory, sizeof(directory), "%s/yonder-store.XXXXXX", cli_temp_directory());
-	if (!mkdtemp(directory))
-		return cli_report(yd_fail(-EIO, "cannot make %s: %m", directory));
+	if (bench_directory_create(directory) != CLI_DONE)
+		return CLI_FAILED;
 	status = bench_process_start(run_server, NULL, &server);
 	if (status == CLI_DONE)
 		status = bench_process_finish(&server, run_clients(server.address));
-	nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+	bench_directory_remove(directory);
 	return status;
 }
 

@@ -9,9 +9,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../run/rpma_end.h"
+
 #define LINE 64
 #define IMMEDIATE 0x01020304
-#define MUST(call) must(call, #call)
 
 struct board {
 	char greeting[LINE], note[LINE], signature[LINE];
@@ -29,47 +30,12 @@ static struct memory {
 	struct board board;
 } memory;
 
-static struct rpma_peer *peer;
 static struct rpma_mr_local *region;
-static struct rpma_conn *conn;
 
-static void must(int rc, const char *call)
+static void open_region(const char *host, enum rpma_util_ibv_context_type type, int usage)
 {
-	if (rc)
-		errx(1, "%s: %s", call, rpma_err_2str(rc));
-}
-
-static void open_peer(const char *host, enum rpma_util_ibv_context_type type, int usage)
-{
-	struct ibv_context *context;
-
-	MUST(rpma_utils_get_ibv_context(host, type, &context));
-	MUST(rpma_peer_new(context, &peer));
+	open_peer(host, type);
 	MUST(rpma_mr_reg(peer, &memory, sizeof(memory), usage, &region));
-}
-
-static void await_event(enum rpma_conn_event wanted)
-{
-	enum rpma_conn_event event;
-
-	MUST(rpma_conn_next_event(conn, &event));
-	if (event != wanted)
-		errx(1, "unexpected event: %s", rpma_utils_conn_event_2str(event));
-}
-
-static struct ibv_wc await_completion(enum ibv_wc_opcode opcode)
-{
-	struct rpma_cq *cq;
-	struct ibv_wc wc;
-	int rc;
-
-	MUST(rpma_conn_get_cq(conn, &cq));
-	while ((rc = rpma_cq_get_wc(cq, 1, &wc, NULL)) == RPMA_E_NO_COMPLETION)
-		MUST(rpma_cq_wait(cq));
-	must(rc, "rpma_cq_get_wc");
-	if (wc.status || wc.opcode != opcode)
-		errx(1, "completion %d with status %d, not %d", wc.opcode, wc.status, opcode);
-	return wc;
 }
 
 /* librpma cannot tell which port it got for 0. */
@@ -110,9 +76,9 @@ static void serve(const char *host)
 	char port[12];
 
 	memory.board = (struct board){ .greeting = "hello from librpma" };
-	open_peer(host, RPMA_UTIL_IBV_CONTEXT_LOCAL,
-		  RPMA_MR_USAGE_READ_SRC | RPMA_MR_USAGE_WRITE_DST | RPMA_MR_USAGE_RECV |
-			  RPMA_MR_USAGE_FLUSH_TYPE_VISIBILITY);
+	open_region(host, RPMA_UTIL_IBV_CONTEXT_LOCAL,
+		    RPMA_MR_USAGE_READ_SRC | RPMA_MR_USAGE_WRITE_DST | RPMA_MR_USAGE_RECV |
+			    RPMA_MR_USAGE_FLUSH_TYPE_VISIBILITY);
 	snprintf(port, sizeof(port), "%d", free_port(host));
 	MUST(rpma_ep_listen(peer, host, port, &listener));
 	printf("listening on %s:%s\n", host, port);
@@ -128,14 +94,9 @@ static void serve(const char *host)
 
 static struct rpma_mr_remote *dial(const char *host, const char *port, struct offer *offer)
 {
-	struct rpma_conn_private_data data;
-	struct rpma_conn_req *request;
+	const struct rpma_conn_private_data data = connect_to(host, port);
 	struct rpma_mr_remote *remote;
 
-	MUST(rpma_conn_req_new(peer, host, port, NULL, &request));
-	MUST(rpma_conn_req_connect(&request, NULL, &conn));
-	await_event(RPMA_CONN_ESTABLISHED);
-	MUST(rpma_conn_get_private_data(conn, &data));
 	if (data.len < sizeof(*offer))
 		errx(1, "the offer is too short");
 	memcpy(offer, data.ptr, sizeof(*offer));
@@ -152,8 +113,8 @@ static void visit(const char *host, const char *port)
 	struct offer offer;
 
 	memory.board = (struct board){ .note = "a note from librpma", .signature = "librpma" };
-	open_peer(host, RPMA_UTIL_IBV_CONTEXT_REMOTE,
-		  RPMA_MR_USAGE_READ_DST | RPMA_MR_USAGE_WRITE_SRC);
+	open_region(host, RPMA_UTIL_IBV_CONTEXT_REMOTE,
+		    RPMA_MR_USAGE_READ_DST | RPMA_MR_USAGE_WRITE_SRC);
 	remote = dial(host, port, &offer);
 	MUST(rpma_read(conn, region, HERE(greeting), remote, THERE(greeting), LINE,
 		       RPMA_F_COMPLETION_ALWAYS, NULL));

@@ -4,14 +4,6 @@
 # shellcheck source=tests/probe/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-# exits STATUS PATTERN COMMAND...: the pattern is for standard error.
-exits() {
-	local status=0
-	"${@:3}" >stdout 2>stderr || status=$?
-	((status == $1)) || fail "${*:3}: exit status $status, wanted $1" "$(<stderr)"
-	matches "$(<stderr)" "$2"
-}
-
 launch() {
 	as_user "$YONDER" run --link "$link" "$@"
 }

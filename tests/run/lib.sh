@@ -66,6 +66,14 @@ matches() {
 	grep -Eq -- "$2" <<<"$1" || fail "'$1' does not match '$2'"
 }
 
+# exits STATUS PATTERN COMMAND...: the pattern is for standard error.
+exits() {
+	local status=0
+	"${@:3}" >stdout 2>stderr || status=$?
+	((status == $1)) || fail "${*:3}: exit status $status, wanted $1" "$(<stderr)"
+	matches "$(<stderr)" "$2"
+}
+
 # as_user COMMAND...: without privileges, and within the time limit. In the background it replaces
 # its subshell, so that killing the job ends the command.
 as_user() {

@@ -13,12 +13,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "rpma_end.h"
+
 #define WORDS 40000
 #define COMMITTED 0x1122334455667788
 #define IMMEDIATE 0xcafe
 #define FAREWELL "all written"
-
-#define MUST(call) must(call, #call)
 
 struct log {
 	uint64_t words[WORDS];
@@ -28,15 +28,6 @@ struct log {
 struct message {
 	char text[64];
 };
-
-static struct rpma_peer *peer;
-static struct rpma_conn *conn;
-
-static void must(int rc, const char *call)
-{
-	if (rc)
-		errx(1, "%s: %s", call, rpma_err_2str(rc));
-}
 
 static uint64_t pattern(size_t i)
 {
@@ -52,44 +43,12 @@ static void check_log(const struct log *log)
 		errx(1, "the mark is missing");
 }
 
-static void open_peer(const char *host, enum rpma_util_ibv_context_type type)
-{
-	struct ibv_context *context;
-
-	MUST(rpma_utils_get_ibv_context(host, type, &context));
-	MUST(rpma_peer_new(context, &peer));
-}
-
 static struct rpma_mr_local *enrol(void *memory, size_t size, int usage)
 {
 	struct rpma_mr_local *region;
 
 	MUST(rpma_mr_reg(peer, memory, size, usage, &region));
 	return region;
-}
-
-static void await_event(enum rpma_conn_event wanted)
-{
-	enum rpma_conn_event event;
-
-	MUST(rpma_conn_next_event(conn, &event));
-	if (event != wanted)
-		errx(1, "unexpected event: %s", rpma_utils_conn_event_2str(event));
-}
-
-static struct ibv_wc await_completion(enum ibv_wc_opcode opcode)
-{
-	struct rpma_cq *cq;
-	struct ibv_wc wc;
-	int rc;
-
-	MUST(rpma_conn_get_cq(conn, &cq));
-	while ((rc = rpma_cq_get_wc(cq, 1, &wc, NULL)) == RPMA_E_NO_COMPLETION)
-		MUST(rpma_cq_wait(cq));
-	must(rc, "rpma_cq_get_wc");
-	if (wc.status || wc.opcode != opcode)
-		errx(1, "completion %d with status %d, not %d", wc.opcode, wc.status, opcode);
-	return wc;
 }
 
 static struct log *map_log(const char *path)
@@ -157,14 +116,10 @@ static void serve(const char *host, const char *port, struct log *log)
 static struct rpma_mr_remote *dial(const char *host, const char *port)
 {
 	struct rpma_conn_private_data offer;
-	struct rpma_conn_req *request;
 	struct rpma_mr_remote *remote;
 
 	open_peer(host, RPMA_UTIL_IBV_CONTEXT_REMOTE);
-	MUST(rpma_conn_req_new(peer, host, port, NULL, &request));
-	MUST(rpma_conn_req_connect(&request, NULL, &conn));
-	await_event(RPMA_CONN_ESTABLISHED);
-	MUST(rpma_conn_get_private_data(conn, &offer));
+	offer = connect_to(host, port);
 	MUST(rpma_mr_remote_from_descriptor(offer.ptr, offer.len, &remote));
 	return remote;
 }

@@ -1,6 +1,5 @@
 /* A benchmark on a served region, which is left as it was found. */
 #include <errno.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -11,7 +10,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "cli/bench/bench.h"
-#include "cli/bench/process.h"
+#include "cli/bench/server.h"
 #include "cli/client.h"
 #include "cli/io.h"
 #include "cli/network.h"
@@ -138,22 +137,8 @@ static int run_server(struct bench_process *process, const void *argument)
 {
 	const struct own_server *own = argument;
 	struct yd_server_options options = cli_server_options(own->directory);
-	struct yd_server *server = NULL;
-	int rc = yd_server_start(own->address, &options, &server), status;
 
-	if (rc == 0)
-		rc = yd_server_address(server, process->address);
-	status = cli_report(rc ? rc : bench_process_announce(process));
-	if (status == CLI_DONE)
-		bench_process_linger(process);
-	yd_server_stop(server);
-	return status;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-	(void)status, (void)type, (void)place;
-	return remove(path);
+	return bench_serve(process, own->address, &options);
 }
 
 int bench_with_own_server(enum bench_op op, const char *address)
@@ -161,19 +146,15 @@ int bench_with_own_server(enum bench_op op, const char *address)
 	struct own_server own = { .address = address };
 	char url[YD_ADDRESS_MAX + 16];
 	struct bench_process peer;
-	int status;
+	int status = bench_directory_create(own.directory);
 
-	snprintf(own.directory, sizeof(own.directory), "%s/yonder-XXXXXX", cli_temp_directory());
-	if (!mkdtemp(own.directory))
-		return cli_report(yd_fail(yd_errno(),
-					  "cannot make a directory in %s: %m; point TMPDIR at the "
-					  "disk to measure",
-					  cli_temp_directory()));
+	if (status != CLI_DONE)
+		return status;
 	status = bench_process_start(run_server, &own, &peer);
 	if (status == CLI_DONE) {
 		snprintf(url, sizeof(url), "yonder://%s/bench", peer.address);
 		status = bench_process_finish(&peer, bench_with_url(op, url));
 	}
-	nftw(own.directory, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	bench_directory_remove(own.directory);
 	return status;
 }
