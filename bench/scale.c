@@ -156,7 +156,7 @@ static void start_peer(bool pinned, struct bench_process *peer, struct host *hos
 
 static void stop_peer(struct bench_process *peer)
 {
-	bench_process_kill(peer);
+	bench_process_abandon(peer, 0);
 	waitpid(peer->pid, NULL, 0);
 }
 
