@@ -60,7 +60,7 @@ static int try_between_siblings(int *status)
 /* The rules of ptrace never keep a process from its own memory; only a missing call does. */
 static bool call_is_blocked(void)
 {
-	int status;
+	int status = 0;
 
 	return run_copier(0, &status) == 0 && status != 0;
 }
