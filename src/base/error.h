@@ -2,6 +2,8 @@
 #ifndef YD_BASE_ERROR_H
 #define YD_BASE_ERROR_H
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stddef.h>
 
 #define YD_ERROR_MAX 512
@@ -15,6 +17,16 @@ void yd_error_set(const char *format, ...) __attribute__((format(printf, 1, 2), 
 
 /* return yd_fail(-ERANGE, "...", ...); a macro, so that analysers see the value. */
 #define yd_fail(status, ...) (yd_error_set(__VA_ARGS__), (status))
+
+/* Failures that every floor words alike. */
+#define yd_fail_memory() yd_fail(-ENOMEM, "out of memory")
+#define yd_fail_null(call) \
+	yd_fail(-EINVAL, "%s() was given NULL for an argument that it needs", call)
+#define yd_fail_range(what, size, offset, length)                                               \
+	yd_fail(-ERANGE,                                                                        \
+		"%" PRIu64 " bytes at offset %" PRIu64 " are out of range: the %s has %" PRIu64 \
+		" bytes",                                                                       \
+		(uint64_t)(length), offset, what, size)
 
 const char *yd_error_text(void);
 

@@ -33,7 +33,7 @@ int yd_channel_create(const struct yd_conn_options *options, struct yd_channel *
 	struct yd_channel *channel = calloc(1, sizeof(*channel));
 
 	if (!channel)
-		return yd_fail(-ENOMEM, "no memory for a channel");
+		return yd_fail(-ENOMEM, "out of memory for a channel");
 	channel->max_message = options->max_message ? options->max_message : YD_DEFAULT_MAX_MESSAGE;
 	yd_list_init(&channel->parcels);
 	for (size_t id = 0; id < YD_STREAMS; id++)
@@ -190,7 +190,7 @@ int yd_channel_conn(struct yd_channel *channel, struct yd_conn **conn)
 	if (rc)
 		return rc;
 	if (!conn)
-		return yd_fail(-EINVAL, "the place for the connection is NULL");
+		return yd_fail_null(__func__);
 	*conn = channel->conn;
 	return 0;
 }

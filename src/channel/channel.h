@@ -150,7 +150,7 @@ bool yd_frame_begin(struct yd_channel *channel, enum yd_stream_id id, uint32_t c
 /* Posts the frame that is being filled, if any. flags is 0 or YD_MORE. */
 void yd_frame_post(struct yd_channel *channel, unsigned flags);
 /* Sends a frame of the channel's own; false if there is no slot. */
-bool yd_frame_send_control(struct yd_channel *channel, enum yd_record_type type);
+bool yd_frame_send_control(struct yd_channel *channel, enum yd_channel_record_type type);
 /* The client's first frame, which gives the server its credits. */
 void yd_frame_send_open(struct yd_channel *channel);
 /* Returns credits, if a batch of them is owed. */
@@ -173,7 +173,7 @@ static inline uint32_t yd_frame_room(const struct yd_channel *channel, enum yd_s
 }
 
 /* Adds a record, for which there must be room, and returns its body. */
-static inline uint8_t *yd_frame_add(struct yd_channel *channel, enum yd_record_type type,
+static inline uint8_t *yd_frame_add(struct yd_channel *channel, enum yd_channel_record_type type,
 				    uint32_t length)
 {
 	struct yd_work *work = &channel->filling->work;

@@ -325,7 +325,7 @@ static int create_handshake(struct yd_channel *channel, const struct yd_conn_opt
 	struct yd_handshake *shake = calloc(1, sizeof(*shake));
 
 	if (!shake)
-		return yd_fail(-ENOMEM, "no memory for a channel");
+		return yd_fail(-ENOMEM, "out of memory for a channel");
 	channel->shake = shake;
 	shake->channel = channel;
 	yd_timer_init(&shake->trial, end_trial);
@@ -333,7 +333,7 @@ static int create_handshake(struct yd_channel *channel, const struct yd_conn_opt
 	shake->options.key_file = NULL;
 	shake->options.source = options->source ? strdup(options->source) : NULL;
 	if (options->source && !shake->options.source)
-		return yd_fail(-ENOMEM, "no memory for a channel");
+		return yd_fail(-ENOMEM, "out of memory for a channel");
 	shake->hello.max_message = channel->max_message;
 	shake->hello.flags = flags;
 	if (options->link == YD_LINK_HARDWARE)
@@ -363,8 +363,10 @@ static int connect_as(uint8_t flags, const char *address, const struct yd_conn_o
 	struct yd_channel *channel;
 	int rc;
 
-	if (!address || !out)
-		return yd_fail(-EINVAL, "the address or the place for the channel is NULL");
+	if (!address)
+		return yd_fail(-EINVAL, "the address is NULL");
+	if (!out)
+		return yd_fail_null("yd_channel_connect");
 	rc = yd_conn_options_read(options, &settings);
 	if (!rc && settings.nonblocking && !settings.queue)
 		return yd_fail(-EINVAL, "a nonblocking connection needs a queue in its options");

@@ -43,7 +43,7 @@ static int open_buffers(struct yd_channel *channel, uint32_t frame_size)
 	buffers = mmap(NULL, buffers_length(channel), PROT_READ | PROT_WRITE,
 		       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (buffers == MAP_FAILED)
-		return yd_fail(-ENOMEM, "no memory for a channel's buffers");
+		return yd_fail(-ENOMEM, "out of memory for a channel's buffers");
 	/* The mappings of many channels merge, and one touch could then bring in a huge page. */
 	(void)madvise(buffers, buffers_length(channel), MADV_NOHUGEPAGE);
 	channel->buffers = buffers;
@@ -153,7 +153,7 @@ bool yd_frame_begin(struct yd_channel *channel, enum yd_stream_id id, uint32_t c
 	return true;
 }
 
-bool yd_frame_send_control(struct yd_channel *channel, enum yd_record_type type)
+bool yd_frame_send_control(struct yd_channel *channel, enum yd_channel_record_type type)
 {
 	if (!channel->free_slots)
 		return false;

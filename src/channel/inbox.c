@@ -55,7 +55,7 @@ struct yd_parcel *yd_inbox_new_parcel(struct yd_channel *channel, uint64_t lengt
 	if (parcel)
 		return parcel;
 	channel->peer_closed = false; /* with a message lost, the end is not orderly */
-	yd_conn_fail(channel->conn, -ENOMEM, "no memory for a message of %" PRIu64 " bytes",
+	yd_conn_fail(channel->conn, -ENOMEM, "out of memory for a message of %" PRIu64 " bytes",
 		     length);
 	return NULL;
 }

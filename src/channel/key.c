@@ -201,7 +201,7 @@ static int derive_secret(const char *path, const uint8_t *text, ssize_t length, 
 		return yd_fail(-EINVAL, "the key file %s is empty; put a secret in it", path);
 	key->path = strdup(path);
 	if (!key->path)
-		return yd_fail(-ENOMEM, "no memory for a key");
+		return yd_fail(-ENOMEM, "out of memory for a key");
 	crypto_hash_sha256(key->secret, text, (size_t)length);
 	return 0;
 }

@@ -144,7 +144,7 @@ static void on_request(void *owner)
 	else if (door->service)
 		accept_for_service(door);
 	else if (yd_queue_push(facts->queue, door->software, &event))
-		yd_log(YD_LOG_WARN, "no memory for a listener's event");
+		yd_log(YD_LOG_WARN, "out of memory for a listener's event");
 }
 
 static void release_door(void *owner)
@@ -224,13 +224,13 @@ int yd_service_listen(const char *address, const struct yd_conn_options *options
 	int rc;
 
 	if (!address || !listener)
-		return yd_fail(-EINVAL, "the address or the place for the listener is NULL");
+		return yd_fail_null(__func__);
 	rc = yd_conn_options_read(options, &settings);
 	if (rc)
 		return rc;
 	door = calloc(1, sizeof(*door));
 	if (!door)
-		return yd_fail(-ENOMEM, "no memory for a listener");
+		return yd_fail(-ENOMEM, "out of memory for a listener");
 	door->service = ops;
 	door->service_owner = owner;
 	rc = open_door(address, &settings, door);
@@ -281,7 +281,7 @@ int yd_channel_accept(struct yd_listener *listener, const struct yd_conn_options
 	if (!door)
 		return yd_fail(-EINVAL, "the listener is not from yd_channel_listen()");
 	if (!channel)
-		return yd_fail(-EINVAL, "the place for the channel is NULL");
+		return yd_fail_null(__func__);
 	rc = read_accept_options(door, options, &settings);
 	while (!rc && (rc = accept_next(door, &settings, channel)) == -EAGAIN) {
 		struct yd_queue *queue = yd_listener_facts(listener)->queue;

@@ -57,7 +57,7 @@ int yd_channel_peek(struct yd_channel *channel, int timeout_ms, size_t *length)
 	int rc;
 
 	if (!length)
-		return yd_fail(-EINVAL, "the place for the length is NULL");
+		return yd_fail_null(__func__);
 	rc = await_message(channel, timeout_ms, &next);
 	if (!rc)
 		*length = next;
@@ -71,7 +71,7 @@ int yd_channel_recv(struct yd_channel *channel, size_t capacity, int timeout_ms,
 	int rc;
 
 	if (unlikely(!length || (!message && capacity)))
-		return yd_fail(-EINVAL, "the place for the message or its length is NULL");
+		return yd_fail_null(__func__);
 	rc = await_message(channel, timeout_ms, &next);
 	if (rc)
 		return rc;

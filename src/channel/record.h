@@ -28,7 +28,7 @@ enum yd_stream_id { YD_STREAM_USER, YD_STREAM_SERVICE, YD_STREAMS };
 #define YD_FRAME_WIDE ((544 << 10) + YD_FRAME_SLACK)
 #define YD_FRAME_MIN (512 + YD_FRAME_SLACK)
 
-enum yd_record_type {
+enum yd_channel_record_type {
 	YD_RECORD_MESSAGE = 1, /* a whole message */
 	YD_RECORD_BEGIN,       /* le64: the length of a message that follows in parts */
 	YD_RECORD_PART,
@@ -62,7 +62,8 @@ static inline uint32_t yd_record_size(uint32_t length)
 }
 
 /* Writes a header, leaving the stream and the credits to whoever posts the frame. */
-static inline uint8_t *yd_record_begin(uint8_t *record, enum yd_record_type type, uint32_t length)
+static inline uint8_t *yd_record_begin(uint8_t *record, enum yd_channel_record_type type,
+				       uint32_t length)
 {
 	yd_put_le64(record, type | (uint64_t)length << (8 * YD_HEADER_LENGTH));
 	return record + YD_RECORD_HEADER;

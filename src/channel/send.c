@@ -313,7 +313,7 @@ static int send_or_queue(struct yd_channel *channel, enum yd_stream_id id, const
 	}
 	parcel = yd_parcel_alloc(length);
 	if (!parcel)
-		return yd_fail(-ENOMEM, "no memory to queue a message of %zu bytes", length);
+		return yd_fail(-ENOMEM, "out of memory for a message of %zu bytes", length);
 	join(parcel->bytes, header, header_length, payload, payload_length);
 	yd_list_append(&stream->backlog, &parcel->link);
 	stream->backlog_bytes += sizeof(*parcel) + length;

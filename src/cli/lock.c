@@ -182,7 +182,7 @@ static int export_token(struct yd_lock *lock)
 	if (rc)
 		return rc;
 	snprintf(text, sizeof(text), "%" PRIu64, token);
-	return setenv("YONDER_LOCK_TOKEN", text, 1) ? yd_fail(-ENOMEM, "out of memory") : 0;
+	return setenv("YONDER_LOCK_TOKEN", text, 1) ? yd_fail_memory() : 0;
 }
 
 static int run_locked(struct cli_client *client)

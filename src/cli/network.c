@@ -4,21 +4,14 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "base/util.h"
+#include "core/options.h"
 
 struct cli_network cli_network;
-
-static const char *const link_names[] = {
-	[YD_LINK_AUTO] = "auto",
-	[YD_LINK_SHM] = "shm",
-	[YD_LINK_TCP] = "tcp",
-	[YD_LINK_HARDWARE] = "hardware",
-};
 
 static int parse_link(const char *text, void *value)
 {
 	unsigned index;
-	int rc = cli_parse_choice(text, link_names, ARRAY_LEN(link_names), &index);
+	int rc = cli_parse_choice(text, yd_link_names, YD_LINKS, &index);
 
 	if (rc == 0)
 		*(enum yd_link *)value = (enum yd_link)index;
@@ -50,7 +43,7 @@ struct yd_server_options cli_server_options(const char *directory)
 
 const char *cli_link_name(enum yd_link link)
 {
-	return (size_t)link < ARRAY_LEN(link_names) ? link_names[link] : "unknown";
+	return (size_t)link < YD_LINKS ? yd_link_names[link] : "unknown";
 }
 
 int cli_event_failure(struct yd_conn *conn, const struct yd_event *event)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "copy/far.h"
 #include "copy/session.h"
 #include "copy/wire_state.h"
@@ -109,7 +110,7 @@ static int begin_visit(struct visit *visit)
 	visit->admitted = !rc;
 	visit->quota = (struct yd_sink_quota){ take_quota, give_quota };
 	server->guests += visit->admitted;
-	rc = yd_wire_spawn(&visit->thread, attend, visit);
+	rc = yd_thread_start("yonder-copy", attend, visit, &visit->thread);
 	if (rc)
 		server->guests -= visit->admitted;
 	else
@@ -165,7 +166,7 @@ int yd_copy_host_start(const char *address, const struct yd_server_options *opti
 	int rc;
 
 	if (!host)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	host->doorbell.ring = ring;
 	pthread_mutex_init(&host->lock, NULL);
 	yd_list_init(&host->visits);

@@ -63,7 +63,7 @@ int yd_copy_request_send(struct yd_wire *wire, const struct yd_copy_options *opt
 			       YD_COPY_REQUEST_MAX);
 	bytes = malloc(length);
 	if (!bytes)
-		return yd_fail(-ENOMEM, "no memory for a copy's request");
+		return yd_fail(-ENOMEM, "out of memory for a copy's request");
 	encode(options, bytes, length);
 	for (size_t done = 0; !rc && done < length; done += YD_ANSWER_MAX)
 		rc = yd_wire_answer(wire, bytes + done, YD_MIN(length - done, YD_ANSWER_MAX));
@@ -84,7 +84,7 @@ static int receive_piece(struct yd_wire *wire, struct yd_copy_request *request, 
 	int rc;
 
 	if (!bytes)
-		return yd_fail(-ENOMEM, "no memory for a copy's request");
+		return yd_fail(-ENOMEM, "out of memory for a copy's request");
 	request->bytes = bytes;
 	rc = yd_wire_receive_answer(wire, WAIT_MS, bytes + *done, &length);
 	if (rc)
@@ -110,7 +110,7 @@ static int split(struct yd_copy_request *request, size_t length)
 		return malformed();
 	request->strings = calloc(count, sizeof(*request->strings));
 	if (!request->strings)
-		return yd_fail(-ENOMEM, "no memory for a copy's request");
+		return yd_fail(-ENOMEM, "out of memory for a copy's request");
 	for (size_t i = 0; i < count; i++) {
 		if (from == end || (!*from && i <= options->source_count))
 			return malformed();
@@ -142,8 +142,10 @@ int yd_copy_request_receive(struct yd_wire *wire, struct yd_copy_request *reques
 	options->exclude_count = yd_get_le32(request->bytes + AT_EXCLUDES);
 	options->bwlimit = yd_get_le64(request->bytes + AT_BWLIMIT);
 	if (options->flags & ~(unsigned)YD_COPY_ALL_FLAGS)
-		return yd_fail(-EOPNOTSUPP, "the copy flags %#x are not known here; upgrade",
-			       options->flags);
+		return yd_fail(
+			-EOPNOTSUPP,
+			"the copy flags %#x are not known here; use one release at both ends",
+			options->flags);
 	return split(request, done);
 }
 

@@ -55,7 +55,7 @@ struct yd_wire_message *yd_wire_message_alloc(size_t length)
 	struct yd_wire_message *message = malloc(sizeof(*message) + YD_WIRE_HEADER + length);
 
 	if (!message) {
-		yd_error_set("no memory for a copy's message");
+		yd_error_set("out of memory for a copy's message");
 		return NULL;
 	}
 	message->batch.bytes = (uint8_t *)(message + 1) + YD_WIRE_HEADER;
@@ -314,7 +314,7 @@ static int fill_pool(struct yd_wire *wire)
 		mmap(NULL, POOL_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (memory == MAP_FAILED)
-		return yd_fail(-ENOMEM, "no memory for a copy's buffers");
+		return yd_fail(-ENOMEM, "out of memory for a copy's buffers");
 	wire->memory = memory;
 	for (size_t i = 0; i < YD_WIRE_BATCHES; i++) {
 		wire->pool[i].batch.bytes = wire->memory + i * STRIDE + PAGE;
@@ -330,7 +330,7 @@ int yd_wire_create(struct yd_wire **out)
 	int rc;
 
 	if (!wire)
-		return yd_fail(-ENOMEM, "no memory for a copy");
+		return yd_fail(-ENOMEM, "out of memory for a copy");
 	pthread_mutex_init(&wire->lock, NULL);
 	pthread_cond_init(&wire->room, NULL);
 	pthread_cond_init(&wire->arrival, NULL);

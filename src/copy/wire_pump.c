@@ -1,10 +1,10 @@
 /* A wire's thread, which alone touches its channel. */
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/clock.h"
+#include "base/thread.h"
 #include "channel/guest.h"
 #include "copy/wire_state.h"
 #include "core/options.h"
@@ -277,18 +277,6 @@ static void *pump(void *argument)
 	return NULL;
 }
 
-int yd_wire_spawn(pthread_t *thread, void *(*run)(void *argument), void *argument)
-{
-	sigset_t all, saved;
-	int rc;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	rc = pthread_create(thread, NULL, run, argument);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	return rc ? yd_fail(-ENOMEM, "cannot start a thread for a copy: %s", strerror(rc)) : 0;
-}
-
 static int start(struct yd_wire *wire)
 {
 	int rc = yd_channel_conn(wire->channel, &wire->conn);
@@ -297,7 +285,7 @@ static int start(struct yd_wire *wire)
 		return rc;
 	wire->link = yd_conn_facts(wire->conn)->link;
 	yd_address_format(&yd_conn_facts(wire->conn)->peer, wire->peer);
-	rc = yd_wire_spawn(&wire->thread, pump, wire);
+	rc = yd_thread_start("yonder-wire", pump, wire, &wire->thread);
 	wire->running = !rc;
 	return rc;
 }

@@ -80,7 +80,4 @@ void yd_wire_end(struct yd_wire *wire, int status);
 int yd_wire_connect(struct yd_wire *wire, const char *address, const struct yd_conn_options *given);
 int yd_wire_accept(struct yd_wire *wire, struct yd_listener *listener, int timeout_ms);
 
-/* Starts a thread that is deaf to signals. */
-int yd_wire_spawn(pthread_t *thread, void *(*run)(void *argument), void *argument);
-
 #endif

@@ -30,14 +30,6 @@ static const char *right_name(unsigned access)
 	return access == YD_WRITE ? "writing" : "atomics";
 }
 
-static int refuse_range(const char *what, uint64_t size, uint64_t offset, uint64_t length)
-{
-	return yd_fail(-ERANGE,
-		       "%" PRIu64 " bytes at offset %" PRIu64
-		       " are out of range: the %s has %" PRIu64 " bytes",
-		       length, offset, what, size);
-}
-
 int yd_refuse_remote(const struct yd_remote *remote, uint64_t offset, uint64_t length,
 		     unsigned access)
 {
@@ -45,7 +37,7 @@ int yd_refuse_remote(const struct yd_remote *remote, uint64_t offset, uint64_t l
 
 	if ((info->access & access) != access)
 		return yd_fail(-EACCES, "the remote region does not allow %s", right_name(access));
-	return refuse_range("remote region", info->length, offset, length);
+	return yd_fail_range("remote region", info->length, offset, length);
 }
 
 int yd_refuse_span(const struct yd_conn *conn, const struct yd_region *region, uint64_t offset,
@@ -63,10 +55,10 @@ int yd_refuse_span(const struct yd_conn *conn, const struct yd_region *region, u
 			       "%s cannot write to the local region: it is read-only, or "
 			       "part of a file on disk",
 			       conn->domain->device.name);
-	return refuse_range("local region", region->facts.length, offset, length);
+	return yd_fail_range("local region", region->facts.length, offset, length);
 }
 
-int yd_check_bare(const struct yd_conn *conn)
+static int check_bare(const struct yd_conn *conn)
 {
 	if (conn->owner_kind)
 		return yd_fail(-EINVAL,
@@ -80,7 +72,7 @@ int yd_check_spans(const struct yd_conn *conn, const struct yd_span *spans, size
 {
 	const struct yd_device *device = &conn->domain->device;
 	uint64_t sum = 0;
-	int rc = yd_check_bare(conn);
+	int rc = check_bare(conn);
 
 	if (rc)
 		return rc;

@@ -65,7 +65,7 @@ static void set_owner(struct yd_conn *conn, const struct yd_conn_setup *setup)
 static int grow_slots(struct yd_queue *queue)
 {
 	uint32_t count = queue->slot_count ? 2 * queue->slot_count : 4;
-	struct yd_slot *slots;
+	struct yd_conn_slot *slots;
 
 	if (count > SLOTS_MAX)
 		return yd_fail(-EMFILE, "a queue holds at most %u connections", SLOTS_MAX);
@@ -311,11 +311,6 @@ int yd_conn_query(struct yd_conn *conn, struct yd_conn_info *given_info)
 const struct yd_conn_facts *yd_conn_facts(const struct yd_conn *conn)
 {
 	return &conn->facts;
-}
-
-void *yd_conn_owner(const struct yd_conn *conn, const struct yd_owner_ops *ops)
-{
-	return conn->owner_kind == ops ? conn->owner : NULL;
 }
 
 bool yd_conn_has_ended(const struct yd_conn *conn)

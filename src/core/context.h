@@ -13,9 +13,6 @@
 #define YD_REGIONS_MAX (1U << 20)
 #define YD_ACCESS_ALL ((unsigned)(YD_READ | YD_WRITE | YD_ATOMIC))
 
-#define yd_fail_null(call) yd_fail(-EINVAL, "%s() was given NULL for a handle or an output", call)
-#define yd_fail_memory() yd_fail(-ENOMEM, "out of memory")
-
 struct yd_domain {
 	struct yd_device device;
 	struct ibv_pd *pd;

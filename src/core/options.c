@@ -13,16 +13,11 @@
 /* No struct will grow this large, so a larger size was never set. */
 #define STRUCT_SIZE_MAX 4096
 
-static const char *const link_names[] = { "auto", "shm", "tcp", "hardware" };
+const char *const yd_link_names[YD_LINKS] = { "auto", "shm", "tcp", "hardware" };
 
 const char *yd_last_error(void)
 {
 	return yd_error_text();
-}
-
-const char *yd_link_name(enum yd_link link)
-{
-	return (size_t)link < ARRAY_LEN(link_names) ? link_names[link] : "unknown";
 }
 
 static int read_size(const void *given, const char *type, size_t *size)
@@ -73,8 +68,8 @@ static int link_from_environment(enum yd_link *link)
 
 	if (!name || !*name)
 		return 0;
-	for (size_t i = 0; i < ARRAY_LEN(link_names); i++) {
-		if (strcmp(name, link_names[i]) == 0) {
+	for (size_t i = 0; i < YD_LINKS; i++) {
+		if (strcmp(name, yd_link_names[i]) == 0) {
 			*link = (enum yd_link)i;
 			return 0;
 		}
@@ -88,7 +83,7 @@ int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_opt
 
 	if (rc)
 		return rc;
-	if ((size_t)options->link >= ARRAY_LEN(link_names))
+	if ((size_t)options->link >= YD_LINKS)
 		return yd_fail(-EINVAL, "link %d is not an enum yd_link", (int)options->link);
 	if (options->depth > YD_DEPTH_MAX)
 		return yd_fail(-EINVAL, "depth %u is over the limit of %d", options->depth,

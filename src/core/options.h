@@ -12,6 +12,9 @@ int yd_info_write(const void *info, const char *type, size_t size, void *given);
 /* Also checks each field, and fills in the link (from YONDER_LINK), the time-outs and the depth. */
 int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_options *options);
 
-const char *yd_link_name(enum yd_link link);
+#define YD_LINKS (YD_LINK_HARDWARE + 1)
+
+/* As users write them, by enum yd_link. */
+extern const char *const yd_link_names[YD_LINKS];
 
 #endif

@@ -15,7 +15,6 @@ int yd_refuse_span(const struct yd_conn *conn, const struct yd_region *region, u
 		   uint64_t length, bool sink) __attribute__((cold));
 int yd_check_spans(const struct yd_conn *conn, const struct yd_span *spans, size_t count, bool sink,
 		   uint64_t *total);
-int yd_check_bare(const struct yd_conn *conn);
 
 /* post.c: this checks its arguments, and leaves the operation to be submitted or run. */
 int yd_prepare_flush(struct yd_remote *remote, uint64_t offset, uint64_t length,

@@ -82,8 +82,6 @@ int yd_conn_begin(struct yd_conn *conn, const void *private_data, size_t length)
 void yd_conn_destroy(struct yd_conn *conn);
 
 const struct yd_conn_facts *yd_conn_facts(const struct yd_conn *conn);
-/* The owner, if its ops are these; else NULL. */
-void *yd_conn_owner(const struct yd_conn *conn, const struct yd_owner_ops *ops);
 /* Whether it has failed or ended; closed() may be yet to come. */
 bool yd_conn_has_ended(const struct yd_conn *conn);
 

@@ -75,7 +75,7 @@ struct yd_event_ring {
 };
 
 /* Completions name their connection by slot and generation, as they may outlive it. */
-struct yd_slot {
+struct yd_conn_slot {
 	struct yd_conn *conn;
 	uint32_t generation;
 };
@@ -83,7 +83,7 @@ struct yd_slot {
 struct yd_queue {
 	struct yd_event_ring events;
 	struct yd_cq *cqs;
-	struct yd_slot *slots;
+	struct yd_conn_slot *slots;
 	uint32_t slot_count, first_free_slot;
 	/* By region index: the operations that use it. Other threads only read these. */
 	atomic_uint *uses;

@@ -39,7 +39,7 @@ static int reserve(struct list *list, size_t more, size_t item_size)
 		return 0;
 	items = reallocarray(list->items, capacity, item_size);
 	if (!items)
-		return yd_forward_fail(-ENOMEM, "no memory for a definition");
+		return yd_forward_fail(-ENOMEM, "out of memory for a definition");
 	list->items = items;
 	list->capacity = capacity;
 	return 0;
@@ -70,7 +70,7 @@ int yd_forward_create(struct yd_forward *forward, const char *path, int mode,
 			return yd_forward_fail(-EMFILE, "%u files are open already", note.file);
 	file = calloc(1, sizeof(*file));
 	if (!file)
-		return yd_forward_fail(-ENOMEM, "no memory for a file");
+		return yd_forward_fail(-ENOMEM, "out of memory for a file");
 	rc = yd_ring_command(&forward->ring, note, path, strlen(path) + 1);
 	if (rc) {
 		free(file);

@@ -92,7 +92,7 @@ static int prepare(struct start *start, const struct yd_forward_options *options
 	start->ports = calloc(ranks, sizeof(*start->ports));
 	start->forward = calloc(1, sizeof(*start->forward));
 	if (!start->places || !start->servers || !start->ports || !start->forward)
-		return yd_forward_fail(-ENOMEM, "no memory for %zu ranks", ranks);
+		return yd_forward_fail(-ENOMEM, "out of memory for %zu ranks", ranks);
 	rc = yd_context_create(NULL, &start->station.context);
 	if (!rc)
 		rc = yd_queue_create(start->station.context, &start->station.queue);
@@ -178,7 +178,7 @@ static int open_station(struct start *start)
 		start->ties_expected += rank != start->rank && start->servers[rank] == start->rank;
 	station->ties = calloc(start->ties_expected + 1, sizeof(*station->ties));
 	if (!station->ties)
-		return yd_forward_fail(-ENOMEM, "no memory for an I/O rank");
+		return yd_forward_fail(-ENOMEM, "out of memory for an I/O rank");
 	station->ring_size = start->options.ring_size;
 	format_address(listening_host(start), 0, address);
 	rc = yd_region_alloc(station->context, yd_batch_size(station), NULL, &station->batch,

@@ -96,7 +96,7 @@ int yd_place_assign(const struct yd_place *places, int ranks, int io_ranks, int 
 	int share = (ranks - 1) / io_ranks; /* of the compute ranks, rounded up */
 
 	if (!it.loads)
-		return yd_forward_fail(-ENOMEM, "no memory to place %d ranks", ranks);
+		return yd_forward_fail(-ENOMEM, "out of memory for placing %d ranks", ranks);
 	for (int rank = 0; rank < ranks; rank++)
 		servers[rank] = -1;
 	for (int i = 0; i < io_ranks; i++)

@@ -39,7 +39,7 @@ static int lose(struct yd_ring *ring, const char *cause)
 }
 
 /* Takes one message. Returns 0, -EAGAIN if none came, or the loss. */
-static int hear(struct yd_ring *ring, int timeout_ms, struct yd_reply *reply)
+static int hear(struct yd_ring *ring, int timeout_ms, struct yd_forward_reply *reply)
 {
 	size_t length;
 	int rc = yd_channel_recv(ring->channel, sizeof(*reply), timeout_ms, reply, &length);
@@ -63,7 +63,7 @@ static int hear(struct yd_ring *ring, int timeout_ms, struct yd_reply *reply)
 
 static int catch_up(struct yd_ring *ring)
 {
-	struct yd_reply reply;
+	struct yd_forward_reply reply;
 	int rc;
 
 	do
@@ -104,7 +104,7 @@ static bool has_room(const struct yd_ring *ring, size_t length)
 /* What is unannounced never fills the ring, so the I/O rank knows of something to pull. */
 static int await_room(struct yd_ring *ring, size_t length)
 {
-	struct yd_reply reply;
+	struct yd_forward_reply reply;
 	int rc = yd_verdict_raise(&ring->lost);
 
 	while ((!rc || rc == -EAGAIN) && !has_room(ring, length))
@@ -146,7 +146,7 @@ static int send_command(struct yd_ring *ring, struct yd_note note, const void *b
 	int rc;
 
 	if (!message)
-		return yd_forward_fail(-ENOMEM, "no memory for a command of %zu bytes", length);
+		return yd_forward_fail(-ENOMEM, "out of memory for a command of %zu bytes", length);
 	*message = note;
 	if (length)
 		memcpy(message + 1, body, length);
@@ -157,7 +157,7 @@ static int send_command(struct yd_ring *ring, struct yd_note note, const void *b
 
 int yd_ring_command(struct yd_ring *ring, struct yd_note note, const void *body, size_t length)
 {
-	struct yd_reply reply = { 0 };
+	struct yd_forward_reply reply = { 0 };
 	int rc = yd_verdict_raise(&ring->lost);
 
 	if (!rc)

@@ -60,7 +60,7 @@ static void tell(struct yd_tie *tie, enum yd_note_kind kind, uint64_t value)
 
 static void reply(struct yd_tie *tie, enum yd_note_kind kind, const struct yd_verdict *verdict)
 {
-	const struct yd_reply message = { .note.kind = kind, .verdict = *verdict };
+	const struct yd_forward_reply message = { .note.kind = kind, .verdict = *verdict };
 
 	(void)yd_channel_send(tie->channel, &message, sizeof(message));
 }
@@ -106,9 +106,10 @@ static bool heed_io_rank(struct server *server, struct yd_tie *tie, const struct
 		want_round(server, note->value);
 	else if (note->kind == YD_NOTE_BYE)
 		tie->said_bye = true;
-	else if (note->kind == YD_NOTE_LOST && length == sizeof(struct yd_reply))
-		yd_verdict_note(&server->failure,
-				yd_verdict_raise(&((const struct yd_reply *)note)->verdict));
+	else if (note->kind == YD_NOTE_LOST && length == sizeof(struct yd_forward_reply))
+		yd_verdict_note(
+			&server->failure,
+			yd_verdict_raise(&((const struct yd_forward_reply *)note)->verdict));
 	else
 		return false;
 	return true;
@@ -123,7 +124,7 @@ static void receive(struct server *server, struct yd_tie *tie)
 		return;
 	note = malloc(length + 1);
 	if (!note)
-		lose(server, tie, "no memory for its message");
+		lose(server, tie, "out of memory for its message");
 	else if (yd_channel_recv(tie->channel, length, 0, note, &length))
 		lose(server, tie, yd_last_error());
 	else if (length < sizeof(*note) ||
@@ -336,7 +337,7 @@ int yd_station_serve(struct yd_station *station, MPI_Comm io_ranks)
 	int rc;
 
 	if (!server)
-		return yd_forward_fail(-ENOMEM, "no memory for an I/O rank");
+		return yd_forward_fail(-ENOMEM, "out of memory for an I/O rank");
 	server->station = station;
 	yd_writer_open(&server->writer, io_ranks);
 	sem_init(&server->start, 0, 0);

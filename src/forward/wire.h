@@ -39,7 +39,7 @@ struct yd_note {
 	uint64_t value;
 };
 
-struct yd_reply {
+struct yd_forward_reply {
 	struct yd_note note;
 	struct yd_verdict verdict;
 };

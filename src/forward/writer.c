@@ -62,7 +62,8 @@ static void create(struct yd_writer *writer, struct yd_output *output, const str
 {
 	output->path = strndup((const char *)(round->command + 1), round->body_length);
 	if (!output->path)
-		yd_verdict_note(&output->failure, yd_forward_fail(-ENOMEM, "no memory for a path"));
+		yd_verdict_note(&output->failure,
+				yd_forward_fail(-ENOMEM, "out of memory for a path"));
 	if (!yd_agree(writer->comm, &output->failure))
 		yd_output_note(output, "create",
 			       ncmpi_create(writer->comm, output->path, (int)round->command->value,

@@ -30,7 +30,7 @@ static int add_page(struct delta *delta, size_t offset)
 		void *changes = reallocarray(delta->changes, capacity, sizeof(*delta->changes));
 
 		if (!changes)
-			return yd_fail(-ENOMEM, "out of memory");
+			return yd_fail_memory();
 		delta->changes = changes;
 		delta->capacity = capacity;
 	}

@@ -69,7 +69,7 @@ int yd_heap_header_check(const struct yd_heap_header *header, uint64_t region_le
 	if (version > VERSION)
 		return yd_fail(-EPROTONOSUPPORT,
 			       "the heap has format version %" PRIu32
-			       ", and this Yonder reads version %u; use a newer one",
+			       ", and this yonder reads version %u; upgrade it",
 			       version, VERSION);
 	if (header->pointer_size != sizeof(void *))
 		return yd_fail(-EPROTONOSUPPORT,

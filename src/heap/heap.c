@@ -118,8 +118,7 @@ static int load_region(struct yd_heap *heap, const void *address)
 {
 	struct yd_remote_info info = { .size = sizeof(info) };
 	struct load load = { .heap = heap, .chunk = calloc(1, CHUNK) };
-	int rc = load.chunk ? yd_remote_query(heap->region.remote, &info)
-			    : yd_fail(-ENOMEM, "out of memory");
+	int rc = load.chunk ? yd_remote_query(heap->region.remote, &info) : yd_fail_memory();
 
 	load.region_length = info.length;
 	if (!rc && info.length >= YD_HEAP_PAGE)
@@ -154,10 +153,10 @@ int yd_heap_open(struct yd_remote *remote, const struct yd_heap_options *given,
 	if (rc)
 		return rc;
 	if (!remote || !out)
-		return yd_fail(-EINVAL, "a heap needs a remote and an output");
+		return yd_fail_null(__func__);
 	heap = malloc(sizeof(*heap));
 	if (!heap)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	*heap = (struct yd_heap){ .process = getpid(), .image = YD_IMAGE_CLOSED };
 	rc = yd_borrow_begin(&heap->region, remote);
 	if (!rc)
@@ -190,15 +189,17 @@ int yd_heap_close(struct yd_heap *heap)
 
 int yd_heap_alloc(struct yd_heap *heap, size_t length, uint64_t tag, void **block)
 {
-	if (!heap || !length || !block)
-		return yd_fail(-EINVAL, "an allocation needs a heap, a length and an output");
+	if (!heap || !block)
+		return yd_fail_null(__func__);
+	if (!length)
+		return yd_fail(-EINVAL, "a block needs at least one byte");
 	return yd_arena_alloc(&heap->arena, length, tag, block);
 }
 
 int yd_heap_lookup(struct yd_heap *heap, uint64_t tag, void **block, size_t *length)
 {
 	if (!heap || !block)
-		return yd_fail(-EINVAL, "a look-up needs a heap and an output");
+		return yd_fail_null(__func__);
 	return yd_arena_lookup(&heap->arena, tag, block, length);
 }
 

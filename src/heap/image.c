@@ -55,7 +55,7 @@ static int note(struct yd_image *image, size_t start, size_t end)
 		void *written = reallocarray(image->written, capacity, sizeof(*image->written));
 
 		if (!written)
-			return yd_fail(-ENOMEM, "out of memory");
+			return yd_fail_memory();
 		image->written = written;
 		image->capacity = capacity;
 	}
@@ -321,7 +321,7 @@ int yd_image_store(struct yd_image *image, size_t offset, const void *data, size
 				       (off_t)(offset + done));
 
 		if (count < 0 && errno != EINTR)
-			return yd_fail(-ENOMEM, "no memory for the heap's pages: %m");
+			return yd_fail(-ENOMEM, "out of memory for the heap's pages: %m");
 		done += count < 0 ? 0 : (size_t)count;
 	}
 	return 0;

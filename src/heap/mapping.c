@@ -24,8 +24,7 @@ static int check_range(struct yd_remote *remote, uint64_t offset, size_t length)
 
 	if (rc || yd_range_fits(info.length, offset, length))
 		return rc;
-	return yd_fail(-ERANGE, "%zu bytes at %" PRIu64 " leave a region of %" PRIu64, length,
-		       offset, info.length);
+	return yd_fail_range("region", info.length, offset, length);
 }
 
 static int load(struct yd_mapping *mapping)
@@ -45,14 +44,16 @@ int yd_mapping_open(struct yd_remote *remote, uint64_t offset, size_t length,
 	struct yd_mapping *mapping;
 	int rc;
 
-	if (!remote || !length || !out || !address)
-		return yd_fail(-EINVAL, "a mapping needs a remote, a length and both outputs");
+	if (!remote || !out || !address)
+		return yd_fail_null(__func__);
+	if (!length)
+		return yd_fail(-EINVAL, "a mapping needs at least one byte");
 	rc = check_range(remote, offset, length);
 	if (rc)
 		return rc;
 	mapping = malloc(sizeof(*mapping));
 	if (!mapping)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	*mapping = (struct yd_mapping){ .offset = offset, .length = length };
 	rc = yd_borrow_begin(&mapping->region, remote);
 	if (!rc)

@@ -43,7 +43,7 @@ static int check_header(const uint8_t *bytes, size_t length, size_t header_size)
 	if (bytes[0] != YD_STORE_VERSION)
 		return yd_fail(-EPROTONOSUPPORT,
 			       "one end speaks version %u of the store's protocol and the other "
-			       "version %u; upgrade the older",
+			       "version %u; use one release at both ends",
 			       bytes[0], YD_STORE_VERSION);
 	if (length < header_size)
 		return cut_short(length);

@@ -186,7 +186,7 @@ sysfs_from_many_at_once() {
 
 unsafe_temporary_folder() {
 	install -d -m 1777 open "open/yonder-run-$(as_user id -u)"
-	TMPDIR=$work/open exits 1 'not a folder of yours alone' launch --sysfs true
+	TMPDIR=$work/open exits 1 'not a directory of yours alone' launch --sysfs true
 	TMPDIR=$work/absent exits 1 'cannot make .* set TMPDIR' launch --sysfs true
 }
 

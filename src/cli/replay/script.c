@@ -104,7 +104,7 @@ static int add_connection(struct replay_script *script, const struct segment *sy
 		return yd_fail(-EFBIG, "the limit is %d connections", REPLAY_CONNECTIONS_MAX);
 	connection = calloc(1, sizeof(*connection));
 	if (!connection)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	memcpy(connection->sides[REPLAY_CLIENT].end, syn->from, sizeof(syn->from));
 	memcpy(connection->sides[REPLAY_SERVER].end, syn->to, sizeof(syn->to));
 	synchronise(&connection->sides[REPLAY_CLIENT], syn);
@@ -232,7 +232,7 @@ static void keep_accepted(struct replay_script *script)
 int replay_script_parse(const uint8_t *bytes, size_t length, struct replay_script **out)
 {
 	struct replay_script *script = calloc(1, sizeof(*script));
-	int rc = script ? take_file(script, bytes, length) : yd_fail(-ENOMEM, "out of memory");
+	int rc = script ? take_file(script, bytes, length) : yd_fail_memory();
 
 	if (rc) {
 		replay_script_free(script);

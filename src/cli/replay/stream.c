@@ -13,7 +13,7 @@ static int append(struct replay_bytes *bytes, const void *more, size_t length)
 		uint8_t *data = realloc(bytes->data, capacity);
 
 		if (!data)
-			return yd_fail(-ENOMEM, "out of memory");
+			return yd_fail_memory();
 		bytes->data = data;
 		bytes->capacity = capacity;
 	}

@@ -59,7 +59,7 @@ static int parse_addition(const char *text, void *value)
 	if (rc || !old || !*old)
 		return rc ? rc : set(variable->name, text);
 	if (asprintf(&list, "%s,%s", old, text) < 0)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	rc = set(variable->name, list);
 	free(list);
 	return rc;
@@ -74,7 +74,7 @@ static int parse_path(const char *text, void *value)
 	if (!*text || *text == '/')
 		return parse_setting(text, value);
 	if (!getcwd(folder, sizeof(folder)))
-		return yd_fail(yd_errno(), "cannot find the current folder: %m");
+		return yd_fail(yd_errno(), "cannot find the current directory: %m");
 	rc = run_join(path, folder, text);
 	return rc ? rc : parse_setting(path, value);
 }
@@ -100,7 +100,7 @@ static int prepend(const char *name, const char *item)
 	if (list_has(old, item))
 		return 0;
 	if (asprintf(&list, "%s:%s", item, old) < 0)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	rc = set(name, list);
 	free(list);
 	return rc;

@@ -35,12 +35,12 @@ static int make_private_folder(char folder[PATH_MAX])
 	if (run_join(folder, parent, name))
 		return -ENAMETOOLONG;
 	if ((mkdir(folder, S_IRWXU) && errno != EEXIST) || lstat(folder, &status))
-		return yd_fail(yd_errno(), "cannot make %s: %m; set TMPDIR to a writable folder",
+		return yd_fail(yd_errno(), "cannot make %s: %m; set TMPDIR to a writable directory",
 			       folder);
 	if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
 	    status.st_mode & (S_IWGRP | S_IWOTH))
 		return yd_fail(-EPERM,
-			       "%s is not a folder of yours alone; remove it, or set TMPDIR",
+			       "%s is not a directory of yours alone; remove it, or set TMPDIR",
 			       folder);
 	return 0;
 }

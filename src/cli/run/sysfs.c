@@ -137,11 +137,10 @@ int run_write_sysfs(char root[PATH_MAX])
 	int rc;
 
 	if (!list)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	list_device(list);
 	list_port(list);
-	rc = fclose(list) ? yd_fail(-ENOMEM, "out of memory")
-			  : run_shared_path("sysfs", lines, length, root);
+	rc = fclose(list) ? yd_fail_memory() : run_shared_path("sysfs", lines, length, root);
 	if (!rc)
 		rc = write_tree(root, lines);
 	free(lines);

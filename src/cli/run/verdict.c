@@ -15,7 +15,7 @@ static int open_ledger(char path[PATH_MAX], struct soft_ledger **ledger)
 		rc = soft_ledger_create(path, ledger);
 	if (!rc && setenv(SOFT_LEDGER_VARIABLE, path, 1)) {
 		unlink(path);
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	}
 	return rc;
 }

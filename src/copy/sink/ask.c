@@ -18,7 +18,7 @@ static int hash_block(struct yd_sink *sink, int fd, uint64_t offset, size_t leng
 	if (!sink->block)
 		sink->block = malloc(YD_HASH_BLOCK);
 	if (!sink->block)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	for (size_t done = 0; done < length;) {
 		ssize_t count =
 			pread(fd, sink->block + done, length - done, (off_t)(offset + done));

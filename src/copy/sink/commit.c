@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "base/util.h"
 #include "copy/sink/state.h"
 
@@ -170,9 +171,9 @@ int yd_finisher_start(struct yd_sink *sink)
 	finisher->filling = &finisher->groups[0];
 	finisher->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	finisher->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	rc = pthread_create(&finisher->thread, NULL, run, sink);
+	rc = yd_thread_start("yonder-finish", run, sink, &finisher->thread);
 	if (rc)
-		return yd_fail(-rc, "cannot start a thread: %s", strerror(rc));
+		return rc;
 	sinks++;
 	return 0;
 }

@@ -140,7 +140,7 @@ static int take_link(struct yd_sink *sink, const struct yd_record *record)
 	if (!rc) {
 		step.text = strndup(record->data, record->data_length);
 		if (!step.text)
-			rc = yd_fail(-ENOMEM, "out of memory");
+			rc = yd_fail_memory();
 	}
 	return queue(sink, &step, rc);
 }
@@ -309,7 +309,7 @@ int yd_sink_run(struct yd_wire *wire, const struct yd_copy_options *options, int
 	int rc;
 
 	if (!sink)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	sink->wire = wire;
 	sink->quota = quota;
 	sink->observer = observer;

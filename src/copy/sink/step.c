@@ -48,7 +48,7 @@ static int claim_top_name(struct yd_sink *sink, const char *name)
 	if (!sink->tops)
 		sink->tops = calloc(slots, sizeof(*sink->tops));
 	if (!sink->tops)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	for (slot = (hash >> 1) % slots; sink->tops[slot]; slot = (slot + 1) % slots)
 		if (sink->tops[slot] == hash)
 			return yd_fail(-EEXIST, "an earlier source has the same name, and stays");
@@ -73,7 +73,7 @@ int yd_step_start(struct yd_sink *sink, enum yd_step_kind kind, const struct yd_
 				  .attributes = attributes_of(sink, record) };
 	step->path = strndup(record->path, record->path_length);
 	if (!step->path)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	if (kind != YD_STEP_ENTER && kind != YD_STEP_LEAVE && !strchr(step->path, '/')) {
 		int rc = check_top_file(sink, step->path);
 

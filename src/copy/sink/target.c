@@ -140,7 +140,7 @@ static int open_operand(const struct yd_target *target, int root, size_t length)
 		return walk(target, root, ".", operand, length);
 	path = strndup(operand, length);
 	if (!path)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	fd = open_directory(root, path, true);
 	free(path);
 	return fd;
@@ -174,7 +174,7 @@ int yd_target_open(struct yd_target *target, const struct yd_copy_options *optio
 	target->options = options;
 	target->confined = confined;
 	if (exact && options->source_count > 1)
-		return yd_fail(-EINVAL, "-T takes only one source");
+		return yd_fail(-EINVAL, "-T takes one source");
 	fd = open_operand(target, root, strlen(options->target));
 	if (fd >= 0 && exact)
 		target->rename[0] = '.';

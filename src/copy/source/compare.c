@@ -13,7 +13,7 @@
 
 struct comparison {
 	struct yd_feed *feed;
-	const struct yd_entry *entry;
+	const struct yd_walk_entry *entry;
 	void *block;
 	struct yd_likeness *likeness;
 	uint64_t size;
@@ -66,7 +66,7 @@ static void take_description(struct yd_likeness *likeness, const struct yd_recor
 			      !memcmp(have->data, text, have->data_length);
 }
 
-int yd_source_compare(struct yd_feed *feed, const struct yd_entry *entry, void *block,
+int yd_source_compare(struct yd_feed *feed, const struct yd_walk_entry *entry, void *block,
 		      struct yd_likeness *likeness)
 {
 	struct comparison comparison = { feed, entry, block, likeness, 0, 0 };
@@ -88,8 +88,8 @@ int yd_source_compare(struct yd_feed *feed, const struct yd_entry *entry, void *
 	return 0;
 }
 
-const char *yd_likeness_difference(const struct yd_likeness *likeness, const struct yd_entry *entry,
-				   bool attributes)
+const char *yd_likeness_difference(const struct yd_likeness *likeness,
+				   const struct yd_walk_entry *entry, bool attributes)
 {
 	const struct stat *status = &entry->status;
 

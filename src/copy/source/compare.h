@@ -16,11 +16,11 @@ struct yd_likeness {
 };
 
 /* Takes the replies to the oldest question, which was about entry. block is YD_HASH_BLOCK bytes. */
-int yd_source_compare(struct yd_feed *feed, const struct yd_entry *entry, void *block,
+int yd_source_compare(struct yd_feed *feed, const struct yd_walk_entry *entry, void *block,
 		      struct yd_likeness *likeness);
 
 /* How the target differs from the entry, as a clause; NULL if it does not. */
-const char *yd_likeness_difference(const struct yd_likeness *likeness, const struct yd_entry *entry,
-				   bool attributes);
+const char *yd_likeness_difference(const struct yd_likeness *likeness,
+				   const struct yd_walk_entry *entry, bool attributes);
 
 #endif

@@ -30,7 +30,7 @@ void yd_feed_release(struct yd_feed *feed)
 	feed->batch = NULL;
 }
 
-struct yd_record yd_entry_record(const struct yd_entry *entry, enum yd_record_type type)
+struct yd_record yd_entry_record(const struct yd_walk_entry *entry, enum yd_record_type type)
 {
 	struct yd_record record = { .type = type,
 				    .path = entry->path,
@@ -134,7 +134,7 @@ static int send_batch(struct yd_feed *feed)
 	return yd_wire_send(feed->wire, batch);
 }
 
-int yd_feed_flush(struct yd_feed *feed)
+static int flush(struct yd_feed *feed)
 {
 	if (!feed->batch || !feed->records)
 		return 0;
@@ -156,7 +156,7 @@ static bool has_room(const struct yd_feed *feed, const struct yd_record *record)
 
 static int make_room(struct yd_feed *feed, const struct yd_record *record)
 {
-	int rc = feed->batch && !has_room(feed, record) ? yd_feed_flush(feed) : 0;
+	int rc = feed->batch && !has_room(feed, record) ? flush(feed) : 0;
 
 	if (rc || feed->batch)
 		return rc;
@@ -194,17 +194,17 @@ int yd_feed_put(struct yd_feed *feed, const struct yd_record *record)
 
 int yd_feed_ask(struct yd_feed *feed, const struct yd_record *questions, size_t count)
 {
-	int rc = yd_feed_flush(feed);
+	int rc = flush(feed);
 
 	if (!rc)
 		rc = make_room(feed, questions);
 	for (size_t i = 0; !rc && i < count; i++)
 		rc = add(feed, &questions[i]);
-	return rc ? rc : yd_feed_flush(feed);
+	return rc ? rc : flush(feed);
 }
 
 /* The entry's path as the user would write it, cut to what a record can carry. */
-static const char *show(struct yd_feed *feed, const struct yd_entry *entry)
+static const char *show(struct yd_feed *feed, const struct yd_walk_entry *entry)
 {
 	const char *below = entry->path + entry->top_length;
 	size_t length = strlen(entry->operand);
@@ -215,7 +215,7 @@ static const char *show(struct yd_feed *feed, const struct yd_entry *entry)
 	return feed->shown;
 }
 
-int yd_feed_note(struct yd_feed *feed, enum yd_copy_note kind, const struct yd_entry *entry,
+int yd_feed_note(struct yd_feed *feed, enum yd_copy_note kind, const struct yd_walk_entry *entry,
 		 const char *reason)
 {
 	const char *path = show(feed, entry);

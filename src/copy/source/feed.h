@@ -31,9 +31,8 @@ void yd_feed_release(struct yd_feed *feed);
 /* Makes room for the record, so that its data can be read straight to *data before it is put. */
 int yd_feed_reserve(struct yd_feed *feed, const struct yd_record *record, void **data);
 int yd_feed_put(struct yd_feed *feed, const struct yd_record *record);
-int yd_feed_flush(struct yd_feed *feed);
 /* Tells the user, at whichever end that is. */
-int yd_feed_note(struct yd_feed *feed, enum yd_copy_note kind, const struct yd_entry *entry,
+int yd_feed_note(struct yd_feed *feed, enum yd_copy_note kind, const struct yd_walk_entry *entry,
 		 const char *reason);
 
 /* So many of the longest fit one batch. */
@@ -55,6 +54,6 @@ static inline void yd_tally_add(_Atomic uint64_t *counter, uint64_t amount)
 }
 
 /* A record with the entry's path and attributes. */
-struct yd_record yd_entry_record(const struct yd_entry *entry, enum yd_record_type type);
+struct yd_record yd_entry_record(const struct yd_walk_entry *entry, enum yd_record_type type);
 
 #endif

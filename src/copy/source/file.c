@@ -9,7 +9,7 @@
 
 struct reading {
 	struct yd_feed *feed;
-	const struct yd_entry *entry;
+	const struct yd_walk_entry *entry;
 	struct yd_record record; /* the next to send: the FILE, and then DATA */
 	uint64_t size;
 	uint64_t position; /* all before it is dealt with */
@@ -17,7 +17,8 @@ struct reading {
 	const char *fault;
 };
 
-const char *yd_entry_read(const struct yd_entry *entry, void *to, size_t length, uint64_t offset)
+const char *yd_entry_read(const struct yd_walk_entry *entry, void *to, size_t length,
+			  uint64_t offset)
 {
 	for (size_t done = 0; done < length;) {
 		ssize_t got =
@@ -38,7 +39,7 @@ static bool same_time(const struct timespec *a, const struct timespec *b)
 	return a->tv_sec == b->tv_sec && a->tv_nsec == b->tv_nsec;
 }
 
-const char *yd_entry_recheck(const struct yd_entry *entry)
+const char *yd_entry_recheck(const struct yd_walk_entry *entry)
 {
 	const struct stat *then = &entry->status;
 	struct stat now;
@@ -142,7 +143,7 @@ static int give_up(struct reading *reading)
 		  : yd_feed_note(reading->feed, YD_COPY_PROBLEM, reading->entry, reading->fault);
 }
 
-int yd_source_send_file(struct yd_feed *feed, const struct yd_entry *entry, uint64_t kept,
+int yd_source_send_file(struct yd_feed *feed, const struct yd_walk_entry *entry, uint64_t kept,
 			uint64_t stamp)
 {
 	struct reading reading = { .feed = feed,

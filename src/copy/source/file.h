@@ -5,15 +5,16 @@
 #include "copy/source/feed.h"
 
 /* These two return NULL, or the reason why the file cannot be copied. */
-const char *yd_entry_read(const struct yd_entry *entry, void *to, size_t length, uint64_t offset);
+const char *yd_entry_read(const struct yd_walk_entry *entry, void *to, size_t length,
+			  uint64_t offset);
 /* Whether the file is still what it was when it was opened. */
-const char *yd_entry_recheck(const struct yd_entry *entry);
+const char *yd_entry_recheck(const struct yd_walk_entry *entry);
 
 /*
  * Sends the file but for its holes, and for the first kept bytes, which the sink has in the partial
  * file with that stamp. Returns 1, or 0 if a problem was noted instead, or the copy's failure.
  */
-int yd_source_send_file(struct yd_feed *feed, const struct yd_entry *entry, uint64_t kept,
+int yd_source_send_file(struct yd_feed *feed, const struct yd_walk_entry *entry, uint64_t kept,
 			uint64_t stamp);
 
 #endif

@@ -39,7 +39,7 @@ static bool is_current(const struct inode *inode, const struct stat *status)
 	       inode->modified.tv_nsec == status->st_mtim.tv_nsec;
 }
 
-const char *yd_links_find(const struct yd_links *links, const struct yd_entry *entry)
+const char *yd_links_find(const struct yd_links *links, const struct yd_walk_entry *entry)
 {
 	const struct inode *inode = look_up(links, &entry->status);
 
@@ -48,7 +48,7 @@ const char *yd_links_find(const struct yd_links *links, const struct yd_entry *e
 	return inode->path;
 }
 
-static int remember(struct yd_links *links, const struct yd_entry *entry)
+static int remember(struct yd_links *links, const struct yd_walk_entry *entry)
 {
 	struct inode *inode = malloc(sizeof(*inode) + entry->path_length + 1);
 
@@ -65,7 +65,7 @@ static int remember(struct yd_links *links, const struct yd_entry *entry)
 	return yd_fail(-ENOMEM, "out of memory for the table of hard links");
 }
 
-int yd_links_count(struct yd_links *links, const struct yd_entry *entry)
+int yd_links_count(struct yd_links *links, const struct yd_walk_entry *entry)
 {
 	struct inode *inode = look_up(links, &entry->status);
 

@@ -13,7 +13,7 @@
 
 /* An entry that waits for the sink's word, or behind one that does. */
 struct held {
-	struct yd_entry entry;
+	struct yd_walk_entry entry;
 	struct yd_likeness likeness;
 	char *strings;
 	bool asked;
@@ -30,19 +30,19 @@ struct source {
 	uint8_t block[YD_HASH_BLOCK];
 };
 
-static uint64_t content_size(const struct yd_entry *entry)
+static uint64_t content_size(const struct yd_walk_entry *entry)
 {
 	return S_ISREG(entry->status.st_mode) ? (uint64_t)entry->status.st_size : 0;
 }
 
 /* Counts the bytes of an entry that will not be sent. */
-static void pass_over(struct source *source, const struct yd_entry *entry,
+static void pass_over(struct source *source, const struct yd_walk_entry *entry,
 		      const struct yd_likeness *likeness)
 {
 	yd_tally_add(&source->feed.tally->bytes, content_size(entry) - likeness->matched);
 }
 
-static bool is_finished(const struct yd_entry *entry, const struct yd_likeness *likeness)
+static bool is_finished(const struct yd_walk_entry *entry, const struct yd_likeness *likeness)
 {
 	return S_ISREG(entry->status.st_mode) && !yd_likeness_difference(likeness, entry, false);
 }
@@ -59,7 +59,7 @@ static int send_record(struct source *source, struct yd_record record, const cha
 	return rc ? rc : 1;
 }
 
-static int send_name(struct source *source, const struct yd_entry *entry,
+static int send_name(struct source *source, const struct yd_walk_entry *entry,
 		     const struct yd_likeness *likeness)
 {
 	const char *first = yd_links_find(&source->links, entry);
@@ -84,7 +84,7 @@ static int send_name(struct source *source, const struct yd_entry *entry,
 	return yd_source_send_file(&source->feed, entry, 0, 0);
 }
 
-static int send_directory(struct source *source, const struct yd_entry *entry)
+static int send_directory(struct source *source, const struct yd_walk_entry *entry)
 {
 	const struct yd_record record =
 		yd_entry_record(entry, entry->leaving ? YD_RECORD_LEAVE : YD_RECORD_DIRECTORY);
@@ -93,7 +93,7 @@ static int send_directory(struct source *source, const struct yd_entry *entry)
 	return yd_feed_put(&source->feed, &record);
 }
 
-static int copy(struct source *source, const struct yd_entry *entry,
+static int copy(struct source *source, const struct yd_walk_entry *entry,
 		const struct yd_likeness *likeness)
 {
 	int rc;
@@ -108,7 +108,7 @@ static int copy(struct source *source, const struct yd_entry *entry,
 
 /* ---- Only looking ---- */
 
-static int check(struct source *source, const struct yd_entry *entry,
+static int check(struct source *source, const struct yd_walk_entry *entry,
 		 const struct yd_likeness *likeness)
 {
 	const char *difference =
@@ -117,7 +117,7 @@ static int check(struct source *source, const struct yd_entry *entry,
 	return difference ? yd_feed_note(&source->feed, YD_COPY_DIFFERS, entry, difference) : 0;
 }
 
-static int report(struct source *source, const struct yd_entry *entry,
+static int report(struct source *source, const struct yd_walk_entry *entry,
 		  const struct yd_likeness *likeness)
 {
 	struct yd_copy_tally *tally = source->feed.tally;
@@ -134,7 +134,7 @@ static int report(struct source *source, const struct yd_entry *entry,
 	return 0;
 }
 
-static int deal_with(struct source *source, const struct yd_entry *entry,
+static int deal_with(struct source *source, const struct yd_walk_entry *entry,
 		     const struct yd_likeness *likeness)
 {
 	if (likeness->fault) {
@@ -148,14 +148,14 @@ static int deal_with(struct source *source, const struct yd_entry *entry,
 
 /* ---- Asking first ---- */
 
-static bool needs_asking(const struct source *source, const struct yd_entry *entry)
+static bool needs_asking(const struct source *source, const struct yd_walk_entry *entry)
 {
 	if (source->flags & YD_COPY_CHECK)
 		return !entry->leaving;
 	return S_ISREG(entry->status.st_mode) && !yd_links_find(&source->links, entry);
 }
 
-static int hold(struct source *source, struct yd_entry *entry)
+static int hold(struct source *source, struct yd_walk_entry *entry)
 {
 	struct held *held = &source->held[source->held_count];
 	size_t path_size = entry->path_length + 1;
@@ -217,7 +217,7 @@ static int settle_held(struct source *source)
 
 /* ---- The walk ---- */
 
-static int visit(struct yd_walk *walk, struct yd_entry *entry)
+static int visit(struct yd_walk *walk, struct yd_walk_entry *entry)
 {
 	static const struct yd_likeness unknown;
 	struct source *source = container_of(walk, struct source, walk);
@@ -229,7 +229,7 @@ static int visit(struct yd_walk *walk, struct yd_entry *entry)
 	return !rc && source->held_count == ARRAY_LEN(source->held) ? settle_held(source) : rc;
 }
 
-static int problem(struct yd_walk *walk, const struct yd_entry *entry, const char *reason)
+static int problem(struct yd_walk *walk, const struct yd_walk_entry *entry, const char *reason)
 {
 	struct source *source = container_of(walk, struct source, walk);
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "base/util.h"
 
 /* After so many entries the survey rests once, so that a short copy has the CPUs to itself. */
@@ -33,7 +34,7 @@ static bool is_stopped(struct yd_survey *survey)
 	return !sem_timedwait(&survey->stop, &until);
 }
 
-static int add(struct yd_walk *walk, struct yd_entry *entry)
+static int add(struct yd_walk *walk, struct yd_walk_entry *entry)
 {
 	struct yd_survey *survey = container_of(walk, struct yd_survey, walk);
 
@@ -43,7 +44,7 @@ static int add(struct yd_walk *walk, struct yd_entry *entry)
 }
 
 /* The copy's own walk reports it. */
-static int ignore(struct yd_walk *walk, const struct yd_entry *entry, const char *reason)
+static int ignore(struct yd_walk *walk, const struct yd_walk_entry *entry, const char *reason)
 {
 	(void)entry;
 	(void)reason;
@@ -71,7 +72,7 @@ struct yd_survey *yd_survey_start(const struct yd_walk *model, _Atomic uint64_t 
 	survey->walk.problem = ignore;
 	survey->total = total;
 	sem_init(&survey->stop, 0, 0);
-	if (!pthread_create(&survey->thread, NULL, run, survey))
+	if (!yd_thread_start("yonder-survey", run, survey, &survey->thread))
 		return survey;
 	sem_destroy(&survey->stop);
 	free(survey);

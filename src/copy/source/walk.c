@@ -23,7 +23,7 @@ struct level {
 
 struct walker {
 	struct yd_walk *walk;
-	struct yd_entry entry;
+	struct yd_walk_entry entry;
 	struct stat hidden; /* a server's own state; st_mode is 0 if there is none */
 	size_t depth;
 	struct level levels[YD_WALK_DEPTH_MAX];
@@ -70,7 +70,7 @@ static int take_file(struct walker *walker, int parent, const char *name)
 {
 	/* O_NONBLOCK, lest it has become a FIFO since it was listed. */
 	int flags = O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-	struct yd_entry *entry = &walker->entry;
+	struct yd_walk_entry *entry = &walker->entry;
 	int rc;
 
 	if (!walker->walk->opens_files)
@@ -289,7 +289,7 @@ int yd_walk_run(struct yd_walk *walk)
 	if (!walker)
 		return yd_fail(-ENOMEM, "out of memory for walking the sources");
 	walker->walk = walk;
-	walker->entry = (struct yd_entry){ .path = walker->path, .fd = -1 };
+	walker->entry = (struct yd_walk_entry){ .path = walker->path, .fd = -1 };
 	if (walk->confined && fstatat(walk->root, YD_STATE_DIRECTORY, &walker->hidden, 0) &&
 	    errno != ENOENT)
 		rc = yd_fail(yd_errno(), "cannot examine " YD_STATE_DIRECTORY ": %m");

@@ -11,7 +11,7 @@
 
 /* A regular file, a symbolic link, or a directory, which is visited before and after its contents.
  */
-struct yd_entry {
+struct yd_walk_entry {
 	const char *path; /* as records have it */
 	size_t path_length;
 	const char *operand; /* what the user calls the first top_length bytes of path */
@@ -29,9 +29,9 @@ struct yd_walk {
 	bool confined;
 	bool opens_files;
 	/* May keep entry->fd, by setting it to -1. */
-	int (*visit)(struct yd_walk *walk, struct yd_entry *entry);
+	int (*visit)(struct yd_walk *walk, struct yd_walk_entry *entry);
 	/* Only the entry's names are valid. */
-	int (*problem)(struct yd_walk *walk, const struct yd_entry *entry, const char *reason);
+	int (*problem)(struct yd_walk *walk, const struct yd_walk_entry *entry, const char *reason);
 };
 
 int yd_walk_run(struct yd_walk *walk);

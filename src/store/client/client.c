@@ -70,10 +70,10 @@ int yd_client_connect(const char *address, const struct yd_conn_options *given,
 	if (rc)
 		return rc;
 	if (!out)
-		return yd_fail(-EINVAL, "yd_client_connect() has nowhere to put the client");
+		return yd_fail_null(__func__);
 	client = calloc(1, sizeof(*client));
 	if (!client)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	yd_pulse_init(client);
 	rc = yd_service_connect(address, given, &client_ops, client, &client->channel);
 	if (rc) {
@@ -96,7 +96,7 @@ int yd_client_conn(struct yd_client *client, struct yd_conn **conn)
 int yd_client_channel(struct yd_client *client, struct yd_channel **channel)
 {
 	if (!client || !channel)
-		return yd_fail(-EINVAL, "yd_client_channel() was given NULL");
+		return yd_fail_null(__func__);
 	*channel = client->channel;
 	return 0;
 }
@@ -187,12 +187,12 @@ int yd_client_list(struct yd_client *client, const char *after, size_t capacity,
 	int rc = 0;
 
 	if (!client || !count || (capacity && !entries))
-		return yd_fail(-EINVAL, "yd_client_list() was given NULL");
+		return yd_fail_null(__func__);
 	if (strnlen(cursor.after, YD_NAME_MAX) == YD_NAME_MAX)
 		return yd_fail(-EINVAL, "a name is longer than %d bytes", YD_NAME_MAX - 1);
 	page = malloc(sizeof(*page));
 	if (!page)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	page->more = true;
 	while (!rc && page->more && cursor.count < capacity)
 		rc = list_page(client, &cursor, page);

@@ -1,10 +1,7 @@
 #include "store/client/heart.h"
 
-#include <signal.h>
-#include <string.h>
-
 #include "base/clock.h"
-#include "base/error.h"
+#include "base/thread.h"
 #include "core/owner.h"
 #include "store/protocol.h"
 
@@ -22,23 +19,6 @@ static void *beat(void *argument)
 	return NULL;
 }
 
-/* The program's signals are not ours to take. */
-static int start_thread(struct yd_heart *heart)
-{
-	sigset_t all, saved;
-	int error;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(&heart->thread, NULL, beat, heart);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (error)
-		return yd_fail(-error, "cannot start the thread that keeps locks alive: %s",
-			       strerror(error));
-	pthread_setname_np(heart->thread, "yonder-heart");
-	return 0;
-}
-
 int yd_heart_start(struct yd_heart *heart, struct yd_conn *conn)
 {
 	int rc;
@@ -49,7 +29,7 @@ int yd_heart_start(struct yd_heart *heart, struct yd_conn *conn)
 	if (rc)
 		return rc;
 	sem_init(&heart->stop, 0, 0);
-	rc = start_thread(heart);
+	rc = yd_thread_start("yonder-heart", beat, heart, &heart->thread);
 	if (rc)
 		yd_mr_close(&heart->mr);
 	heart->beating = !rc;

@@ -91,7 +91,7 @@ int yd_client_roster(struct yd_client *client, yd_roster_visit *visit, void *con
 	int rc;
 
 	if (!reading)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	do {
 		rc = fetch_page(client, reading);
 		while (!rc && reading->position < reading->length) {

@@ -65,7 +65,7 @@ int yd_lock_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int timeou
 	int rc;
 
 	if (!remote || !lock)
-		return yd_fail(-EINVAL, "yd_lock_acquire() was given NULL");
+		return yd_fail_null(__func__);
 	rc = check_arguments(remote, mode, timeout_ms);
 	if (rc)
 		return rc;
@@ -103,7 +103,7 @@ int yd_lock_token(struct yd_lock *lock, uint64_t *token)
 	int rc;
 
 	if (!lock || !token)
-		return yd_fail(-EINVAL, "yd_lock_token() was given NULL");
+		return yd_fail_null(__func__);
 	if (!lock->remote)
 		return fail_released();
 	conn = yd_remote_conn(lock->remote);

@@ -84,8 +84,7 @@ static int make_remote(struct yd_client *client, const struct yd_grant *grant,
 {
 	struct yd_opened *opened = malloc(sizeof(*opened));
 	struct yd_conn *conn;
-	int rc = opened ? yd_channel_conn(client->channel, &conn)
-			: yd_fail(-ENOMEM, "out of memory");
+	int rc = opened ? yd_channel_conn(client->channel, &conn) : yd_fail_memory();
 
 	if (!rc) {
 		*opened = (struct yd_opened){ .client = client, .handle = grant->handle };
@@ -230,7 +229,7 @@ static struct opening *prepare(struct yd_client *client, const char *name,
 		rc = yd_op_prepare(conn, &opener, flags, tag, &op);
 	opening = rc ? NULL : new_opening(client, name, &options);
 	if (!opening) {
-		*status = rc ? rc : yd_fail(-ENOMEM, "out of memory");
+		*status = rc ? rc : yd_fail_memory();
 		return NULL;
 	}
 	opening->op = op;
@@ -246,7 +245,7 @@ int yd_client_open(struct yd_client *client, const char *name,
 	int rc;
 
 	if (!remote)
-		return yd_fail(-EINVAL, "yd_client_open() has nowhere to put the remote");
+		return yd_fail_null(__func__);
 	opening = prepare(client, name, options, YD_BLOCKING, 0, &rc);
 	if (!opening)
 		return rc;

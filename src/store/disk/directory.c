@@ -78,7 +78,7 @@ int yd_directory_open(const char *path, bool read_only, struct yd_directory **ou
 	int rc;
 
 	if (!directory)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	*directory = (struct yd_directory){ .root = -1, .state = -1, .read_only = read_only };
 	rc = lock_root(directory, path);
 	if (!rc)

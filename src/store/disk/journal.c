@@ -84,18 +84,18 @@ int yd_journal_read_header(struct yd_journal *journal)
 
 /* ---- Writing a record ---- */
 
-static int begin_hash(struct yd_record *record)
+static int begin_hash(struct yd_journal_record *record)
 {
-	*record = (struct yd_record){ .fd = -1,
-				      .start = YD_JOURNAL_BODY,
-				      .hash = XXH3_createState() };
+	*record = (struct yd_journal_record){ .fd = -1,
+					      .start = YD_JOURNAL_BODY,
+					      .hash = XXH3_createState() };
 	if (!record->hash)
 		return yd_fail(-ENOMEM, "the server is out of memory");
 	XXH3_64bits_reset(record->hash);
 	return 0;
 }
 
-int yd_record_begin_draft(struct yd_directory *directory, struct yd_record *record)
+int yd_record_begin_draft(struct yd_directory *directory, struct yd_journal_record *record)
 {
 	int rc = begin_hash(record);
 
@@ -108,7 +108,7 @@ int yd_record_begin_draft(struct yd_directory *directory, struct yd_record *reco
 }
 
 /* The header on the disk may still call the last body sealed, so this one keeps clear of it. */
-int yd_record_begin(struct yd_journal *journal, uint64_t length, struct yd_record *record)
+int yd_record_begin(struct yd_journal *journal, uint64_t length, struct yd_journal_record *record)
 {
 	const struct yd_journal_header *last = &journal->header;
 	int rc;
@@ -122,7 +122,7 @@ int yd_record_begin(struct yd_journal *journal, uint64_t length, struct yd_recor
 	return rc;
 }
 
-int yd_record_append(struct yd_record *record, const void *bytes, size_t length)
+int yd_record_append(struct yd_journal_record *record, const void *bytes, size_t length)
 {
 	int rc = yd_file_write(record->fd, record->start + record->length, bytes, length);
 
@@ -133,17 +133,17 @@ int yd_record_append(struct yd_record *record, const void *bytes, size_t length)
 	return 0;
 }
 
-void yd_record_discard(struct yd_directory *directory, struct yd_record *record)
+void yd_record_discard(struct yd_directory *directory, struct yd_journal_record *record)
 {
 	if (record->draft[0]) {
 		yd_file_remove(directory->state, record->draft);
 		yd_file_close(record->fd);
 	}
 	XXH3_freeState(record->hash);
-	*record = (struct yd_record){ 0 };
+	*record = (struct yd_journal_record){ 0 };
 }
 
-static int append_file(struct yd_journal *journal, struct yd_record *record,
+static int append_file(struct yd_journal *journal, struct yd_journal_record *record,
 		       const struct yd_journal_file *file)
 {
 	size_t name_size = strlen(file->name) + 1;
@@ -210,7 +210,7 @@ int yd_journal_replay(struct yd_journal *journal, const struct yd_journal_file *
 /* ---- Its life in the journal ---- */
 
 /* The record that a draft replaces is wholly applied, so a crash may leave either. */
-static int make_durable(struct yd_journal *journal, struct yd_record *record)
+static int make_durable(struct yd_journal *journal, struct yd_journal_record *record)
 {
 	int state = journal->directory->state;
 	int rc;
@@ -235,7 +235,7 @@ static int make_durable(struct yd_journal *journal, struct yd_record *record)
 	return yd_file_sync(state);
 }
 
-int yd_journal_commit(struct yd_journal *journal, struct yd_record *record,
+int yd_journal_commit(struct yd_journal *journal, struct yd_journal_record *record,
 		      const struct yd_journal_file *files, uint32_t count)
 {
 	uint64_t changes_length = record->length;

@@ -49,7 +49,7 @@ struct yd_journal_file {
 };
 
 /* A record being written: in the journal, or in a draft that will take the journal's place. */
-struct yd_record {
+struct yd_journal_record {
 	int fd;
 	char draft[40]; /* or "" */
 	uint64_t start, length;
@@ -79,15 +79,15 @@ int yd_journal_replay(struct yd_journal *journal, const struct yd_journal_file *
 int yd_journal_compare_files(const void *left, const void *right);
 
 /* Begins a body of this length, in the journal if it has a file. Discard it whatever the result. */
-int yd_record_begin(struct yd_journal *journal, uint64_t length, struct yd_record *record);
+int yd_record_begin(struct yd_journal *journal, uint64_t length, struct yd_journal_record *record);
 /* Begins in a draft, which leaves the journal free meanwhile. */
-int yd_record_begin_draft(struct yd_directory *directory, struct yd_record *record);
-int yd_record_append(struct yd_record *record, const void *bytes, size_t length);
+int yd_record_begin_draft(struct yd_directory *directory, struct yd_journal_record *record);
+int yd_record_append(struct yd_journal_record *record, const void *bytes, size_t length);
 /* Accepts one that is zeroed, or that the journal has taken. */
-void yd_record_discard(struct yd_directory *directory, struct yd_record *record);
+void yd_record_discard(struct yd_directory *directory, struct yd_journal_record *record);
 
 /* Ends the record, makes it durable, and writes its changes. The caller then syncs the files. */
-int yd_journal_commit(struct yd_journal *journal, struct yd_record *record,
+int yd_journal_commit(struct yd_journal *journal, struct yd_journal_record *record,
 		      const struct yd_journal_file *files, uint32_t count);
 /* After this no replay follows the death of the process. Does not wait for the disk. */
 int yd_journal_retire(struct yd_journal *journal);

@@ -34,7 +34,7 @@ int yd_disk_quota_create(uint64_t limit, struct yd_disk_quota **out)
 	struct yd_disk_quota *quota = calloc(1, sizeof(*quota));
 
 	if (!quota)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	quota->limit = limit;
 	pthread_mutex_init(&quota->lock, NULL);
 	pthread_cond_init(&quota->settled, NULL);

@@ -256,7 +256,7 @@ static int explain(const struct recovery *recovery, const char *path, int rc)
 			       path);
 	if (rc == -EPROTONOSUPPORT)
 		return yd_fail(rc,
-			       JOURNAL_PATH " is from a newer version of Yonder; upgrade this one",
+			       JOURNAL_PATH " is from a newer version of yonder; upgrade this one",
 			       path);
 	if (rc == -EROFS && recovery->journal->directory->read_only)
 		return yd_fail(rc,
@@ -274,7 +274,7 @@ int yd_journal_open(struct yd_directory *directory, const char *path, struct yd_
 
 	*journal = (struct yd_journal){ directory, -1, .buffer = malloc(YD_JOURNAL_BUFFER) };
 	if (!journal->buffer)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	if (directory->state < 0)
 		return 0;
 	rc = yd_file_open(directory->state, YD_JOURNAL_FILE, !directory->read_only, &journal->fd);

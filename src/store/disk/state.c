@@ -41,7 +41,7 @@ static int parse_state(const char *text, uint64_t length, const char *path, uint
 	if (version > STATE_VERSION)
 		return yd_fail(-EPROTONOSUPPORT,
 			       STATE_PATH " has format %" PRIu64
-					  ", and this version of Yonder knows only %u; upgrade it",
+					  ", and this yonder reads format %u; upgrade it",
 			       path, version, STATE_VERSION);
 	if (format_state(found, canonical) != length || strcmp(text, canonical) != 0 ||
 	    found > INT64_MAX)

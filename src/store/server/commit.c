@@ -150,14 +150,15 @@ static int begin(struct yd_session *session, uint64_t size)
 static int add_target(struct yd_commit *commit, const struct yd_handle *handle)
 {
 	size_t count = commit->target_count;
-	struct yd_target *targets;
+	struct yd_commit_target *targets;
 
 	if (count == YD_OPEN_MAX)
 		return yd_fail(-EFBIG, "a commit may change at most %d regions", YD_OPEN_MAX);
 	targets = reallocarray(commit->targets, count + 1, sizeof(*targets));
 	if (!targets)
 		return out_of_memory();
-	targets[count] = (struct yd_target){ handle->served, handle->name, .start = UINT64_MAX };
+	targets[count] =
+		(struct yd_commit_target){ handle->served, handle->name, .start = UINT64_MAX };
 	commit->targets = targets;
 	commit->target_count++;
 	yd_served_hold(handle->served);
@@ -169,7 +170,7 @@ static int add_target(struct yd_commit *commit, const struct yd_handle *handle)
 static int note_target(struct yd_commit *commit, const struct yd_handle *handle,
 		       const struct yd_request *request)
 {
-	struct yd_target *target;
+	struct yd_commit_target *target;
 	size_t i = 0;
 	int rc;
 

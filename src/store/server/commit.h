@@ -6,7 +6,7 @@
 #include "store/server/session.h"
 
 /* A region that a commit changes. */
-struct yd_target {
+struct yd_commit_target {
 	struct yd_served *file; /* held */
 	const char *name;	/* lasts as long as the file */
 	uint64_t opened_length;
@@ -19,8 +19,8 @@ struct yd_commit {
 	struct yd_ticket ticket;
 	uint64_t size, received, parts;
 	uint8_t *bytes; /* its changes, as the journal has them; NULL if they are spooled */
-	struct yd_record spool;
-	struct yd_target *targets;
+	struct yd_journal_record spool;
+	struct yd_commit_target *targets;
 	size_t target_count;
 	const struct yd_member *obstacle; /* the file for which its batch leaves it out */
 };
@@ -33,7 +33,7 @@ struct yd_committer {
 	uint64_t keys_made;
 	uint64_t held; /* bytes of commits in memory */
 	struct yd_list waiting;
-	struct yd_batch *batch;
+	struct yd_commit_batch *batch;
 	bool busy;
 	/* The files of the last record, until its retirement is durable. Their names are not kept.
 	 */

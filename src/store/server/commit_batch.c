@@ -21,7 +21,7 @@ struct yd_member {
 	int status;
 };
 
-struct yd_batch {
+struct yd_commit_batch {
 	struct yd_job job;
 	struct yd_committer *committer;
 	struct yd_list commits;
@@ -40,12 +40,12 @@ static struct yd_commit *commit_of(struct yd_list *node)
 	return container_of(node, struct yd_commit, job.link);
 }
 
-static struct yd_batch *batch_of(struct yd_job *job)
+static struct yd_commit_batch *batch_of(struct yd_job *job)
 {
-	return container_of(job, struct yd_batch, job);
+	return container_of(job, struct yd_commit_batch, job);
 }
 
-static void note_status(struct yd_batch *batch, int status)
+static void note_status(struct yd_commit_batch *batch, int status)
 {
 	if (!status || batch->status)
 		return;
@@ -82,7 +82,7 @@ static const struct yd_member *find_obstacle(const struct yd_commit *commit)
 }
 
 /* Whether any commit can be made. */
-static bool screen(struct yd_batch *batch)
+static bool screen(struct yd_commit_batch *batch)
 {
 	bool any = false;
 
@@ -102,7 +102,7 @@ static bool screen(struct yd_batch *batch)
 	return any;
 }
 
-static uint64_t body_length(const struct yd_batch *batch)
+static uint64_t body_length(const struct yd_commit_batch *batch)
 {
 	uint64_t length = 0;
 
@@ -113,7 +113,7 @@ static uint64_t body_length(const struct yd_batch *batch)
 	return length;
 }
 
-static int gather(struct yd_batch *batch, struct yd_record *record)
+static int gather(struct yd_commit_batch *batch, struct yd_journal_record *record)
 {
 	int rc = yd_record_begin(&batch->committer->journal, body_length(batch), record);
 
@@ -128,10 +128,10 @@ static int gather(struct yd_batch *batch, struct yd_record *record)
 
 static void run_apply(struct yd_job *job)
 {
-	struct yd_batch *batch = batch_of(job);
+	struct yd_commit_batch *batch = batch_of(job);
 	struct yd_journal *journal = &batch->committer->journal;
 	struct yd_commit *first = commit_of(batch->commits.next);
-	struct yd_record *record = &first->spool;
+	struct yd_journal_record *record = &first->spool;
 	int rc;
 
 	if (!screen(batch))
@@ -145,7 +145,7 @@ static void run_apply(struct yd_job *job)
 
 static void run_settle(struct yd_job *job)
 {
-	struct yd_batch *batch = batch_of(job);
+	struct yd_commit_batch *batch = batch_of(job);
 
 	note_status(batch, yd_journal_settle(&batch->committer->journal));
 }
@@ -166,7 +166,7 @@ static int explain_obstacle(const struct yd_member *member)
 static void acknowledge(const struct yd_commit *commit)
 {
 	for (size_t i = 0; i < commit->target_count; i++) {
-		const struct yd_target *target = &commit->targets[i];
+		const struct yd_commit_target *target = &commit->targets[i];
 
 		yd_session_report(commit->ticket.session,
 				  (struct yd_event){ .type = YD_EVENT_FLUSHED,
@@ -178,7 +178,7 @@ static void acknowledge(const struct yd_commit *commit)
 	yd_ticket_answer(&commit->ticket, 0, NULL, 0);
 }
 
-static void answer(const struct yd_batch *batch, struct yd_commit *commit)
+static void answer(const struct yd_commit_batch *batch, struct yd_commit *commit)
 {
 	if (commit->obstacle)
 		yd_ticket_refuse(&commit->ticket, explain_obstacle(commit->obstacle));
@@ -189,7 +189,7 @@ static void answer(const struct yd_batch *batch, struct yd_commit *commit)
 }
 
 /* Recovery will replay the record, over any later change to its files. So there must be none. */
-static void give_up(struct yd_batch *batch)
+static void give_up(struct yd_commit_batch *batch)
 {
 	yd_log(YD_LOG_WARN, "%s; no commit or removal is possible until a restart",
 	       batch->sentence);
@@ -201,7 +201,7 @@ static void give_up(struct yd_batch *batch)
 			yd_served_fail(batch->members[i].file, batch->status);
 }
 
-static void empty(struct yd_batch *batch)
+static void empty(struct yd_commit_batch *batch)
 {
 	struct yd_list *node;
 
@@ -215,7 +215,7 @@ static void empty(struct yd_batch *batch)
 
 static void conclude(struct yd_job *job)
 {
-	struct yd_batch *batch = batch_of(job);
+	struct yd_commit_batch *batch = batch_of(job);
 	struct yd_committer *committer = batch->committer;
 
 	if (committer->journal.unsettled && !committer->failure)
@@ -235,7 +235,7 @@ static void set_lingering(struct yd_committer *committer, struct yd_journal_file
 	committer->lingering_count = count;
 }
 
-static void retire(struct yd_batch *batch)
+static void retire(struct yd_commit_batch *batch)
 {
 	note_status(batch, yd_journal_retire(&batch->committer->journal));
 	set_lingering(batch->committer, batch->files, batch->file_count);
@@ -244,7 +244,7 @@ static void retire(struct yd_batch *batch)
 
 static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
 {
-	struct yd_batch *batch = waiter->owner;
+	struct yd_commit_batch *batch = waiter->owner;
 
 	if (file->failure)
 		note_status(batch,
@@ -259,7 +259,7 @@ static void on_synced(struct yd_sync_waiter *waiter, struct yd_served *file)
 
 static void sync_members(struct yd_job *job)
 {
-	struct yd_batch *batch = batch_of(job);
+	struct yd_commit_batch *batch = batch_of(job);
 
 	if (batch->status || !batch->committer->journal.unsettled) {
 		conclude(job);
@@ -276,7 +276,7 @@ static void sync_members(struct yd_job *job)
 }
 
 /* A spooled commit is a record already, so it goes alone. Returns the number of targets. */
-static size_t take_waiting(struct yd_batch *batch)
+static size_t take_waiting(struct yd_commit_batch *batch)
 {
 	struct yd_list *waiting = &batch->committer->waiting;
 	struct yd_commit *commit;
@@ -290,7 +290,7 @@ static size_t take_waiting(struct yd_batch *batch)
 	return targets;
 }
 
-static void enrol(struct yd_batch *batch, const struct yd_target *target)
+static void enrol(struct yd_commit_batch *batch, const struct yd_commit_target *target)
 {
 	struct yd_served *file = target->file;
 
@@ -304,7 +304,7 @@ static void enrol(struct yd_batch *batch, const struct yd_target *target)
 	};
 }
 
-static int form(struct yd_batch *batch)
+static int form(struct yd_commit_batch *batch)
 {
 	size_t targets = take_waiting(batch);
 
@@ -320,11 +320,11 @@ static int form(struct yd_batch *batch)
 
 static void begin(struct yd_job *job)
 {
-	struct yd_batch *batch = batch_of(job);
+	struct yd_commit_batch *batch = batch_of(job);
 	struct yd_committer *committer = batch->committer;
 
-	*batch = (struct yd_batch){ .job = { .run = run_apply, .finish = sync_members },
-				    .committer = committer };
+	*batch = (struct yd_commit_batch){ .job = { .run = run_apply, .finish = sync_members },
+					   .committer = committer };
 	yd_list_init(&batch->commits);
 	note_status(batch, form(batch));
 	if (batch->status)
@@ -335,7 +335,7 @@ static void begin(struct yd_job *job)
 
 static void end_settling(struct yd_job *job)
 {
-	struct yd_batch *batch = batch_of(job);
+	struct yd_commit_batch *batch = batch_of(job);
 	struct yd_committer *committer = batch->committer;
 	struct yd_list *node;
 
@@ -354,11 +354,11 @@ static void end_settling(struct yd_job *job)
 
 static void begin_settling(struct yd_job *job)
 {
-	struct yd_batch *batch = batch_of(job);
+	struct yd_commit_batch *batch = batch_of(job);
 	struct yd_committer *committer = batch->committer;
 
-	*batch = (struct yd_batch){ .job = { .run = run_settle, .finish = end_settling },
-				    .committer = committer };
+	*batch = (struct yd_commit_batch){ .job = { .run = run_settle, .finish = end_settling },
+					   .committer = committer };
 	if (committer->failure)
 		end_settling(job);
 	else
@@ -440,12 +440,12 @@ void yd_committer_end_removal(struct yd_committer *committer)
 int yd_committer_open(struct yd_server *server, const char *path)
 {
 	struct yd_committer *committer = malloc(sizeof(*committer));
-	struct yd_batch *batch = calloc(1, sizeof(*batch));
+	struct yd_commit_batch *batch = calloc(1, sizeof(*batch));
 
 	if (!committer || !batch) {
 		free(committer);
 		free(batch);
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	}
 	*committer = (struct yd_committer){
 		.server = server,

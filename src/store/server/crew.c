@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/thread.h"
 #include "core/loop.h"
 
 #define THREADS_MIN 2
@@ -203,22 +203,13 @@ static void *crew_thread(void *argument)
 	return NULL;
 }
 
-/* The program's signals are not ours to take. */
 static int add_thread(struct yd_crew *crew)
 {
-	pthread_t *thread = &crew->threads[crew->thread_count];
-	sigset_t all, saved;
-	int rc;
+	int rc = yd_thread_start("yonder-store", crew_thread, crew,
+				 &crew->threads[crew->thread_count]);
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	rc = pthread_create(thread, NULL, crew_thread, crew);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (rc)
-		return -rc;
-	pthread_setname_np(*thread, "yonder-store");
-	crew->thread_count++;
-	return 0;
+	crew->thread_count += !rc;
+	return rc;
 }
 
 static struct yd_crew *new_crew(struct yd_queue *queue)
@@ -245,7 +236,7 @@ int yd_crew_start(struct yd_queue *queue, struct yd_crew **out)
 	int rc = 0;
 
 	if (!crew)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	pthread_mutex_lock(&crew->lock);
 	while (!rc && crew->thread_count < THREADS_MIN)
 		rc = add_thread(crew);
@@ -254,10 +245,9 @@ int yd_crew_start(struct yd_queue *queue, struct yd_crew **out)
 	else
 		*out = crew;
 	pthread_mutex_unlock(&crew->lock);
-	if (!rc)
-		return 0;
-	yd_crew_stop(crew);
-	return yd_fail(rc, "cannot start the server's threads: %s", strerror(-rc));
+	if (rc)
+		yd_crew_stop(crew);
+	return rc;
 }
 
 void yd_crew_stop(struct yd_crew *crew)

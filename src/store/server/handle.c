@@ -121,9 +121,7 @@ int yd_handle_check(struct yd_session *session, const struct yd_request *request
 	if (access & ~handle->access)
 		return yd_fail(-EACCES, "the region was not opened with the right to do that");
 	if (!yd_range_fits(handle->length, request->offset, length))
-		return yd_fail(-ERANGE,
-			       "%" PRIu64 " bytes at %" PRIu64 " leave a region of %" PRIu64,
-			       length, request->offset, handle->length);
+		return yd_fail_range("region", handle->length, request->offset, length);
 	*out = handle;
 	return 0;
 }

@@ -39,7 +39,7 @@ int yd_server_recv(struct yd_server *server, size_t capacity, int timeout_ms, vo
 	int rc;
 
 	if (!server || !length || (!message && capacity))
-		return yd_fail(-EINVAL, "yd_server_recv() was given NULL");
+		return yd_fail_null(__func__);
 	rc = yd_office_take(server->office, capacity, timeout_ms, &parcel, &errand.peer, &relieved);
 	if (rc)
 		return rc;
@@ -71,7 +71,7 @@ static int send_message(void *argument)
 int yd_server_send(struct yd_server *server, uint64_t peer, const void *message, size_t length)
 {
 	if (!server || (!message && length))
-		return yd_fail(-EINVAL, "yd_server_send() was given NULL");
+		return yd_fail_null(__func__);
 	return yd_crew_call(server->crew, send_message,
 			    &(struct errand){ server, peer, message, length });
 }

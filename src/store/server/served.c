@@ -94,7 +94,7 @@ int yd_served_share(struct yd_server *server, const char *name, const struct yd_
 	if (!share || !share->name || !tsearch(share, &server->shares_by_name, compare_names)) {
 		free(share ? share->name : NULL);
 		free(share);
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	}
 	share->id = server->epoch + ++server->shares_made;
 	yd_list_append(position, &share->link);

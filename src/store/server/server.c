@@ -104,7 +104,7 @@ int yd_server_start_with(const char *address, const struct yd_server_options *gi
 			       YD_OPEN_MAX);
 	server = calloc(1, sizeof(*server));
 	if (!server)
-		return yd_fail(-ENOMEM, "out of memory");
+		return yd_fail_memory();
 	take_options(server, &options);
 	yd_list_init(&server->sessions);
 	yd_list_init(&server->shares);
@@ -127,7 +127,7 @@ int yd_server_start(const char *address, const struct yd_server_options *options
 	int rc;
 
 	if (!out)
-		return yd_fail(-EINVAL, "yd_server_start() has nowhere to put the server");
+		return yd_fail_null(__func__);
 	rc = yd_server_start_with(address, options, NULL, &server);
 	if (!rc)
 		*out = server;
@@ -143,7 +143,7 @@ int yd_server_fail_full(const struct yd_server *server)
 int yd_server_address(struct yd_server *server, char address[YD_ADDRESS_MAX])
 {
 	if (!server || !address)
-		return yd_fail(-EINVAL, "yd_server_address() was given NULL");
+		return yd_fail_null(__func__);
 	memcpy(address, server->address, YD_ADDRESS_MAX);
 	return 0;
 }
@@ -230,7 +230,7 @@ static int remove_share(void *argument)
 int yd_server_unshare(struct yd_server *server, const char *name)
 {
 	if (!server || !name)
-		return yd_fail(-EINVAL, "yd_server_unshare() was given NULL");
+		return yd_fail_null(__func__);
 	return yd_crew_call(server->crew, remove_share,
 			    &(struct sharing){ .server = server, .name = name });
 }

@@ -148,7 +148,8 @@ static int dispatch(struct yd_session *session, const struct yd_request *request
 	if (!session->sender)
 		return yd_server_fail_full(server);
 	if (request->type >= ARRAY_LEN(handlers) || !handlers[request->type])
-		return yd_fail(-ENOSYS, "the server does not know request %u; upgrade it",
+		return yd_fail(-ENOSYS,
+			       "the server does not know request %u; use one release at both ends",
 			       request->type);
 	if (request->flags && request->type != YD_REQUEST_OPEN)
 		return yd_fail(-EINVAL, "the server does not know the request flags %#x",
