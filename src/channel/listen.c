@@ -224,7 +224,7 @@ int yd_service_listen(const char *address, const struct yd_conn_options *options
 	int rc;
 
 	if (!address || !listener)
-		return yd_fail_null(__func__);
+		return yd_fail_null("yd_channel_listen");
 	rc = yd_conn_options_read(options, &settings);
 	if (rc)
 		return rc;

@@ -156,10 +156,10 @@ static int decode(enum yd_descriptor_format format, const uint8_t *bytes, size_t
 	int rc;
 
 	if (format == YD_DESCRIPTOR_YONDER && length && bytes[0] > VERSION)
-		return yd_fail(
-			-EPROTONOSUPPORT,
-			"the descriptor has version %u, and this yonder reads version %d; use one release at both ends",
-			bytes[0], VERSION);
+		return yd_fail(-EPROTONOSUPPORT,
+			       "the descriptor has version %u, and this yonder reads version %d; "
+			       "use one release at both ends",
+			       bytes[0], VERSION);
 	if (length != formats[format].length)
 		return yd_fail(-EBADMSG, "the descriptor has %zu bytes, and its format has %zu",
 			       length, formats[format].length);

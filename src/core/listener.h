@@ -5,6 +5,8 @@
 #include "core/owner.h"
 #include "core/queue.h"
 
+#define YD_BACKLOG 1024
+
 struct yd_listener {
 	struct yd_listener_facts facts;
 	struct yd_list link;
@@ -17,5 +19,11 @@ struct yd_listener {
 	const struct yd_listener_ops *ops;
 	void *owner;
 };
+
+/* accept.c */
+
+void yd_requests_handle(struct yd_cm_handler *handler, const struct yd_cm_event *event);
+/* Rejects them all, for a listener that is about to be freed. */
+void yd_requests_drop(struct yd_listener *listener);
 
 #endif

@@ -80,10 +80,10 @@ static int check_hello(const uint8_t *message, size_t length)
 	if (length < sizeof(hello) || memcmp(message + 1, hello + 1, sizeof(hello) - 1) != 0)
 		return yd_fail(-EPROTO, "the peer is not a yonder nc");
 	if (message[0] != VERSION)
-		return yd_fail(
-			-EPROTONOSUPPORT,
-			"the peer's nc speaks version %u, and this one %u; use one release at both ends",
-			message[0], VERSION);
+		return yd_fail(-EPROTONOSUPPORT,
+			       "the peer's nc speaks version %u, and this one %u; "
+			       "use one release at both ends",
+			       message[0], VERSION);
 	return 0;
 }
 

@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/io.h"
 #include "cli/network.h"
-#include "cli/pipeline.h"
+#include "cli/store/pipeline.h"
 
 #define TO_THE_END UINT64_MAX
 

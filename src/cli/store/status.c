@@ -1,4 +1,4 @@
-#include "cli/status.h"
+#include "cli/store/status.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* Standard input with a known length, so that input that does not fit can be refused whole. */
-#ifndef YD_CLI_INPUT_H
-#define YD_CLI_INPUT_H
+#ifndef YD_CLI_STORE_INPUT_H
+#define YD_CLI_STORE_INPUT_H
 
 #include <stdint.h>
 

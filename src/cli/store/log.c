@@ -1,4 +1,4 @@
-#include "cli/log.h"
+#include "cli/store/log.h"
 
 #include <errno.h>
 #include <inttypes.h>

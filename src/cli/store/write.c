@@ -8,10 +8,10 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "cli/commands.h"
-#include "cli/input.h"
 #include "cli/io.h"
 #include "cli/network.h"
-#include "cli/pipeline.h"
+#include "cli/store/input.h"
+#include "cli/store/pipeline.h"
 
 static uint64_t offset;
 static bool atomic;

@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/io.h"
-#include "cli/log.h"
 #include "cli/network.h"
+#include "cli/store/log.h"
 #include "copy/host.h"
 
 static const char *address = "127.0.0.1";

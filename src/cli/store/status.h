@@ -1,6 +1,6 @@
 /* What yonder stat says of a server. */
-#ifndef YD_CLI_STATUS_H
-#define YD_CLI_STATUS_H
+#ifndef YD_CLI_STORE_STATUS_H
+#define YD_CLI_STORE_STATUS_H
 
 #include <stdbool.h>
 #include <yonder.h>

@@ -1,6 +1,6 @@
 /* The log of a command that serves. No peer can flood it, and a stalled reader stalls no peer. */
-#ifndef YD_CLI_LOG_H
-#define YD_CLI_LOG_H
+#ifndef YD_CLI_STORE_LOG_H
+#define YD_CLI_STORE_LOG_H
 
 /* Writes the library's warnings to stderr. Call it before any other thread starts. */
 int cli_log_start(void);

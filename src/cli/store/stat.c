@@ -5,7 +5,7 @@
 #include "cli/client.h"
 #include "cli/commands.h"
 #include "cli/network.h"
-#include "cli/status.h"
+#include "cli/store/status.h"
 #include "cli/text.h"
 
 static bool json;

@@ -1,6 +1,6 @@
 /* A ring of buffers that keeps several posted reads or writes in flight. */
-#ifndef YD_CLI_PIPELINE_H
-#define YD_CLI_PIPELINE_H
+#ifndef YD_CLI_STORE_PIPELINE_H
+#define YD_CLI_STORE_PIPELINE_H
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "cli/pipeline.h"
+#include "cli/store/pipeline.h"
 
 #include "cli/network.h"
 
