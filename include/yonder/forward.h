@@ -46,7 +46,8 @@ YD_API const char *yd_forward_last_error(void);
  * MPI_COMM_NULL and NULL. Compute ranks get their own communicator, which is theirs to free.
  * Return: 0, or on every rank
  * -EINVAL @io_ranks is not from 1 to half of @comm, or an option is bad or differs between ranks
- * or the error of a rank that could not listen or connect.
+ * or the error of a rank that could not listen or connect. On an I/O rank it gives -ECONNRESET as
+ * soon as a rank is lost, while the compute ranks may still run.
  */
 YD_API int yd_forward_init(MPI_Comm comm, int io_ranks, const struct yd_forward_options *options,
 			   MPI_Comm *compute, struct yd_forward **forward);

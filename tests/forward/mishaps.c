@@ -329,10 +329,15 @@ static void lose_victim(int number)
 	expect(yd_forward_finalize(forward), -ECONNRESET);
 }
 
+static int is_io_rank(int io_ranks)
+{
+	return (rank_in(MPI_COMM_WORLD) + 1) % (size_of(MPI_COMM_WORLD) / io_ranks) == 0;
+}
+
 int main(int argc, char **argv)
 {
 	struct yd_forward_options options = { .size = sizeof(options), .ring_size = RING_SIZE };
-	int loss;
+	int loss, rc;
 
 	MPI_Init(&argc, &argv);
 	expect(argc, 3);
@@ -342,7 +347,12 @@ int main(int argc, char **argv)
 	MPI_Bcast(&victim, 1, MPI_INT, size_of(MPI_COMM_WORLD) - 1, MPI_COMM_WORLD);
 	if (!loss)
 		refuse_options();
-	ok(yd_forward_init(MPI_COMM_WORLD, number(argv[2]), &options, &compute, &forward));
+	rc = yd_forward_init(MPI_COMM_WORLD, number(argv[2]), &options, &compute, &forward);
+	if (loss && is_io_rank(number(argv[2]))) {
+		expect(rc, -ECONNRESET);
+		pause(); /* the compute ranks may have yet to pass */
+	}
+	ok(rc);
 	if (!forward)
 		return MPI_Finalize();
 
