@@ -35,6 +35,9 @@ done
 expect_none "libibverbs where the loader would find it" \
 	"$(grep -E 'lib(ibverbs|rdmacm)' files | grep -v '/yonder/' || true)"
 
+expect_none "LTO code in libyonder.a" \
+	"$(find root -name libyonder.a -exec objdump -h {} + | grep -m 1 -F .gnu.lto || true)"
+
 use_installed "$work/root/usr"
 quietly cmake -S "$top/tests/packaging/user" -B user "-DEXAMPLES=$top/examples" \
 	"-DCMAKE_PREFIX_PATH=$work/root/usr" -DCOMPONENTS=forward
