@@ -92,7 +92,9 @@ coverage:
 	$(compile) all tests
 	tools/coverage $(BUILD) --parallel $(JOBS) -R '$(TESTS)'
 
-install: all
+# Under sudo it builds nothing, or root would own files in a user's build folder.
+install:
+	if [ -O $(BUILD) ] || [ ! -e $(BUILD) ]; then $(MAKE) all; fi
 	cmake --install $(BUILD) --prefix '$(PREFIX)'
 
 .PHONY: deb test-packaging abi-baseline

@@ -7,16 +7,6 @@ source "$here/../system/lib.sh"
 
 pages=("$top"/*.md "$top"/docs/*.md "$top/examples/README.md")
 
-# By component, which leaves alone the install_manifest.txt of a real installation.
-install_into() {
-	local component
-
-	for component in yonder forward; do
-		DESTDIR='' cmake --install "$YONDER_BUILD" --prefix "$1" --component $component \
-			>"$work/install.log" 2>&1 || fail "cmake --install" "$(<"$work/install.log")"
-	done
-}
-
 # catches CHECKER PATTERN PAGE_TEXT: CHECKER, given such a page, must complain with PATTERN.
 catches() {
 	local said

@@ -4,7 +4,7 @@
 # shellcheck source=tests/packaging/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-quietly cmake --install "$YONDER_BUILD" --prefix "$work/prefix"
+install_into "$work/prefix"
 unit=$work/prefix/lib/systemd/system/yonder@.service
 yonder=$work/prefix/bin/yonder
 

@@ -29,6 +29,16 @@ expect_none() {
 	echo "ok: no $1"
 }
 
+# By component, which leaves alone the install_manifest.txt of a real installation.
+install_into() {
+	local component
+
+	for component in yonder forward; do
+		DESTDIR='' cmake --install "$YONDER_BUILD" --prefix "$1" --component $component \
+			>"$work/install.log" 2>&1 || fail "cmake --install" "$(<"$work/install.log")"
+	done
+}
+
 # await_text FILE TEXT: for a file that a background job writes.
 await_text() {
 	local deadline=$((SECONDS + 30))

@@ -4,7 +4,7 @@
 source "$(dirname "$0")/lib.sh"
 
 prefix=$work/prefix
-cmake --install "$YONDER_BUILD" --prefix "$prefix" >/dev/null
+install_into "$prefix"
 PKG_CONFIG_PATH=$(dirname "$(find "$prefix" -name yonder.pc)")
 export PKG_CONFIG_PATH
 libdir=$(pkg-config --variable=libdir yonder)
