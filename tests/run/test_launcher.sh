@@ -215,7 +215,7 @@ sanitized_program() {
 
 installed() {
 	local prefix=$work/prefix name
-	cmake --install "$YONDER_BUILD" --prefix "$prefix" >/dev/null
+	cmake --install "$YONDER_BUILD" --prefix "$prefix" --component yonder >/dev/null
 	# shellcheck disable=SC2016 # the loader would expand it
 	for name in plain 'a space' a:colon 'a;semicolon' '$LIB'; do
 		mv "$prefix" "$work/$name"
