@@ -1,16 +1,20 @@
 # shellcheck shell=bash
-# Sourced by both tests of yonder doctor.
+# Sourced by both tests of yonder doctor. It uses built-ins, since the guest is slow to start programs.
 
 # diagnose_under STATUS COMMAND...: sets report. It is plain text, with a cure for each problem.
 diagnose_under() {
-	local status=0
-	report=$(timeout --foreground --signal KILL 25 "${@:2}" 2>stderr) || status=$?
-	((status == $1)) || fail "${*:2}: exit status $status, wanted $1: $report $(<stderr)"
-	((status == 0)) || grep -q '^yonder doctor: .' stderr || fail "no cause on standard error"
-	! grep -q Sanitizer stderr || fail "$(<stderr)"
-	[[ $report$(<stderr) != *$'\e'* ]] || fail "a control character got through"
-	awk '/^[^ ]/ { if (owed) exit; owed = /^(warn|FAIL)/ } /^ +cure: / { owed = 0 }
-		END { exit owed }' <<<"$report" || fail "a problem has no cure: $report"
+	local status=0 said line owed=
+	timeout --foreground --signal KILL 60 "${@:2}" >stdout 2>stderr || status=$?
+	report=$(<stdout) said=$(<stderr)
+	((status == $1)) || fail "${*:2}: exit status $status, wanted $1: $report $said"
+	[[ $status == 0 || $said == *'yonder doctor: '?* ]] || fail "no cause on standard error"
+	[[ $said != *Sanitizer* ]] || fail "$said"
+	[[ $report$said != *$'\e'* ]] || fail "a control character got through"
+	while IFS= read -r line; do
+		[[ ! $line =~ ^\ +cure:\  ]] || owed=
+		[[ ! $owed || $line == ' '* ]] || fail "'$owed' has no cure"
+		[[ ! $line =~ ^(warn|FAIL) ]] || owed=$line
+	done <<<"$report"$'\n'
 }
 
 # diagnose STATUS ARGUMENT...
@@ -20,8 +24,11 @@ diagnose() {
 
 # found PATTERN...: each matches a line of the report.
 found() {
-	local pattern
+	local pattern line
 	for pattern; do
-		grep -Eq -- "$pattern" <<<"$report" || fail "no '$pattern' in: $report"
+		while IFS= read -r line; do
+			[[ ! $line =~ $pattern ]] || continue 2
+		done <<<"$report"
+		fail "no '$pattern' in: $report"
 	done
 }
