@@ -7,6 +7,8 @@ project(yonder VERSION 0.1.0 LANGUAGES C
 option(YONDER_INSTALL "Take part in `cmake --install`" ${PROJECT_IS_TOP_LEVEL})
 if(PROJECT_IS_TOP_LEVEL)
 	option(BUILD_TESTING "Build the examples, the benchmarks and the tests" ON)
+else()
+	set(BUILD_TESTING OFF) # in this folder only
 endif()
 
 include(GNUInstallDirs)
@@ -103,7 +105,7 @@ endif()
 if(PROJECT_IS_TOP_LEVEL AND YONDER_INSTALL)
 	include(cmake/Deb.cmake)
 endif()
-if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+if(BUILD_TESTING)
 	include(cmake/Programs.cmake)
 	include(cmake/Tests.cmake)
 	include(cmake/Fuzz.cmake)

@@ -35,6 +35,6 @@ set(CPACK_DEBIAN_YONDER_PACKAGE_SUGGESTS
 yonder_add_deb(FORWARD yonder-forward
 	"A library that forwards an MPI program's netCDF output to I/O ranks.")
 set(CPACK_DEBIAN_FORWARD_PACKAGE_DEPENDS
-	"yonder (= ${PROJECT_VERSION}), libpnetcdf-dev, mpi-default-dev")
+	"yonder (= ${PROJECT_VERSION}), libpnetcdf-dev, mpi-default-dev | libopenmpi-dev")
 
 include(CPack)

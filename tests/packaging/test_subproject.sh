@@ -40,6 +40,7 @@ quietly cmake --install "$build" --prefix "$work/unasked"
 quietly cmake -S "$origin" -B "$work/alone" -DBUILD_TESTING=OFF -DYONDER_FORWARD=OFF
 expect_none "difference between BUILD_TESTING=OFF and a subproject" \
 	"$(diff <(sources "$work/alone") <(sources "$build") || true)"
+expect_none "-Werror without tests" "$(commands "$work/alone" . | grep -e -Werror || true)"
 expect_none "programs but the command" "$(commands "$work/alone" '/origin/(?!src/)')"
 
 quietly cmake "$build" -DYONDER_WERROR=ON -DYONDER_INSTALL=ON
