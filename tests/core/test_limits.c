@@ -73,10 +73,14 @@ static int accept_request(struct rdma_cm_id *id, struct rdma_conn_param *param)
 	return real.accept(id, param);
 }
 
-/* The library has no hook for tests, so its constant table is made writable. */
+/*
+ * The library has no hook for tests, so its constant table is made writable. The pointer is
+ * volatile since a compiler may drop a store that it knows to be into a constant.
+ */
 static void limit_device(int depth)
 {
-	char *table = (char *)(link_is("hardware") ? &yd_adapter_provider : &yd_software_provider);
+	char *volatile table =
+		(char *)(link_is("hardware") ? &yd_adapter_provider : &yd_software_provider);
 	size_t into_page = (uintptr_t)table % (size_t)getpagesize();
 	struct yd_provider limited;
 
