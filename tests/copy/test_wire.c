@@ -1,7 +1,6 @@
 /* The wire and the opening request, against a peer that is sound, gone, or talking nonsense. */
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -105,18 +104,16 @@ static int get_small_port(struct ibv_context *context, uint8_t port, struct ibv_
 	return rc;
 }
 
-/* The library has no hook for tests, so its constant table is made writable. */
 static void limit_device(void)
 {
-	char *table = (char *)(link_is("hardware") ? &yd_adapter_provider : &yd_software_provider);
-	size_t into_page = (uintptr_t)table % (size_t)getpagesize();
+	const struct yd_provider *table =
+		link_is("hardware") ? &yd_adapter_provider : &yd_software_provider;
 	struct yd_provider limited;
 
-	memcpy(&real, table, sizeof(real));
+	real = *table;
 	limited = real;
 	limited.get_port = get_small_port;
-	assert_ok(mprotect(table - into_page, into_page + sizeof(real), PROT_READ | PROT_WRITE));
-	memcpy(table, &limited, sizeof(limited));
+	overwrite_constant(table, &limited, sizeof(limited));
 }
 
 static void echoing_sink(struct peer *test, const void *argument)

@@ -1,7 +1,4 @@
 /* Devices with small limits: the real ones, behind a provider table that reports less. */
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "device/provider.h"
 #include "pair.h"
 
@@ -73,31 +70,24 @@ static int accept_request(struct rdma_cm_id *id, struct rdma_conn_param *param)
 	return real.accept(id, param);
 }
 
-/*
- * The library has no hook for tests, so its constant table is made writable. The pointer is
- * volatile since a compiler may drop a store that it knows to be into a constant.
- */
 static void limit_device(int depth)
 {
-	char *volatile table =
-		(char *)(link_is("hardware") ? &yd_adapter_provider : &yd_software_provider);
-	size_t into_page = (uintptr_t)table % (size_t)getpagesize();
+	const struct yd_provider *table =
+		link_is("hardware") ? &yd_adapter_provider : &yd_software_provider;
 	struct yd_provider limited;
 
 	read_depth = depth;
 	memset(&seen, 0, sizeof(seen));
 	if (real.query_device)
 		return;
-	memcpy(&real, table, sizeof(real));
+	real = *table;
 	limited = real;
 	limited.query_device = query_device;
 	limited.get_port = get_port;
 	limited.reg_mr = reg_mr;
 	limited.create_qp = create_qp;
 	limited.accept = accept_request;
-	assert_int_equal(
-		mprotect(table - into_page, into_page + sizeof(real), PROT_READ | PROT_WRITE), 0);
-	memcpy(table, &limited, sizeof(limited));
+	overwrite_constant(table, &limited, sizeof(limited));
 }
 
 static void test_largest_region_and_message(void **state)

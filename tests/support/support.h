@@ -71,6 +71,9 @@ const char *local_host(void);
 /* local_host() with port 0. */
 const char *listen_address(void);
 
+/* The library has no hook for tests, so one that alters the device changes its table of calls. */
+void overwrite_constant(const void *constant, const void *bytes, size_t length);
+
 /* ---- Peers ---- */
 
 /* The other process: the peer as the test sees it, or the test as the peer sees it. */
