@@ -1,11 +1,13 @@
 #include "network/cable.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -47,7 +49,8 @@ static void plug_in(struct lane *lane, const char *from, const char *to)
 	lane->packets = calloc(CAPACITY, mtu);
 	assert_non_null(lane->packets);
 	lane->device = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
-	assert_true(lane->device >= 0);
+	if (lane->device < 0)
+		fail_msg("this test needs /dev/net/tun: %s", strerror(errno));
 	assert_ok(ioctl(lane->device, TUNSETIFF, &request));
 	assert_ok(
 		system(temp_text("ip link set bad mtu %u txqueuelen %u up && "
