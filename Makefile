@@ -93,8 +93,10 @@ coverage:
 	tools/coverage $(BUILD) --parallel $(JOBS) -R '$(TESTS)'
 
 # Under sudo it builds nothing, or root would own files in a user's build folder.
+# The manifest is root's all the same, so the user can remove it but not rewrite it.
 install:
 	if [ -O $(BUILD) ] || [ ! -e $(BUILD) ]; then $(MAKE) all; fi
+	rm -f $(BUILD)/install_manifest.txt
 	cmake --install $(BUILD) --prefix '$(PREFIX)'
 
 .PHONY: deb test-packaging abi-baseline
