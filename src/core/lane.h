@@ -42,7 +42,7 @@ struct yd_region_facts {
 const struct yd_region_facts *yd_region_hold(struct yd_region *region);
 void yd_region_release(struct yd_region *region);
 
-enum yd_work_type { YD_WORK_SEND, YD_WORK_WRITE, YD_WORK_READ };
+enum yd_work_type { YD_WORK_SEND, YD_WORK_READ };
 
 /*
  * The owner's memory, borrowed until done() or the connection's end. Core changes none of the
@@ -54,7 +54,7 @@ struct yd_work {
 	enum yd_work_type type; /* ignored for a receive */
 	uint32_t lkey;
 	void *local;
-	uint64_t length; /* reads and writes are split to fit; a receive gets what arrived */
+	uint64_t length; /* reads are split to fit; a receive gets what arrived */
 	uint64_t remote_address;
 	uint32_t rkey;
 	/* The rest is core's, and needs no initialising. */

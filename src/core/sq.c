@@ -41,12 +41,10 @@ static bool post_part(struct yd_conn *conn, struct yd_work *work)
 		work->sequence = (uint32_t)yd_wr_end(conn, wr, work->length, true);
 		return true;
 	}
-	if (work->type == YD_WORK_WRITE)
-		conn->sq.written = NULL;
 	length = (uint32_t)YD_MIN(work->length - offset, conn->sq.chunk);
 	work->sequence = (uint32_t)yd_sq_transfer(
-		conn, work->type == YD_WORK_WRITE, length ? (char *)work->local + offset : NULL,
-		work->lkey, length, work->remote_address + offset, work->rkey);
+		conn, false, length ? (char *)work->local + offset : NULL, work->lkey, length,
+		work->remote_address + offset, work->rkey);
 	offset += length;
 	conn->sq.waiting_offset = offset < work->length ? offset : 0;
 	return offset == work->length;
