@@ -79,13 +79,15 @@ static void describe(const struct replay_connection *connection, size_t number)
 {
 	const struct replay_side *client = &connection->sides[REPLAY_CLIENT];
 	const struct replay_side *server = &connection->sides[REPLAY_SERVER];
+	size_t sends = replay_message_count(client), replies = replay_message_count(server);
+	size_t one_sided = client->one_sided + server->one_sided;
 
-	printf("connection %zu, to port %d: %zu sends, %zu replies", number,
-	       server->end[0] << 8 | server->end[1], replay_message_count(client),
-	       replay_message_count(server));
-	if (client->one_sided + server->one_sided)
-		printf(", %zu one-sided operations left out",
-		       client->one_sided + server->one_sided);
+	printf("connection %zu, to port %d: %zu %s, %zu %s", number,
+	       server->end[0] << 8 | server->end[1], sends, sends == 1 ? "send" : "sends", replies,
+	       replies == 1 ? "reply" : "replies");
+	if (one_sided)
+		printf(", %zu one-sided operation%s left out", one_sided,
+		       one_sided == 1 ? "" : "s");
 	putchar('\n');
 	fflush(stdout);
 }
