@@ -53,6 +53,12 @@ target_compile_options(yonder_optimised INTERFACE -fno-semantic-interposition -f
 # Paired counters would be updated as one vector, and then wait for each other's stores.
 target_compile_options(yonder_optimised INTERFACE -fno-tree-slp-vectorize)
 
+# With GCC's own limits, the steps of a message stay calls, which costs 5% of the rate on shm.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT YONDER_SANITIZE AND NOT YONDER_COVERAGE)
+	target_compile_options(yonder_optimised INTERFACE --param=max-inline-insns-auto=40
+		--param=inline-unit-growth=80)
+endif()
+
 # Fat objects hold ordinary code too. So libyonder.a suits any linker, and the many test programs
 # link quickly.
 if(YONDER_LTO AND NOT YONDER_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)

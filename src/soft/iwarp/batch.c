@@ -92,7 +92,7 @@ static uint8_t *payload_of(const struct iwarp_batch *batch, const struct iwarp_f
 void soft_iwarp_add_short(struct iwarp_link *iwarp, struct iwarp_frame frame, const void *payload)
 {
 	frame.last = true;
-	if (frame.length)
+	if (payload)
 		memcpy(payload_of(&iwarp->batch, &frame), payload, frame.length);
 	seal(iwarp, &frame);
 }
