@@ -116,6 +116,7 @@ static void reply_and_leave(struct peer *test, const void *shape)
 	end_start(&end);
 	expect_done(&end, 1, 0);
 	assert_pattern(end.memory, 60000, 7);
+	peer_await(test);
 	post_send(&end, 0, 100, 2);
 	expect_done(&end, 2, 0);
 	end_close(&end);
@@ -124,6 +125,7 @@ static void reply_and_leave(struct peer *test, const void *shape)
 /* A message sees earlier writes, and the disconnection overtakes no completion. */
 static void test_last_reply_precedes_closed(void **state)
 {
+	uint64_t seen = 0;
 	struct end end;
 
 	end_dial(&end, reply_and_leave, NULL);
@@ -134,8 +136,12 @@ static void test_last_reply_precedes_closed(void **state)
 	assert_ok(yd_post_write(end.remote, 0, end.region, 0, 60000, 0, 1));
 	expect_done(&end, 1, 0);
 	post_send(&end, 0, 0, 2);
+	/* An adapter's disconnection travels apart from its acknowledgements, and may pass one. */
+	if (link_is("hardware"))
+		seen |= 1U << expect_done(&end, 2, 0).tag;
+	peer_signal(end.peer);
 	peer_join(end.peer);
-	for (uint64_t seen = 0; seen != (1 << 2 | 1 << 3);) {
+	while (seen != (1 << 2 | 1 << 3)) {
 		struct yd_event event = next_event(&end);
 
 		assert_true(event.type == YD_EVENT_DONE && event.tag < 4);
