@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.21)
-project(yonder VERSION 0.1.0 LANGUAGES C
+
+file(STRINGS include/yonder/base.h version REGEX "^#define YD_VERSION_(MAJOR|MINOR|PATCH) ")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(yonder VERSION ${version} LANGUAGES C
 	DESCRIPTION "Read, write and persist another process's memory")
 
 # This may be part of another project. So, but for the tests', every target's and cached variable's
@@ -36,8 +40,9 @@ file(GLOB_RECURSE copy_sources CONFIGURE_DEPENDS src/copy/*.c)
 file(GLOB_RECURSE soft_sources CONFIGURE_DEPENDS src/base/*.c src/soft/*.c)
 file(GLOB preload_sources CONFIGURE_DEPENDS src/preload/*.c)
 file(GLOB forward_sources CONFIGURE_DEPENDS src/forward/*.c)
+file(GLOB python_sources CONFIGURE_DEPENDS src/python/*.c)
 list(REMOVE_ITEM library_sources ${cli_sources} ${copy_sources} ${soft_sources}
-	${preload_sources} ${forward_sources})
+	${preload_sources} ${forward_sources} ${python_sources})
 
 foreach(part soft library preload)
 	add_library(yonder_${part}_objects OBJECT ${${part}_sources})
@@ -85,6 +90,7 @@ target_link_options(yonder_shared PRIVATE LINKER:-z,nodelete)
 
 include(cmake/Preload.cmake)
 include(cmake/Forward.cmake)
+include(cmake/Python.cmake)
 
 # ---- The command ----
 

@@ -1,7 +1,7 @@
 # The manual: docs/, and the man pages made from the headers' comments and docs/command.md.
 
 # In the order in which yonder(7) presents them.
-set(manual_headers core channel store commit lock heap)
+set(manual_headers core base channel store commit lock heap)
 if(TARGET yonder_forward)
 	list(APPEND manual_headers forward)
 endif()

@@ -2,6 +2,7 @@
 #ifndef YONDER_H
 #define YONDER_H
 
+#include <yonder/base.h>
 #include <yonder/channel.h>
 #include <yonder/commit.h>
 #include <yonder/core.h>

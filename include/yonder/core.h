@@ -3,9 +3,9 @@
  * These rules hold for the whole library.
  *
  * Calls
- *   Every function but yd_last_error() returns 0 or a negative errno. Outputs come last and
- *   change only on success. Options and info structs begin with their size; a zero field or a
- *   NULL options pointer means the default. A timeout_ms argument of 0 does not wait, and -1
+ *   Every function but yd_last_error() and yd_version() returns 0 or a negative errno. Outputs come
+ *   last and change only on success. Options and info structs begin with their size; a zero field
+ *   or a NULL options pointer means the default. A timeout_ms argument of 0 does not wait, and -1
  *   waits until the connection fails. Other blocking calls use the connection's timeout.
  *   Misuse, such as a NULL handle or an unknown flag, gives -EINVAL.
  *
@@ -14,7 +14,7 @@
  *   A queue and all that is attached to it (listeners, connections, channels, clients and their
  *   remotes) belong to one thread at a time; only yd_queue_wake() is exempt.
  *   To use N threads, give each a queue and a connection, and share the context and regions.
- *   The library never calls back. After fork(), the child leaves inherited handles alone, and
+ *   The library calls back only to log. After fork(), the child leaves inherited handles alone, and
  *   nothing it does, exit included, disturbs the parent's connections. With an adapter, on Linux
  *   before 5.12, that needs ibv_fork_init(): the library calls it, and a child then lacks the
  *   pages of regions. The call comes too late if the program has registered memory by itself.
@@ -25,9 +25,9 @@
  *   on the size of files (ulimit -f) work, but more slowly; so do channels on shm below 2,368 KiB.
  *
  * Posting
- *   A post never waits. Nor does it allocate or register, except that yd_client_post_open()
- *   allocates, yd_channel_post_send() may do both above 32 KiB, and the software device may
- *   allocate when a test has it check requests or inject faults.
+ *   A post never waits. Nor does it allocate or register, except that the posts of opens and locks
+ *   and yd_channel_post_send() above 32 KiB may do both, and the software device may allocate when
+ *   a test has it check requests or inject faults.
  *   A post is accepted whole, and then yields exactly one YD_EVENT_DONE, or refused whole, and
  *   yields none. YD_EVENT_WRITABLE follows -EAGAIN.
  *   Buffers and piece arrays are borrowed until the completion. Each post and poll copies a
@@ -57,15 +57,38 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <yonder/base.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define YD_API __attribute__((visibility("default")))
+/*
+ * YD_OPTIONS(yd_conn_options, .timeout_ms = 500) points to a struct with its size and those fields
+ * set. In C++ it needs C++20, takes fields in their order, and lasts until the end of the call.
+ * YD_INIT(yd_conn_options) is such a struct with only its size set, in C and from C++11.
+ */
+#ifdef __cplusplus
+extern "C++" template <typename T> inline T yd_sized_(T fields)
+{
+	fields.size = sizeof(T);
+	return fields;
+}
 
-/* In C: YD_OPTIONS(yd_conn_options, .timeout_ms = 500) */
+/* clang-format off */
+#define YD_OPTIONS(type, ...) \
+	(&static_cast<const type &>(yd_sized_([&] { \
+		_Pragma("GCC diagnostic push") \
+		_Pragma("GCC diagnostic ignored \"-Wmissing-field-initializers\"") \
+		return type{ __VA_ARGS__ }; \
+		_Pragma("GCC diagnostic pop") \
+	}())))
+/* clang-format on */
+#define YD_INIT(type) yd_sized_(type())
+#else
 #define YD_OPTIONS(type, ...) (&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
+#define YD_INIT(type) ((struct type){ .size = sizeof(struct type) })
+#endif
 
 #define YD_ADDRESS_MAX 64    /* bytes of HOST:PORT, with its terminator */
 #define YD_DESCRIPTOR_MAX 32 /* bytes of a descriptor, in any format */
@@ -94,13 +117,6 @@ enum yd_post_flags {
 	YD_MORE = 1,  /* may be held until the next post without it, or the next poll */
 	YD_FENCE = 2, /* start only once all earlier operations, flushes too, have succeeded */
 };
-
-/**
- * yd_last_error() - the error message of this thread's last failed call
- *
- * Return: the cause, and often a hint; valid until the thread's next call.
- */
-YD_API const char *yd_last_error(void);
 
 /* ---- Contexts and queues ---- */
 
@@ -449,6 +465,28 @@ YD_API int yd_write(struct yd_remote *remote, uint64_t offset, const void *buffe
 
 /** yd_read() - copy from the peer; after a failure @buffer may hold a part of the data */
 YD_API int yd_read(struct yd_remote *remote, uint64_t offset, size_t length, void *buffer);
+
+struct yd_block {
+	struct yd_remote *remote;
+	uint64_t offset;
+	void *buffer; /* a write only reads it */
+	size_t length;
+};
+
+/**
+ * yd_write_blocks() - do several yd_write()s as one operation, which is much faster
+ *
+ * There may be any number of blocks. They may mix remotes of one connection, and take effect in
+ * their order. If one is refused, none is written, and the error message gives its index.
+ */
+YD_API int yd_write_blocks(const struct yd_block *blocks, size_t count);
+
+/**
+ * yd_read_blocks() - do several yd_read()s as one operation, as yd_write_blocks() does writes
+ *
+ * Where buffers overlap, each byte comes from any of the blocks that cover it.
+ */
+YD_API int yd_read_blocks(const struct yd_block *blocks, size_t count);
 
 /**
  * yd_flush() - wait until earlier writes to a remote range are visible or durable

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <yonder/base.h>
 
 #include "base/log.h"
 
@@ -54,4 +55,9 @@ void yd_error_save(struct yd_saved_error *saved, int status)
 int yd_error_raise(const struct yd_saved_error *saved)
 {
 	return saved->status ? yd_error_restore(saved) : 0;
+}
+
+const char *yd_last_error(void)
+{
+	return yd_error_text();
 }

@@ -3,19 +3,28 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/signals.h"
 
 /* Room for an error message, and as much context again. */
 #define LINE_MAX_BYTES 1024
 
-static int threshold;
-static void (*line_sink)(const char *line);
+#define THRESHOLD_UNREAD (-1)
+
+static atomic_int threshold = THRESHOLD_UNREAD;
+static struct {
+	pthread_mutex_t lock;
+	void (*callback)(void *user, enum yd_log_level level, const char *line);
+	void *user;
+} sink = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* The length of the printable character at text, or 0 if there is none. */
 static size_t printable_length(const unsigned char *text)
@@ -50,37 +59,79 @@ void yd_text_clean(char *text)
 	}
 }
 
-static void read_threshold(void)
+static int threshold_from_environment(int unset)
 {
 	const char *setting = getenv("YONDER_LOG");
 
 	if (!setting || !*setting)
-		threshold = line_sink ? YD_LOG_WARN : 0;
-	else if (!strcmp(setting, "0"))
-		threshold = 0;
-	else if (!strcmp(setting, "warn"))
-		threshold = YD_LOG_WARN;
-	else if (!strcmp(setting, "debug"))
-		threshold = YD_LOG_DEBUG;
-	else
-		threshold = YD_LOG_INFO;
+		return unset;
+	if (!strcmp(setting, "0"))
+		return 0;
+	if (!strcmp(setting, "warn"))
+		return YD_LOG_WARN;
+	return strcmp(setting, "debug") ? YD_LOG_INFO : YD_LOG_DEBUG;
 }
 
-void yd_log_divert(void (*sink)(const char *line))
+static int current_threshold(void)
 {
-	line_sink = sink;
+	int unread = THRESHOLD_UNREAD;
+
+	if (atomic_load(&threshold) == unread)
+		atomic_compare_exchange_strong(&threshold, &unread, threshold_from_environment(0));
+	return atomic_load(&threshold);
+}
+
+/* The thread that held the lock does not exist in the child. */
+static void unlock_in_child(void)
+{
+	pthread_mutex_init(&sink.lock, NULL);
+}
+
+static __attribute__((constructor)) void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
+int yd_log_set_callback(enum yd_log_level level,
+			void (*callback)(void *user, enum yd_log_level level, const char *line),
+			void *user)
+{
+	if ((unsigned)level > YD_LOG_DEBUG)
+		return yd_fail(-EINVAL, "%d is not an enum yd_log_level", (int)level);
+	pthread_mutex_lock(&sink.lock);
+	sink.callback = callback;
+	sink.user = user;
+	if (!callback)
+		atomic_store(&threshold, threshold_from_environment(0));
+	else
+		atomic_store(&threshold,
+			     level ? (int)level : threshold_from_environment(YD_LOG_WARN));
+	pthread_mutex_unlock(&sink.lock);
+	return 0;
+}
+
+/* Returns whether the line is for stderr, which may block, and so is written without the lock. */
+static bool offer_to_callback(enum yd_log_level level, const char *line)
+{
+	bool wanted;
+
+	pthread_mutex_lock(&sink.lock);
+	wanted = (int)level <= atomic_load(&threshold);
+	if (wanted && sink.callback) {
+		sink.callback(sink.user, level, line);
+		wanted = false;
+	}
+	pthread_mutex_unlock(&sink.lock);
+	return wanted;
 }
 
 void yd_log(enum yd_log_level level, const char *format, ...)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	char text[LINE_MAX_BYTES];
 	int saved = errno, cancel;
 	va_list arguments;
 
-	pthread_once(&once, read_threshold);
-	errno = saved;
-	if ((int)level > threshold)
+	if ((int)level > current_threshold())
 		return;
 	va_start(arguments, format);
 	(void)vsnprintf(text, sizeof(text), format, arguments);
@@ -88,9 +139,7 @@ void yd_log(enum yd_log_level level, const char *format, ...)
 	yd_text_clean(text);
 	/* Cancellation during the write would leave the caller's locks held. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
-	if (line_sink)
-		line_sink(text);
-	else
+	if (offer_to_callback(level, text))
 		(void)YD_NO_SIGNAL(fprintf(stderr, "yonder[%d]: %s\n", (int)getpid(), text));
 	pthread_setcancelstate(cancel, NULL);
 	errno = saved;

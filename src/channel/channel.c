@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "channel/nonblocking.h"
 
 /* How long a close waits for its record to arrive, if no earlier message is unacknowledged. */
 #define CLOSE_WAIT_MS 200
@@ -35,6 +36,7 @@ static void free_channel(struct yd_channel *channel)
 	if (channel->service && channel->service->release)
 		channel->service->release(channel->service_owner);
 	yd_timer_stop(&channel->keepalive_timer);
+	yd_timer_stop(&channel->close_timer);
 	yd_rendezvous_cancel_offers(channel);
 	yd_rendezvous_cancel_fetch(channel);
 	yd_mr_close(&channel->keepalive_mr);
@@ -108,7 +110,9 @@ void yd_channel_on_closed(void *owner, int status)
 				      "went away without closing the channel");
 	channel->state = YD_CHANNEL_ENDED;
 	yd_timer_stop(&channel->keepalive_timer);
-	if (!channel->closing)
+	if (channel->closing)
+		yd_channel_prompt(channel);
+	else
 		report_end(channel);
 }
 
@@ -137,26 +141,46 @@ int yd_channel_conn(struct yd_channel *channel, struct yd_conn **conn)
 	return 0;
 }
 
+static void stop_waiting_for_close(struct yd_timer *timer)
+{
+	yd_channel_end_close(container_of(timer, struct yd_channel, close_timer));
+}
+
+/*
+ * Tells the peer. The wait that follows lasts until its device has the notice, and so all that came
+ * before. That needs no time-out: the keepalive fails the connection if the peer is gone.
+ */
+static void begin_close(struct yd_channel *channel)
+{
+	const struct yd_stream *user = &channel->streams[YD_STREAM_USER];
+
+	if (channel->state == YD_CHANNEL_CONNECTING || yd_conn_has_ended(channel->conn)) {
+		channel->close_is_over = true;
+		return;
+	}
+	channel->closing = true;
+	channel->unacknowledged =
+		channel->state == YD_CHANNEL_OPEN && user->credits_spent != user->credits_returned;
+	yd_timer_init(&channel->close_timer, stop_waiting_for_close);
+	if (!channel->unacknowledged)
+		yd_timer_start(channel->attr->queue, &channel->close_timer, CLOSE_WAIT_MS);
+	yd_tx_resume(channel);
+}
+
 static bool close_is_over(void *argument)
 {
 	const struct yd_channel *channel = argument;
 
-	return channel->close_arrived || channel->state == YD_CHANNEL_ENDED;
+	return channel->close_is_over || channel->state == YD_CHANNEL_ENDED;
 }
 
-/* Tells the peer, and waits until its device has the notice, and so all that came before. */
-static int send_close_and_wait(struct yd_channel *channel)
+int yd_channel_shut_down(struct yd_channel *channel)
 {
-	const struct yd_stream *user = &channel->streams[YD_STREAM_USER];
-	bool unacknowledged =
-		channel->state == YD_CHANNEL_OPEN && user->credits_spent != user->credits_returned;
-
-	channel->closing = true;
-	yd_tx_resume(channel);
-	/* This wait needs no time-out: the keepalive fails the connection if the peer is gone. */
-	(void)yd_queue_wait(channel->attr->queue, close_is_over, channel,
-			    unacknowledged ? -1 : CLOSE_WAIT_MS);
-	if (unacknowledged && channel->attr->status == -ETIMEDOUT)
+	if (!channel->closing)
+		begin_close(channel);
+	if (!close_is_over(channel))
+		return -EAGAIN;
+	if (channel->unacknowledged && channel->attr->status == -ETIMEDOUT)
 		return yd_fail(-ETIMEDOUT, "the last messages may be lost: %s",
 			       channel->attr->reason);
 	return 0;
@@ -164,14 +188,22 @@ static int send_close_and_wait(struct yd_channel *channel)
 
 int yd_channel_close(struct yd_channel *channel)
 {
-	int rc = 0;
+	int rc;
 
 	if (!channel)
 		return 0;
-	if (channel->state != YD_CHANNEL_CONNECTING && !yd_conn_has_ended(channel->conn))
-		rc = send_close_and_wait(channel);
+	rc = yd_channel_shut_down(channel);
+	if (rc == -EAGAIN) {
+		(void)yd_queue_wait(channel->attr->queue, close_is_over, channel, -1);
+		rc = yd_channel_shut_down(channel);
+	}
 	yd_channel_destroy(channel);
 	return rc;
+}
+
+void yd_channel_never_block(struct yd_channel *channel)
+{
+	channel->never_blocks = true;
 }
 
 void yd_service_attach(struct yd_channel *channel, void *owner)
@@ -389,4 +421,25 @@ int yd_channel_recv(struct yd_channel *channel, size_t capacity, int timeout_ms,
 	if (!rc)
 		yd_conn_add_bytes(channel->conn, 0, *length);
 	return rc;
+}
+
+int yd_channel_next_length(struct yd_channel *channel, size_t *length)
+{
+	if (channel->state == YD_CHANNEL_CONNECTING)
+		return -EAGAIN;
+	if (!channel->receiving && yd_rx_peek(channel, length))
+		return 0;
+	return channel->state == YD_CHANNEL_ENDED ? yd_channel_failure(channel) : -EAGAIN;
+}
+
+void yd_channel_begin_recv(struct yd_channel *channel, void *message)
+{
+	yd_rx_take(channel, message);
+}
+
+int yd_channel_finish_recv(struct yd_channel *channel)
+{
+	if (!received_or_end(channel))
+		return -EAGAIN;
+	return channel->receiving ? yd_channel_failure(channel) : 0;
 }

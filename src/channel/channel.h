@@ -121,6 +121,7 @@ struct yd_channel {
 	uint32_t send_frame_size; /* the smaller of both ends' frame sizes */
 	bool send_blocked;	  /* a user's message waits for credit or a buffer */
 	bool in_send;		  /* inside yd_channel_send() */
+	bool never_blocks;	  /* see nonblocking.h */
 	bool peer_takes_streams;
 	const struct yd_op *posting; /* inside yd_channel_post_send() */
 	uint64_t covered_wr; /* a record in a ring cannot overtake this WR, nor those before it */
@@ -140,7 +141,7 @@ struct yd_channel {
 	struct yd_fetch fetch;
 
 	/* Keepalive. */
-	struct yd_timer keepalive_timer;
+	struct yd_timer keepalive_timer, close_timer;
 	struct yd_ulp_wr keepalive_read;
 	uint64_t completions_seen;
 	struct yd_activity_mark activity_mark;
@@ -149,7 +150,8 @@ struct yd_channel {
 	struct yd_mr keepalive_mr; /* on an adapter, the byte that keepalives read from and into */
 
 	/* Closing. */
-	bool closing, close_sent, close_arrived, peer_closed;
+	bool closing, close_sent, close_is_over, peer_closed;
+	bool unacknowledged; /* when the close began, messages had yet to reach the peer */
 	struct yd_ulp_wr close_read;
 
 	const struct yd_service_ops *service; /* NULL on a plain channel */
@@ -250,11 +252,24 @@ bool yd_tx_send_at_once(struct yd_channel *channel, const void *message, size_t 
 /* Credits, buffers or room have come back: carries on with whatever waited for them. */
 void yd_tx_resume(struct yd_channel *channel);
 
-/* Whether yd_channel_send() is waiting for the peer to receive. */
+/* Whether a send that the program waits for is waiting for the peer to receive. */
 static inline bool yd_tx_is_stalled(const struct yd_channel *channel)
 {
-	return channel->in_send &&
+	return (channel->in_send || channel->never_blocks) &&
 	       (channel->send_blocked || channel->offers_made != channel->offers_read);
+}
+
+/* Tells a caller that never blocks that one of its calls is worth repeating. */
+static inline void yd_channel_prompt(struct yd_channel *channel)
+{
+	if (unlikely(channel->never_blocks))
+		yd_conn_push_event(channel->conn, YD_EVENT_MESSAGE, 0, 0);
+}
+
+static inline void yd_channel_end_close(struct yd_channel *channel)
+{
+	channel->close_is_over = true;
+	yd_channel_prompt(channel);
 }
 
 /* ---- keepalive.c ---- */

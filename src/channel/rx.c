@@ -174,6 +174,7 @@ static void finish_msg(struct yd_channel *channel, enum yd_stream_id id)
 	channel->streams[id].partial = NULL;
 	if (!msg) {
 		channel->receiving = false;
+		yd_channel_prompt(channel);
 	} else if (id == YD_STREAM_SERVICE) {
 		deliver_to_service(channel, msg->bytes, msg->length);
 		free(msg);
@@ -182,6 +183,7 @@ static void finish_msg(struct yd_channel *channel, enum yd_stream_id id)
 	} else {
 		yd_list_append(&channel->buffered_msgs, &msg->node);
 		channel->buffered_bytes += sizeof(*msg) + msg->length;
+		yd_channel_prompt(channel);
 	}
 }
 

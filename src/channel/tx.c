@@ -688,7 +688,7 @@ static void drain_backlogs(struct yd_channel *channel)
 
 static void close_arrived(struct yd_ulp_wr *wr)
 {
-	container_of(wr, struct yd_channel, close_read)->close_arrived = true;
+	yd_channel_end_close(container_of(wr, struct yd_channel, close_read));
 }
 
 /* On iWARP a send's completion proves nothing, but a read's after it does. */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/page_alloc.h"
-#include "core/bounce.h"
+#include "core/op.h"
 #include "core/options.h"
 
 #define SQ_USER_MIN 64U
@@ -87,6 +87,7 @@ int yd_conn_alloc(const struct yd_conn_options *options, const struct yd_conn_se
 	yd_list_init(&conn->scheduled);
 	yd_list_init(&conn->reporting);
 	yd_list_init(&conn->remotes);
+	yd_list_init(&conn->op_queue.detached);
 	yd_list_init(&conn->windows);
 	conn->queue->upcalls.destroy_conn = yd_conn_destroy;
 	yd_list_append(&conn->queue->conns, &conn->node);
@@ -241,7 +242,7 @@ static void finish_closing(struct yd_conn *conn)
 	}
 	yd_conn_destroy_qp(conn);
 	yd_op_queue_advance(conn);
-	if (!conn->attr.status && (conn->op_queue.oldest != conn->op_queue.end || !conn->was_up))
+	if (!conn->attr.status && (yd_conn_has_ops(conn) || !conn->was_up))
 		yd_conn_set_reset(conn);
 	conn->state = YD_CONN_CLOSED;
 	yd_op_queue_cancel(conn, conn->attr.status);
@@ -264,7 +265,6 @@ static void free_conn(struct yd_conn *conn)
 	yd_list_remove(&conn->reporting);
 	yd_mr_close(&conn->op_queue.words_mr);
 	yd_mr_close(&conn->address_space);
-	yd_bounce_close(conn);
 	yd_pd_release(conn->pd);
 	yd_page_free(conn->op_queue.ring);
 	yd_page_free(conn->rq.pool);

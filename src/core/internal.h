@@ -13,8 +13,8 @@
  *   sq        the send queue: WR batches, the ULP's WRs, and iWARP's quirks
  *   mr        the ULP's registrations, and memory windows
  *   pool      registered buffers that shrink to fit the locked-memory limit
+ *   bounce    the buffers through which an adapter reaches memory that is in no region
  *   op        the user's operations: checking, starting and completing them in order
- *   bounce    the buffers through which blocking calls copy
  *   rq        receive queues, private and shared
  *   direct    operations on a peer's memory that is mapped here
  *   remote    remotes and their descriptors
@@ -22,6 +22,7 @@
  *   conn      creating, scheduling, closing and freeing connections
  *   poll      the progress loop
  *   post      the posting and blocking calls
+ *   blocks    reads and writes of memory that is in no region
  *   connect   connecting and accepting
  *   listener  listeners and their connection requests
  *
@@ -275,6 +276,7 @@ struct yd_op_queue {
 		int status;
 		uint64_t value;
 	} blocking; /* the result of the blocking call */
+	struct yd_list detached;
 };
 
 /* The receive queue. */
@@ -325,6 +327,7 @@ struct yd_conn {
 	uint64_t wr_base; /* the slot and generation of each wr_id */
 	struct yd_sq sq;
 	struct yd_op_queue op_queue;
+	struct yd_bounce *bounce; /* for memory in no region, on an adapter; NULL until needed */
 	struct yd_rq rq;
 	struct yd_list scheduled, reporting; /* nodes of the queue's lists */
 	uint64_t operations, bytes_out, bytes_in;
@@ -345,9 +348,7 @@ struct yd_conn {
 	struct yd_timer connect_timer;
 	struct yd_connector *connector; /* on the active side, until the connection is up */
 	uint8_t initiator_depth, responder_resources;
-	struct yd_mr address_space;		/* for blocking calls on the software device */
-	struct yd_mr bounce;			/* for short ones on an adapter */
-	struct yd_bounce_pool *bounce_pool;	/* for long ones; NULL until the first */
+	struct yd_mr address_space; /* for memory in no region, on the software device */
 	struct ibv_sge empty_sge, one_byte_sge; /* both at a spare one of op_queue.words */
 	struct {
 		bool known;

@@ -7,6 +7,8 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
+#include "core/bounce.h"
+
 /* A merged write fits one frame of either link, so that the file gets it in one piece. */
 #define MERGED_MAX (32U << 10)
 
@@ -152,6 +154,8 @@ static bool merge_write(struct yd_conn *conn, const struct yd_op *op)
 
 static bool start_transfer(struct yd_conn *conn, struct yd_op *op)
 {
+	if (unlikely(op->flags & YD_OP_BOUNCED) && op->length)
+		return yd_bounce_post(conn, op);
 	if (merge_write(conn, op)) {
 		op->sequence = conn->sq.posted;
 		return true;
@@ -255,7 +259,8 @@ static bool waits_for_read(const struct yd_conn *conn, const struct yd_op *op)
 	return yd_sq_waits_for_read(conn);
 }
 
-bool yd_op_device_is_ready(const struct yd_conn *conn, const struct yd_op *op)
+/* Whether the operation's next WR may be posted now. If not, a completion is due. */
+static bool device_is_ready(const struct yd_conn *conn, const struct yd_op *op)
 {
 	return likely(!conn->sq.unposted && yd_sq_has_room(conn, conn->sq.user_limit)) &&
 	       !waits_for_read(conn, op);
@@ -264,7 +269,7 @@ bool yd_op_device_is_ready(const struct yd_conn *conn, const struct yd_op *op)
 /* Posts as much of the operation as there is room for, and returns whether that was all. */
 static bool start_on_device(struct yd_conn *conn, struct yd_op *op)
 {
-	if (!yd_op_device_is_ready(conn, op))
+	if (!device_is_ready(conn, op))
 		return false;
 	if (op->code == YD_OP_WRITE || op->code == YD_OP_WRITE64)
 		conn->sq.last_written = op->remote;
@@ -289,10 +294,13 @@ static inline bool has_pieces(const struct yd_op *op)
 static void count_vector_uses(struct yd_queue *queue, const struct yd_op *op, int change)
 {
 	const struct yd_piece *pieces = op->vector;
+	const struct yd_block *blocks = op->vector;
 	const struct yd_span *spans = op->vector;
 
 	for (size_t i = 0; i < op->count; i++) {
-		if (has_pieces(op)) {
+		if (op->flags & YD_OP_UNREGISTERED) {
+			blocks[i].remote->uses += (size_t)change;
+		} else if (has_pieces(op)) {
 			pieces[i].remote->uses += (size_t)change;
 			yd_queue_count_use(queue, pieces[i].local, change);
 		} else {
@@ -352,7 +360,10 @@ static inline bool start_op(struct yd_conn *conn, struct yd_op *op)
 			return true;
 		if (conn->state != YD_CONN_UP)
 			break;
-		yd_op_load_piece(op, (const struct yd_piece *)op->vector + op->loaded++);
+		if (op->flags & YD_OP_UNREGISTERED)
+			yd_op_load_block(op, (const struct yd_block *)op->vector + op->loaded++);
+		else
+			yd_op_load_piece(op, (const struct yd_piece *)op->vector + op->loaded++);
 	}
 	return false;
 }
@@ -376,9 +387,10 @@ static inline void complete_op(struct yd_conn *conn, const struct yd_op *op, int
 		op_queue->blocking.done = true;
 		op_queue->blocking.status = status;
 		op_queue->blocking.value = op->value;
-		return;
+	} else if (likely(!(op->flags & YD_OP_DETACHED))) {
+		yd_op_push_event(conn, op->tag, status, status ? 0 : op->total,
+				 status ? 0 : op->value);
 	}
-	yd_op_push_event(conn, op->tag, status, status ? 0 : op->total, status ? 0 : op->value);
 }
 
 static inline void record_success(struct yd_conn *conn, struct yd_op *op)
@@ -396,6 +408,8 @@ void yd_op_queue_advance(struct yd_conn *conn)
 {
 	struct yd_op_queue *op_queue = &conn->op_queue;
 
+	if (unlikely(conn->bounce))
+		yd_bounce_complete(conn);
 	while (op_queue->oldest != op_queue->unstarted) {
 		struct yd_op *op = op_at(op_queue, op_queue->oldest);
 
@@ -423,6 +437,13 @@ void yd_op_queue_cancel(struct yd_conn *conn, int status)
 
 	conn->sq.ulp_wrs.first = NULL;
 	conn->sq.unposted = NULL;
+	yd_bounce_close(conn);
+	yd_list_for_each(node, &op_queue->detached) {
+		struct yd_detached_op *op = container_of(node, struct yd_detached_op, node);
+
+		yd_detached_op_complete(op, status ? status : -ECONNRESET, 0);
+		op->cancel(op);
+	}
 	for (; op_queue->oldest != op_queue->end; op_queue->oldest++) {
 		struct yd_op *op = op_at(op_queue, op_queue->oldest);
 
@@ -481,6 +502,26 @@ void yd_op_release(struct yd_op *op)
 	op_queue->barriers -= op->barrier;
 	op->barrier = false;
 	yd_conn_schedule(op->conn);
+}
+
+void yd_op_detach(struct yd_op *op, void (*cancel)(struct yd_detached_op *detached),
+		  struct yd_detached_op *detached)
+{
+	*detached = (struct yd_detached_op){ .conn = op->conn, .tag = op->tag, .cancel = cancel };
+	yd_list_append(&op->conn->op_queue.detached, &detached->node);
+	op->flags |= YD_OP_DETACHED;
+}
+
+void yd_detached_op_complete(struct yd_detached_op *op, int status, uint64_t value)
+{
+	yd_list_remove(&op->node);
+	yd_op_push_event(op->conn, op->tag, status, 0, value);
+	yd_queue_notify(op->conn->queue);
+}
+
+bool yd_conn_has_ops(const struct yd_conn *conn)
+{
+	return conn->op_queue.oldest != conn->op_queue.end;
 }
 
 void yd_op_set_barrier(struct yd_op *op)

@@ -5,13 +5,14 @@
 #include "core/sq.h"
 
 #define YD_POST_FLAGS ((unsigned)(YD_MORE | YD_FENCE))
+/* More flags of an operation, beside YD_BLOCKING and YD_OP_UNREGISTERED. */
+#define YD_OP_BOUNCED 0x20U  /* its data passes through the bounce buffer */
+#define YD_OP_DETACHED 0x10U /* it leaves the queue without an event; see yd_op_detach() */
 
 /* Completes the operations that have finished, and starts those that can start. */
 void yd_op_queue_advance(struct yd_conn *conn);
 /* Completes all remaining operations: the oldest with status, the others with -ECANCELED. */
 void yd_op_queue_cancel(struct yd_conn *conn, int status);
-/* Whether the operation's next WR may be posted now. If not, a completion is due. */
-bool yd_op_device_is_ready(const struct yd_conn *conn, const struct yd_op *op);
 /* Calls the ULP's post_batched(), if it has asked for that. */
 void yd_conn_post_batched(struct yd_conn *conn);
 
@@ -22,6 +23,11 @@ int yd_refuse_remote(const struct yd_remote *remote, uint64_t offset, uint64_t l
 		     unsigned access) __attribute__((cold));
 int yd_refuse_span(const struct yd_conn *conn, const struct yd_region *region, uint64_t offset,
 		   uint64_t length, bool sink) __attribute__((cold));
+
+static inline int yd_refuse_op(struct yd_conn *conn)
+{
+	return yd_refuse_post(conn, &conn->op_queue.depth);
+}
 
 /* Checks the spans of a bare message, and gives their total length. */
 int yd_check_spans(const struct yd_conn *conn, const struct yd_span *spans, size_t count, bool sink,
@@ -104,6 +110,23 @@ static inline void yd_op_load_piece(struct yd_op *op, const struct yd_piece *pie
 	yd_op_set_target(op, piece->remote, piece->remote_offset, piece->length);
 	op->local = yd_region_at(piece->local, piece->local_offset);
 	op->lkey = yd_region_lkey(piece->local, op->conn);
+}
+
+static inline void yd_op_load_block(struct yd_op *op, const struct yd_block *block)
+{
+	yd_op_set_target(op, block->remote, block->offset, block->length);
+	op->local = block->buffer;
+}
+
+/* For pieces or blocks, of which the first has been loaded. */
+static inline void yd_op_submit_vector(struct yd_op *op, const void *vector, size_t count,
+				       uint64_t total)
+{
+	op->vector = vector;
+	op->count = count;
+	op->loaded = 1;
+	op->total = total;
+	yd_op_submit(op);
 }
 
 /*

@@ -20,11 +20,6 @@
 
 const char *const yd_link_names[YD_LINKS] = { "auto", "shm", "tcp", "hardware" };
 
-const char *yd_last_error(void)
-{
-	return yd_error_text();
-}
-
 static int read_size(const void *given, const char *type, size_t *size)
 {
 	memcpy(size, given, sizeof(*size));

@@ -5,17 +5,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/bounce.h"
 #include "core/direct.h"
+#include "core/op.h"
 
 static inline int check_flags(unsigned flags)
 {
 	return unlikely(flags & ~YD_POST_FLAGS) ? yd_flags_check(flags) : 0;
-}
-
-static inline int refuse_op(struct yd_conn *conn)
-{
-	return yd_refuse_post(conn, &conn->op_queue.depth);
 }
 
 static bool is_blocking_op_done(void *argument)
@@ -25,24 +20,19 @@ static bool is_blocking_op_done(void *argument)
 	return op_queue->blocking.done;
 }
 
-static int blocking_result(const struct yd_conn *conn)
-{
-	int status = conn->op_queue.blocking.status;
-
-	if (status && status == conn->attr.status)
-		return yd_fail(status, "%s", conn->attr.reason);
-	return status;
-}
-
 int yd_op_wait(struct yd_conn *conn, uint64_t *value)
 {
 	struct yd_op_queue *op_queue = &conn->op_queue;
+	int status;
 
 	op_queue->blocking.done = false;
 	yd_queue_wait(conn->queue, is_blocking_op_done, op_queue, -1);
-	if (likely(!op_queue->blocking.status) && value)
+	status = op_queue->blocking.status;
+	if (likely(!status) && value)
 		*value = op_queue->blocking.value;
-	return blocking_result(conn);
+	if (status && status == conn->attr.status)
+		return yd_fail(status, "%s", conn->attr.reason);
+	return status;
 }
 
 int yd_op_run(struct yd_op *op, uint64_t *value)
@@ -51,7 +41,7 @@ int yd_op_run(struct yd_op *op, uint64_t *value)
 	return yd_op_wait(op->conn, value);
 }
 
-/* ---- Posted reads and writes ---- */
+/* ---- Posted reads and writes; blocks.c has the blocking ones ---- */
 
 static inline __attribute__((always_inline)) int check_piece(const struct yd_piece *piece,
 							     enum yd_op_code code)
@@ -74,7 +64,7 @@ static inline __attribute__((always_inline)) int queue_piece(const struct yd_pie
 	struct yd_op *op = yd_op_queue_next(piece->remote->conn, code, flags, tag);
 
 	if (unlikely(!op))
-		return refuse_op(piece->remote->conn);
+		return yd_refuse_op(piece->remote->conn);
 	yd_op_load_piece(op, piece);
 	op->region = piece->local;
 	op->total = piece->length;
@@ -166,13 +156,9 @@ static int post_vector(const struct yd_piece *pieces, size_t count, enum yd_op_c
 		return rc;
 	op = yd_op_queue_next(pieces->remote->conn, code, flags, tag);
 	if (!op)
-		return refuse_op(pieces->remote->conn);
+		return yd_refuse_op(pieces->remote->conn);
 	yd_op_load_piece(op, pieces);
-	op->vector = pieces;
-	op->count = count;
-	op->loaded = 1;
-	op->total = total;
-	yd_op_submit(op);
+	yd_op_submit_vector(op, pieces, count, total);
 	return 0;
 }
 
@@ -184,154 +170,6 @@ int yd_post_writev(const struct yd_piece *pieces, size_t count, unsigned flags, 
 int yd_post_readv(const struct yd_piece *pieces, size_t count, unsigned flags, uint64_t tag)
 {
 	return post_vector(pieces, count, YD_OP_READ, flags, tag);
-}
-
-/*
- * ---- Blocking reads and writes ----
- *
- * On an adapter, the bytes are copied through a bounce buffer. The software device pins nothing, so
- * there one MR with no remote rights covers the whole address space. Either way a call registers
- * none of the caller's pages, and no registration can go stale.
- */
-
-struct transfer {
-	struct yd_remote *remote;
-	enum yd_op_code code;
-	uint64_t offset;
-	char *buffer;
-	size_t length;
-};
-
-static struct yd_op *prepare_transfer(const struct transfer *transfer)
-{
-	struct yd_op *op = yd_op_queue_next(transfer->remote->conn, transfer->code, YD_BLOCKING, 0);
-
-	if (op) {
-		yd_op_set_target(op, transfer->remote, transfer->offset, transfer->length);
-		op->total = transfer->length;
-	}
-	return op;
-}
-
-static int submit_and_wait(const struct transfer *transfer, void *local, uint32_t lkey)
-{
-	struct yd_conn *conn = transfer->remote->conn;
-	struct yd_op *op = prepare_transfer(transfer);
-
-	if (!op)
-		return refuse_op(conn);
-	op->local = local;
-	op->lkey = lkey;
-	yd_op_submit_transfer(conn, op);
-	return yd_op_wait(conn, NULL);
-}
-
-/* Inline data needs the bounce buffer's key too: MANA takes IBV_SEND_INLINE, and ignores it. */
-static int transfer_short(const struct transfer *transfer)
-{
-	struct yd_conn *conn = transfer->remote->conn;
-	struct yd_mr *bounce = &conn->bounce;
-	int rc = likely(bounce->memory) ? 0 : yd_bounce_open_short(conn);
-
-	if (rc)
-		return rc;
-	if (transfer->code == YD_OP_WRITE)
-		yd_dma_copy(bounce->memory, transfer->buffer, transfer->length);
-	rc = submit_and_wait(transfer, bounce->memory, bounce->lkey);
-	if (!rc && transfer->code == YD_OP_READ)
-		yd_dma_copy(transfer->buffer, bounce->memory, transfer->length);
-	return rc;
-}
-
-static bool are_chunks_done(void *argument)
-{
-	struct yd_bounce *bounce = argument;
-
-	while (yd_bounce_finish_chunk(bounce))
-		;
-	return bounce->conn->op_queue.blocking.done;
-}
-
-static int transfer_in_chunks(const struct transfer *transfer)
-{
-	struct yd_conn *conn = transfer->remote->conn;
-	struct yd_op *op = prepare_transfer(transfer);
-	struct yd_bounce bounce;
-	int rc;
-
-	if (!op)
-		return refuse_op(conn);
-	rc = yd_bounce_begin(conn, transfer->code == YD_OP_WRITE, transfer->buffer,
-			     transfer->length, &bounce);
-	if (rc)
-		return rc;
-	op->op_handler = &yd_bounce_handler;
-	op->argument = &bounce;
-	yd_op_submit(op);
-	conn->op_queue.blocking.done = false;
-	yd_queue_wait(conn->queue, are_chunks_done, &bounce, -1);
-	yd_bounce_end(&bounce);
-	return blocking_result(conn);
-}
-
-/*
- * A profile can make the software device limit the length of an MR, or imitate iWARP, where the
- * destination of a read is open to the peer's writes. It then needs bounce buffers too.
- */
-static bool open_address_space(struct yd_conn *conn)
-{
-	const struct yd_device *device = &conn->pd->device;
-
-	return yd_device_is_software(device) && !device->iwarp && device->max_region >= SIZE_MAX &&
-	       !yd_mr_open(conn, NULL, SIZE_MAX, YD_MR_SINK | YD_MR_ON_DEMAND,
-			   &conn->address_space);
-}
-
-/* Out of line, so that the fast path needs few registers. */
-static __attribute__((noinline)) int transfer_by_op(struct transfer transfer)
-{
-	struct yd_conn *conn = transfer.remote->conn;
-
-	/* An ended connection is refused before registering, which its device may not allow. */
-	if (!transfer.length || yd_remote_has_handler(transfer.remote, transfer.code) ||
-	    yd_conn_has_ended(conn))
-		return submit_and_wait(&transfer, transfer.buffer, 0);
-	if (conn->address_space.verbs || open_address_space(conn))
-		return submit_and_wait(&transfer, transfer.buffer, conn->address_space.lkey);
-	return transfer.length <= YD_BOUNCE_SHORT ? transfer_short(&transfer)
-						  : transfer_in_chunks(&transfer);
-}
-
-static inline __attribute__((always_inline)) int blocking_transfer(struct transfer *transfer)
-{
-	struct yd_remote *remote = transfer->remote;
-	bool write = transfer->code == YD_OP_WRITE;
-	size_t length = transfer->length;
-	int rc = yd_remote_check_inline(remote, transfer->offset, length,
-					write ? YD_WRITE : YD_READ);
-	char *memory;
-
-	if (rc)
-		return rc;
-	if (length && !transfer->buffer)
-		return yd_fail(-EINVAL, "the buffer is NULL, but the length is not 0");
-	memory = yd_direct_address(remote, transfer->code, transfer->offset, length, YD_BLOCKING);
-	if (memory) {
-		yd_direct_transfer(remote->conn, transfer->code, memory, transfer->buffer, length);
-		return 0;
-	}
-	return transfer_by_op(*transfer);
-}
-
-int yd_write(struct yd_remote *remote, uint64_t offset, const void *buffer, size_t length)
-{
-	return blocking_transfer(
-		&(struct transfer){ remote, YD_OP_WRITE, offset, (char *)buffer, length });
-}
-
-int yd_read(struct yd_remote *remote, uint64_t offset, size_t length, void *buffer)
-{
-	return blocking_transfer(&(struct transfer){ remote, YD_OP_READ, offset, buffer, length });
 }
 
 /* ---- Flushes ---- */
@@ -355,7 +193,7 @@ static int prepare_flush(struct yd_remote *remote, uint64_t offset, uint64_t len
 	*op = yd_op_queue_next(remote->conn, durable ? YD_OP_FLUSH_DURABLE : YD_OP_FLUSH_VISIBLE,
 			       flags, tag);
 	if (!*op)
-		return refuse_op(remote->conn);
+		return yd_refuse_op(remote->conn);
 	yd_op_set_target(*op, remote, offset, length);
 	if (durable)
 		(*op)->timeout_class = YD_TIMEOUT_DISK;
@@ -408,7 +246,7 @@ static __attribute__((noinline)) int queue_word_op(struct yd_remote *remote, enu
 					    "on every link");
 	op = yd_op_queue_next(remote->conn, code, flags, tag);
 	if (!op)
-		return refuse_op(remote->conn);
+		return yd_refuse_op(remote->conn);
 	yd_op_set_target(op, remote, offset, sizeof(uint64_t));
 	op->total = sizeof(uint64_t);
 	op->operand = operand;
@@ -512,7 +350,7 @@ int yd_post_send(struct yd_conn *conn, const struct yd_span *spans, size_t count
 		return rc;
 	op = yd_op_queue_next(conn, immediate ? YD_OP_SEND_IMMEDIATE : YD_OP_SEND, flags, tag);
 	if (!op)
-		return refuse_op(conn);
+		return yd_refuse_op(conn);
 	op->operand = immediate ? *immediate : 0;
 	op->total = total;
 	op->count = count;

@@ -480,13 +480,15 @@ struct yd_op {
 	uint64_t sequence; /* of its last WR */
 	uint64_t tag;
 	struct yd_region *region;
-	const void *vector; /* pieces, or a send's spans */
+	const void *vector; /* pieces, blocks, or a send's spans */
 	size_t count, loaded;
 };
 
 /* With enum yd_post_flags, for yd_op_prepare(): the operation raises no event, and is waited for.
  */
 #define YD_BLOCKING 0x80U
+/* Private to core: a read or write whose memory is in no region, and whose vector has blocks. */
+#define YD_OP_UNREGISTERED 0x40U
 
 /*
  * Gives the next operation, to fill in and then submit, run or just abandon. Fails as a post does,
@@ -523,6 +525,33 @@ static inline void yd_op_hold(struct yd_op *op)
 void yd_op_release(struct yd_op *op);
 /* From start(), after a hold: until op has no holds, only operations with its handler start. */
 void yd_op_set_barrier(struct yd_op *op);
+
+/* A posted operation that has left the connection's order, and so holds up no other. */
+struct yd_detached_op {
+	struct yd_list node;
+	struct yd_conn *conn;
+	uint64_t tag;
+	void (*cancel)(struct yd_detached_op *op);
+};
+
+/*
+ * From start(): op then finishes with no event, and keeps its part of the depth until
+ * yd_detached_op_complete(). It has no time-out. If the connection ends first, core completes it
+ * and then calls cancel(), which may free it.
+ */
+void yd_op_detach(struct yd_op *op, void (*cancel)(struct yd_detached_op *detached),
+		  struct yd_detached_op *detached);
+void yd_detached_op_complete(struct yd_detached_op *op, int status, uint64_t value);
+/* Whether an operation that is not detached has yet to complete. */
+bool yd_conn_has_ops(const struct yd_conn *conn);
+
+/*
+ * Posts a yd_write_blocks() or yd_read_blocks() of at least one block. Unlike other posts it may
+ * allocate, and register a bounce buffer. Several blocks are borrowed until the completion.
+ */
+int yd_post_blocks(const struct yd_block *blocks, size_t count, enum yd_op_code code, uint64_t tag);
+/* Reads or writes the block if that is a mere copy, with nothing to wait for, and says so. */
+bool yd_block_copy_now(const struct yd_block *block, enum yd_op_code code);
 
 /* Has a start() that returned -EAGAIN called again, later in this poll. Cheap if none did. */
 void yd_conn_resume(struct yd_conn *conn);
@@ -582,7 +611,7 @@ void yd_pool_close(struct yd_pool *pool);
 /* For the handler of a read or write: whether op->local is in a region, and if so its lkey. */
 static inline bool yd_op_local_key(const struct yd_op *op, uint32_t *lkey)
 {
-	if (op->code > YD_OP_READ || (op->flags & YD_BLOCKING))
+	if (op->code > YD_OP_READ || (op->flags & YD_OP_UNREGISTERED))
 		return false;
 	*lkey = op->lkey;
 	return true;

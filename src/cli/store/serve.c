@@ -55,11 +55,13 @@ static void write_out(const char *text, size_t length)
 	(void)yd_write_all(STDERR_FILENO, text, length, NULL);
 }
 
-static void add_line(const char *line)
+static void add_line(void *user, enum yd_log_level level, const char *line)
 {
 	char when[STAMP_MAX];
 	size_t room, length;
 
+	(void)user;
+	(void)level;
 	pthread_mutex_lock(&logger.lock);
 	room = sizeof(logger.batch) - logger.length;
 	length = (size_t)snprintf(logger.batch + logger.length, room, "%s %s\n", timestamp(when),
@@ -126,8 +128,7 @@ static int log_start(void)
 
 	if (rc)
 		return yd_fail(-rc, "cannot start the log's thread: %s", strerror(rc));
-	yd_log_divert(add_line);
-	return 0;
+	return yd_log_set_callback(0, add_line, NULL);
 }
 
 /* Until this call lines are written at once, so that a journal replay is logged before it runs. */

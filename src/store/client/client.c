@@ -60,27 +60,22 @@ int yd_client_hello(struct yd_client *client, const void *padding, size_t length
 	return yd_rpc_call(&rpc);
 }
 
-static void free_rpc(struct yd_rpc *rpc)
-{
-	free(rpc);
-}
+static const struct yd_rpc_ops posted_ops = { .release = yd_rpc_free };
 
 int yd_client_post_hello(struct yd_client *client, const void *padding, size_t length, uint64_t tag)
 {
-	static const struct yd_rpc_ops ops = { .release = free_rpc };
 	struct yd_rpc *rpc = malloc(sizeof(*rpc));
-	int rc;
 
 	if (!rpc)
 		return yd_fail_memory();
 	*rpc = hello_rpc(client, padding, length);
-	rpc->ops = &ops;
-	rc = yd_rpc_prepare(rpc, 0, tag);
-	if (rc)
-		free(rpc);
-	else
-		yd_op_submit(rpc->op);
-	return rc;
+	rpc->ops = &posted_ops;
+	return yd_rpc_post(rpc, 0, tag);
+}
+
+void yd_client_set_refusal_handler(struct yd_client *client, yd_refusal_handler *handler)
+{
+	client->on_refusal = handler;
 }
 
 int yd_client_connect(const char *address, const struct yd_conn_options *given,
@@ -97,6 +92,7 @@ int yd_client_connect(const char *address, const struct yd_conn_options *given,
 	client = calloc(1, sizeof(*client));
 	if (!client)
 		return yd_fail_memory();
+	yd_list_init(&client->detached);
 	yd_ping_init(client);
 	client->posted_commits = yd_commit_pool_create(options.depth);
 	rc = client->posted_commits
@@ -154,16 +150,37 @@ int yd_client_close(struct yd_client *client)
 	return 0;
 }
 
-int yd_client_remove(struct yd_client *client, const char *name)
+static int describe_removal(struct yd_client *client, const char *name, struct yd_rpc *rpc)
 {
-	struct yd_rpc rpc = { .client = client, .request.type = YD_REQUEST_REMOVE };
 	int rc = client ? yd_name_check(name) : yd_fail(-EINVAL, "the client is NULL");
 
-	if (rc)
+	if (!rc)
+		*rpc = (struct yd_rpc){ .client = client,
+					.request = { .type = YD_REQUEST_REMOVE,
+						     .payload = name,
+						     .payload_length = strlen(name) } };
+	return rc;
+}
+
+int yd_client_remove(struct yd_client *client, const char *name)
+{
+	struct yd_rpc rpc;
+	int rc = describe_removal(client, name, &rpc);
+
+	return rc ? rc : yd_rpc_call(&rpc);
+}
+
+int yd_client_post_remove(struct yd_client *client, const char *name, uint64_t tag)
+{
+	struct yd_rpc *rpc = malloc(sizeof(*rpc));
+	int rc = rpc ? describe_removal(client, name, rpc) : yd_fail_memory();
+
+	if (rc) {
+		free(rpc);
 		return rc;
-	rpc.request.payload = name;
-	rpc.request.payload_length = strlen(name);
-	return yd_rpc_call(&rpc);
+	}
+	rpc->ops = &posted_ops;
+	return yd_rpc_post(rpc, 0, tag);
 }
 
 /* ---- The server's statistics and peer list ---- */

@@ -1,4 +1,4 @@
-/* The client's calls beyond <yonder/store.h>, for the command and the heap. */
+/* The client's calls beyond <yonder/store.h>, for the command, the heap and Python. */
 #ifndef YD_STORE_CLIENT_CLIENT_H
 #define YD_STORE_CLIENT_CLIENT_H
 
@@ -12,6 +12,13 @@ int yd_client_hello(struct yd_client *client, const void *padding, size_t length
 /* Raises a YD_EVENT_DONE, and borrows the padding until then. Unlike other posts, it allocates. */
 int yd_client_post_hello(struct yd_client *client, const void *padding, size_t length,
 			 uint64_t tag);
+
+/* Gets the error message of a posted request that the server has refused, before its event. */
+typedef void yd_refusal_handler(uint64_t tag, const char *message);
+void yd_client_set_refusal_handler(struct yd_client *client, yd_refusal_handler *handler);
+
+/* Starts a yd_client_remove(). It allocates, and borrows the name until the completion. */
+int yd_client_post_remove(struct yd_client *client, const char *name, uint64_t tag);
 
 int yd_client_stats(struct yd_client *client, uint64_t stats[YD_STAT_COUNT]);
 
@@ -28,6 +35,12 @@ typedef int yd_client_list_visit(void *context, const struct yd_listing_entry *e
  */
 int yd_client_list_below(struct yd_client *client, const char *path, bool all,
 			 yd_client_list_visit *visit, void *context);
+/*
+ * Starts to fetch the next page of a yd_client_list(), whose entries a poll then visits. The
+ * event's value says whether more follow. It allocates.
+ */
+int yd_client_post_list(struct yd_client *client, const char *after, yd_client_list_visit *visit,
+			void *context, uint64_t tag);
 
 /*
  * As yd_client_open(), for a remote that is only locked or asked for its id. The server allocates

@@ -14,6 +14,8 @@
 #define PAST_THE_END 1
 
 struct cursor {
+	struct yd_rpc rpc; /* for the current page */
+	uint8_t payload[YD_LISTING_QUERY_MAX];
 	struct yd_client *client;
 	uint8_t type;
 	struct yd_listing_query query; /* query.after is the last name that was visited */
@@ -64,11 +66,13 @@ static int fail_malformed_list(struct cursor *cursor)
 
 static int visit_page(struct cursor *cursor)
 {
-	const struct yd_listing_page *page = &cursor->page;
+	struct yd_listing_page *page = &cursor->page;
 	struct yd_listing_entry entry;
 	size_t position = 0;
 	int rc = 0;
 
+	page->length = cursor->rpc.reply_length;
+	page->more = cursor->rpc.reply_value != 0;
 	if (page->length > sizeof(page->bytes) || (page->more && !page->length))
 		return fail_malformed_list(cursor);
 	while (!rc && position < page->length) {
@@ -79,6 +83,17 @@ static int visit_page(struct cursor *cursor)
 	return rc;
 }
 
+static void prepare_page(struct cursor *cursor)
+{
+	cursor->rpc = (struct yd_rpc){
+		.client = cursor->client,
+		.request = { .type = cursor->type, .length = cursor->wanted },
+		.reply = cursor->page.bytes,
+		.reply_capacity = sizeof(cursor->page.bytes),
+	};
+	yd_listing_query_encode(&cursor->query, cursor->payload, &cursor->rpc.request);
+}
+
 /* Visits up to limit entries. page.more then says whether others follow. */
 static int visit_entries(struct cursor *cursor, uint64_t limit)
 {
@@ -87,18 +102,8 @@ static int visit_entries(struct cursor *cursor, uint64_t limit)
 	cursor->wanted = limit;
 	cursor->page.more = true;
 	while (!rc && cursor->page.more && cursor->wanted) {
-		uint8_t payload[YD_LISTING_QUERY_MAX];
-		struct yd_rpc rpc = {
-			.client = cursor->client,
-			.request = { .type = cursor->type, .length = cursor->wanted },
-			.reply = cursor->page.bytes,
-			.reply_capacity = sizeof(cursor->page.bytes),
-		};
-
-		yd_listing_query_encode(&cursor->query, payload, &rpc.request);
-		rc = yd_rpc_call(&rpc);
-		cursor->page.length = rpc.reply_length;
-		cursor->page.more = rpc.reply_value != 0;
+		prepare_page(cursor);
+		rc = yd_rpc_call(&cursor->rpc);
 		if (!rc)
 			rc = visit_page(cursor);
 	}
@@ -141,6 +146,35 @@ int yd_client_list(struct yd_client *client, const char *after, size_t capacity,
 		*count = capacity - (size_t)cursor->wanted;
 	free(cursor);
 	return rc;
+}
+
+static bool take_posted_page(struct yd_rpc *rpc)
+{
+	struct cursor *cursor = container_of(rpc, struct cursor, rpc);
+	int rc = rpc->op->status ? 0 : visit_page(cursor);
+
+	if (rc)
+		yd_rpc_fail(rpc, rc);
+	rpc->op->value = cursor->page.more;
+	return true;
+}
+
+int yd_client_post_list(struct yd_client *client, const char *after, yd_client_list_visit *visit,
+			void *context, uint64_t tag)
+{
+	static const struct yd_rpc_ops ops = { .replied = take_posted_page,
+					       .release = yd_rpc_free };
+	struct cursor *cursor;
+	int rc = client ? new_cursor(client, "", after, &cursor) : yd_fail_null(__func__);
+
+	if (rc)
+		return rc;
+	cursor->visit = visit;
+	cursor->context = context;
+	cursor->wanted = UINT64_MAX;
+	prepare_page(cursor);
+	cursor->rpc.ops = &ops;
+	return yd_rpc_post(&cursor->rpc, 0, tag);
 }
 
 /* ---- A path on a server that lacks YD_REQUEST_LIST_BELOW ---- */

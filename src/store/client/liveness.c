@@ -29,14 +29,19 @@ static void on_ping_timer(struct yd_timer *timer)
 	struct yd_client *client = container_of(timer, struct yd_client, ping.timer);
 	struct yd_ping *ping = &client->ping;
 
-	if (client->oldest_id == client->next_id || yd_conn_has_ended(ping->conn))
+	if ((client->oldest_id == client->next_id && yd_list_empty(&client->detached)) ||
+	    yd_conn_has_ended(ping->conn))
 		return;
 	yd_ping_start(client, ping->conn);
 	if (!ping->unanswered) {
 		ping->unanswered = true;
 		ping->ticks = 0;
 		yd_rpc_send_one_way(client, &(struct yd_request){ .type = YD_REQUEST_HELLO });
-	} else if (++ping->ticks >= TICKS_TO_ANSWER) {
+	} else if (++ping->ticks >= TICKS_PER_TIMEOUT && !yd_conn_has_ops(ping->conn)) {
+		/* Only detached requests wait, which core does not time. */
+		yd_conn_fail(ping->conn, -ETIMEDOUT, "the server has not answered for %d ms",
+			     yd_conn_attr(ping->conn)->options.timeout_ms);
+	} else if (ping->ticks >= TICKS_TO_ANSWER) {
 		set_timeout_classes(client, false);
 	}
 }

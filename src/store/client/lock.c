@@ -1,12 +1,17 @@
 /* A client's locks. The server queues and grants them; this side keeps the handles. */
 #include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <yonder/lock.h>
 
 #include "base/error.h"
 #include "store/client/rpc.h"
 
 #define BUCKETS 1024
+/* The server counts waiting locks against the window, of which this leaves half to the rest. */
+#define POSTED_LOCKS_MAX (YD_WINDOW_REQUESTS / 2)
+
+/* ---- Handles ---- */
 
 /*
  * A struct yd_lock pointer is a serial number, which is looked up and never dereferenced. So a
@@ -70,30 +75,37 @@ static void remove_serial(struct yd_held_lock *held)
 	lock_serials();
 	*find_link(held->serial) = held->next;
 	held->serial = 0;
+	held->granted = false;
 	unlock_serials();
 }
 
-/*
- * The fence keeps posted commits and staged writes on their own side of the lock. update(), which
- * may be NULL, changes the table of serials while the request travels, where that costs no time.
- */
-static int call_with_fence(struct yd_remote *remote, const struct yd_request *request,
-			   void (*update)(struct yd_held_lock *held), uint64_t *value)
+static struct yd_lock *handle_of(const struct yd_held_lock *held)
 {
-	struct yd_client_remote *owner = yd_client_remote_of(remote);
-	struct yd_rpc rpc = { .client = owner->client, .request = *request };
-	int rc = yd_rpc_prepare(&rpc, YD_BLOCKING | YD_FENCE, 0);
+	return (struct yd_lock *)held->serial; /* NOLINT(performance-no-int-to-ptr) */
+}
 
-	rpc.request.handle = owner->handle;
+static int fail_released(void)
+{
+	return yd_fail(-EINVAL, "the lock has been released already");
+}
+
+/*
+ * ---- Acquiring ----
+ *
+ * Every request has YD_FENCE, which keeps posted commits and staged writes on their own side of the
+ * lock.
+ */
+
+/* The table of serials is updated while the request travels, where that costs no time. */
+static int call_and_update(struct yd_rpc *rpc, void (*update)(struct yd_held_lock *held),
+			   struct yd_held_lock *held)
+{
+	int rc = yd_rpc_prepare(rpc, YD_BLOCKING | YD_FENCE, 0);
+
 	if (!rc)
-		yd_op_submit(rpc.op);
-	if (update)
-		update(&owner->lock);
-	if (!rc)
-		rc = yd_rpc_wait(&rpc);
-	if (!rc && value)
-		*value = rpc.reply_value;
-	return rc;
+		yd_op_submit(rpc->op);
+	update(held);
+	return rc ? rc : yd_rpc_wait(rpc);
 }
 
 static int check_connection(struct yd_conn *conn, const char *consequence)
@@ -106,17 +118,13 @@ static int check_connection(struct yd_conn *conn, const char *consequence)
 		       attr->status ? attr->reason : "the server closed the connection, or died");
 }
 
-int yd_lock_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int timeout_ms,
-		    struct yd_lock **lock)
+static int describe_acquisition(struct yd_remote *remote, enum yd_lock_mode mode, int timeout_ms,
+				struct yd_rpc *rpc)
 {
-	struct yd_client_remote *owner;
+	struct yd_client_remote *owner = yd_client_remote_of(remote);
 	struct yd_heartbeat *heartbeat;
-	bool is_first;
 	int rc;
 
-	if (!remote || !lock)
-		return yd_fail_null(__func__);
-	owner = yd_client_remote_of(remote);
 	if (!owner)
 		return yd_fail(-EINVAL, "only a region from yd_client_open() has a lock");
 	if (mode != YD_SHARED && mode != YD_EXCLUSIVE)
@@ -126,31 +134,122 @@ int yd_lock_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int timeou
 	rc = check_connection(yd_remote_conn(remote), "cannot lock the region");
 	if (rc)
 		return rc;
+	if (owner->lock.serial)
+		return yd_fail(-EDEADLK, "this client has the region's lock already");
 	heartbeat = &owner->client->heartbeat;
 	rc = yd_heartbeat_start(heartbeat, yd_remote_conn(remote));
 	if (rc)
 		return rc;
-	/* The server refuses a second grant, and the first then keeps its handle. */
-	is_first = !owner->lock.serial;
 	owner->lock.remote = remote;
-	rc = call_with_fence(remote,
-			     &(struct yd_request){ .type = YD_REQUEST_LOCK,
-						   .length = mode,
-						   .operand = (uint64_t)(int64_t)timeout_ms,
-						   .expected = heartbeat->mr.address,
-						   .access = heartbeat->mr.rkey },
-			     is_first ? add_serial : NULL, &owner->lock.token);
-	if (rc && is_first)
-		remove_serial(&owner->lock);
-	if (rc)
-		return rc;
-	*lock = (struct yd_lock *)owner->lock.serial; /* NOLINT(performance-no-int-to-ptr) */
+	*rpc = (struct yd_rpc){ .client = owner->client,
+				.request = { .type = YD_REQUEST_LOCK,
+					     .handle = owner->handle,
+					     .length = mode,
+					     .operand = (uint64_t)(int64_t)timeout_ms,
+					     .expected = heartbeat->mr.address,
+					     .access = heartbeat->mr.rkey } };
 	return 0;
 }
 
-static int fail_released(void)
+int yd_lock_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int timeout_ms,
+		    struct yd_lock **lock)
 {
-	return yd_fail(-EINVAL, "the lock has been released already");
+	struct yd_held_lock *held;
+	struct yd_rpc rpc;
+	int rc = remote && lock ? describe_acquisition(remote, mode, timeout_ms, &rpc)
+				: yd_fail_null(__func__);
+
+	if (rc)
+		return rc;
+	held = &yd_client_remote_of(remote)->lock;
+	rc = call_and_update(&rpc, add_serial, held);
+	if (rc) {
+		remove_serial(held);
+		return rc;
+	}
+	held->granted = true;
+	held->token = rpc.reply_value;
+	*lock = handle_of(held);
+	return 0;
+}
+
+struct posted_acquisition {
+	struct yd_detached_rpc detached;
+	struct yd_held_lock *held;
+	uintptr_t serial; /* differs from held's once the application has withdrawn the request */
+};
+
+static struct posted_acquisition *acquisition_of(struct yd_rpc *rpc)
+{
+	return container_of(rpc, struct posted_acquisition, detached.rpc);
+}
+
+static int send_acquisition(struct yd_rpc *rpc)
+{
+	struct posted_acquisition *posted = acquisition_of(rpc);
+	int rc = yd_rpc_send_detached(&posted->detached);
+
+	posted->held->unanswered = !rc;
+	return rc;
+}
+
+static bool take_grant(struct yd_rpc *rpc)
+{
+	struct posted_acquisition *posted = acquisition_of(rpc);
+	struct yd_held_lock *held = posted->held;
+
+	held->unanswered = false;
+	if (held->serial == posted->serial && !rpc->reply_status) {
+		held->granted = true;
+		held->token = rpc->reply_value;
+	}
+	return true;
+}
+
+static void end_acquisition(struct yd_rpc *rpc)
+{
+	struct posted_acquisition *posted = acquisition_of(rpc);
+	struct yd_held_lock *held = posted->held;
+
+	if (held->serial == posted->serial && !held->granted)
+		remove_serial(held);
+	rpc->client->posted_locks--;
+	yd_remote_release(held->remote);
+	free(posted);
+}
+
+int yd_lock_post_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int timeout_ms,
+			 uint64_t tag, struct yd_lock **lock)
+{
+	static const struct yd_rpc_ops ops = { .start = send_acquisition,
+					       .replied = take_grant,
+					       .release = end_acquisition };
+	struct posted_acquisition *posted;
+	struct yd_lock *handle;
+	struct yd_rpc rpc;
+	int rc = remote && lock ? describe_acquisition(remote, mode, timeout_ms, &rpc)
+				: yd_fail_null(__func__);
+
+	if (rc)
+		return rc;
+	if (rpc.client->posted_locks == POSTED_LOCKS_MAX)
+		return yd_fail(-ENOLCK, "a client waits for at most %u locks at once",
+			       POSTED_LOCKS_MAX);
+	posted = malloc(sizeof(*posted));
+	if (!posted)
+		return yd_fail_memory();
+	rpc.ops = &ops;
+	rpc.client->posted_locks++;
+	yd_remote_hold(remote);
+	posted->detached.rpc = rpc;
+	posted->held = &yd_client_remote_of(remote)->lock;
+	add_serial(posted->held);
+	posted->serial = posted->held->serial;
+	handle = handle_of(posted->held);
+	rc = yd_rpc_post(&posted->detached.rpc, YD_FENCE, tag);
+	if (!rc)
+		*lock = handle;
+	return rc;
 }
 
 static bool has_ended(void *conn)
@@ -168,6 +267,8 @@ int yd_lock_token(struct yd_lock *lock, uint64_t *token)
 		return yd_fail_null(__func__);
 	if (!held)
 		return fail_released();
+	if (!held->granted)
+		return yd_fail(-EINPROGRESS, "the lock has not been granted yet");
 	conn = yd_remote_conn(held->remote);
 	yd_queue_wait(yd_conn_attr(conn)->queue, has_ended, conn, 0);
 	rc = check_connection(conn, "the lock is lost");
@@ -176,10 +277,53 @@ int yd_lock_token(struct yd_lock *lock, uint64_t *token)
 	return rc;
 }
 
+/* ---- Releasing ---- */
+
+struct release {
+	struct yd_rpc rpc;
+	struct yd_held_lock *held;
+	bool withdraws; /* the lock had not been granted */
+};
+
+/* A server of the first release cannot withdraw a request, and refuses until it has granted it. */
+static bool take_release_reply(struct yd_rpc *rpc)
+{
+	struct release *release = container_of(rpc, struct release, rpc);
+	struct yd_op *op = rpc->op;
+
+	if (op->status == -EINVAL && release->held->unanswered && !rpc->client->closing) {
+		yd_rpc_retry(rpc);
+		return false;
+	}
+	if (op->status)
+		op->status = release->withdraws ? 0 : -ESTALE;
+	return true;
+}
+
+static struct release describe_release(struct yd_held_lock *held, const struct yd_rpc_ops *ops)
+{
+	const struct yd_client_remote *owner = yd_client_remote_of(held->remote);
+
+	return (struct release){
+		.rpc = { .ops = ops,
+			 .client = owner->client,
+			 .request = { .type = YD_REQUEST_UNLOCK, .handle = owner->handle } },
+		.held = held,
+		.withdraws = !held->granted,
+	};
+}
+
 static int unlock(struct yd_held_lock *held)
 {
-	return call_with_fence(held->remote, &(struct yd_request){ .type = YD_REQUEST_UNLOCK },
-			       remove_serial, NULL);
+	static const struct yd_rpc_ops ops = { .replied = take_release_reply };
+	struct release release = describe_release(held, &ops);
+
+	return call_and_update(&release.rpc, remove_serial, held);
+}
+
+static int fail_lost(void)
+{
+	return yd_fail(-ESTALE, "the lock may have been lost: %s", yd_error_text());
 }
 
 int yd_lock_release(struct yd_lock *lock)
@@ -190,9 +334,36 @@ int yd_lock_release(struct yd_lock *lock)
 		return 0;
 	if (!held)
 		return fail_released();
-	if (unlock(held))
-		return yd_fail(-ESTALE, "the lock may have been lost: %s", yd_error_text());
-	return 0;
+	return unlock(held) ? fail_lost() : 0;
+}
+
+static void end_release(struct yd_rpc *rpc)
+{
+	struct release *release = container_of(rpc, struct release, rpc);
+
+	yd_remote_release(release->held->remote);
+	free(release);
+}
+
+int yd_lock_post_release(struct yd_lock *lock, uint64_t tag)
+{
+	static const struct yd_rpc_ops ops = { .replied = take_release_reply,
+					       .release = end_release };
+	struct yd_held_lock *held = find_held_lock(lock);
+	struct release *release;
+	int rc;
+
+	if (!held)
+		return lock ? fail_released() : yd_fail_null(__func__);
+	release = malloc(sizeof(*release));
+	if (!release)
+		return yd_fail_memory();
+	*release = describe_release(held, &ops);
+	yd_remote_hold(held->remote);
+	rc = yd_rpc_post(&release->rpc, YD_FENCE, tag);
+	if (!rc || rc == -ESTALE)
+		remove_serial(held);
+	return rc == -ESTALE ? fail_lost() : rc;
 }
 
 /* A request to close frees the lock too, but would overtake commits that are not yet sent. */

@@ -10,7 +10,6 @@
 #include "store/client/rpc.h"
 #include "store/name.h"
 
-#define RETRY_MAX_MS 32
 #define TRANSFER_OPS \
 	(YD_OP_BIT(YD_OP_WRITE) | YD_OP_BIT(YD_OP_READ) | YD_OP_BIT(YD_OP_FLUSH_VISIBLE))
 #define ATOMIC_OPS (YD_OP_BIT(YD_OP_FETCH_ADD) | YD_OP_BIT(YD_OP_COMPARE_SWAP))
@@ -123,34 +122,10 @@ struct open_rpc {
 	struct yd_rpc rpc;
 	bool posted; /* it frees itself */
 	uint64_t deadline;
-	int retry_ms;
-	struct yd_timer retry_timer; /* holds the operation while it runs */
 	struct yd_remote *remote;
 	uint8_t reply[YD_OPEN_REPLY_SIZE];
 	char name[];
 };
-
-static void schedule_retry(struct open_rpc *open)
-{
-	open->retry_ms = YD_MIN(2 * open->retry_ms + 1, RETRY_MAX_MS);
-	yd_timer_start(yd_conn_attr(open->rpc.op->conn)->queue, &open->retry_timer, open->retry_ms);
-}
-
-static void retry(struct yd_timer *timer)
-{
-	struct open_rpc *open = container_of(timer, struct open_rpc, retry_timer);
-	struct yd_op *op = open->rpc.op;
-
-	if (yd_conn_has_ended(op->conn))
-		return;
-	if (yd_rpc_send(&open->rpc, 0)) {
-		yd_conn_note_progress(op->conn);
-		schedule_retry(open);
-		return;
-	}
-	yd_op_release(op);
-	yd_service_post_batched(open->rpc.client->channel);
-}
 
 static bool take_open_reply(struct yd_rpc *rpc)
 {
@@ -160,9 +135,7 @@ static bool take_open_reply(struct yd_rpc *rpc)
 	int rc;
 
 	if (op->status == -ENOENT && !rpc->client->closing && yd_now() < open->deadline) {
-		op->status = 0;
-		yd_op_hold(op);
-		schedule_retry(open);
+		yd_rpc_retry(rpc);
 		return false;
 	}
 	if (op->status)
@@ -182,7 +155,6 @@ static void release_open(struct yd_rpc *rpc)
 {
 	struct open_rpc *open = container_of(rpc, struct open_rpc, rpc);
 
-	yd_timer_stop(&open->retry_timer);
 	if (open->posted)
 		free(open);
 }
@@ -228,7 +200,6 @@ static int new_open(struct yd_client *client, const char *name, const struct yd_
 		.reply_capacity = sizeof(open->reply),
 	};
 	open->deadline = yd_deadline(options.wait_ms);
-	yd_timer_init(&open->retry_timer, retry);
 	*out = open;
 	return 0;
 }
@@ -274,10 +245,5 @@ int yd_client_post_open(struct yd_client *client, const char *name,
 	if (rc)
 		return rc;
 	open->posted = true;
-	rc = yd_rpc_prepare(&open->rpc, 0, tag);
-	if (rc)
-		free(open);
-	else
-		yd_op_submit(open->rpc.op);
-	return rc;
+	return yd_rpc_post(&open->rpc, 0, tag);
 }

@@ -1,9 +1,12 @@
 #include "store/client/rpc.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "channel/service.h"
+
+#define RETRY_MAX_MS 32
 
 /* ---- Sending ---- */
 
@@ -28,9 +31,16 @@ void yd_rpc_send_one_way(struct yd_client *client, const struct yd_request *requ
 
 static bool has_room(const struct yd_client *client, uint32_t window_bytes)
 {
-	return client->next_id - client->oldest_id < YD_WINDOW_REQUESTS &&
+	return client->next_id - client->oldest_id + client->posted_locks < YD_WINDOW_REQUESTS &&
 	       window_bytes <= YD_WINDOW_BYTES - client->window_bytes &&
 	       !yd_service_backlog(client->channel);
+}
+
+static void skip_answered(struct yd_client *client)
+{
+	while (client->oldest_id != client->next_id &&
+	       !yd_client_pending(client, client->oldest_id)->op)
+		client->oldest_id++;
 }
 
 /* Holds op until the reply comes. -EAGAIN if the window or the staging buffer is full. */
@@ -165,6 +175,64 @@ void yd_rpc_fail(struct yd_rpc *rpc, int status)
 	rpc->op->status = status;
 	if (rpc->error)
 		yd_error_capture(rpc->error, status);
+	else if (rpc->client->on_refusal)
+		rpc->client->on_refusal(rpc->op->tag, yd_error_text());
+}
+
+static void schedule_retry(struct yd_rpc *rpc)
+{
+	rpc->retry_ms = YD_MIN(2 * rpc->retry_ms + 1, RETRY_MAX_MS);
+	yd_timer_start(yd_conn_attr(rpc->op->conn)->queue, &rpc->retry_timer, rpc->retry_ms);
+}
+
+static void send_again(struct yd_timer *timer)
+{
+	struct yd_rpc *rpc = container_of(timer, struct yd_rpc, retry_timer);
+
+	if (yd_conn_has_ended(rpc->op->conn))
+		return;
+	if (yd_rpc_send(rpc, 0)) {
+		yd_conn_note_progress(rpc->op->conn);
+		schedule_retry(rpc);
+		return;
+	}
+	yd_op_release(rpc->op);
+	yd_service_post_batched(rpc->client->channel);
+}
+
+void yd_rpc_retry(struct yd_rpc *rpc)
+{
+	rpc->op->status = 0;
+	yd_op_hold(rpc->op);
+	yd_timer_init(&rpc->retry_timer, send_again);
+	schedule_retry(rpc);
+}
+
+static void release_detached(struct yd_detached_op *op)
+{
+	struct yd_detached_rpc *detached = container_of(op, struct yd_detached_rpc, op);
+
+	yd_list_remove(&detached->node);
+	detached->rpc.ops->release(&detached->rpc);
+}
+
+int yd_rpc_send_detached(struct yd_detached_rpc *detached)
+{
+	struct yd_rpc *rpc = &detached->rpc;
+	struct yd_client *client = rpc->client;
+	struct yd_op *op = rpc->op;
+
+	if (!has_room(client, 0))
+		return -EAGAIN;
+	rpc->request.id = client->next_id++;
+	skip_answered(client);
+	rpc->op = NULL;
+	op->argument = NULL;
+	yd_op_detach(op, release_detached, &detached->op);
+	yd_list_append(&client->detached, &detached->node);
+	yd_ping_start(client, op->conn);
+	send_message(client, &rpc->request, true);
+	return 0;
 }
 
 static int start_client_op(struct yd_op *op)
@@ -186,6 +254,7 @@ static void release_rpc(struct yd_op *op)
 	if (op->code != YD_OP_ULP || !rpc)
 		return;
 	op->argument = NULL;
+	yd_timer_stop(&rpc->retry_timer);
 	if (rpc->ops->release)
 		rpc->ops->release(rpc);
 }
@@ -243,6 +312,22 @@ int yd_rpc_wait(struct yd_rpc *rpc)
 	if (!rpc->op->status || !yd_error_raise(&error))
 		yd_error_set("%s", yd_conn_attr(conn)->reason);
 	return rc;
+}
+
+int yd_rpc_post(struct yd_rpc *rpc, unsigned flags, uint64_t tag)
+{
+	int rc = yd_rpc_prepare(rpc, flags, tag);
+
+	if (rc)
+		rpc->ops->release(rpc);
+	else
+		yd_op_submit(rpc->op);
+	return rc;
+}
+
+void yd_rpc_free(struct yd_rpc *rpc)
+{
+	free(rpc);
 }
 
 int yd_rpc_call(struct yd_rpc *rpc)
@@ -322,12 +407,42 @@ static int take_reply(struct yd_client *client, const struct yd_reply *reply)
 		yd_staging_answered(pending->slot);
 	pending->op = NULL;
 	client->window_bytes -= pending->window_bytes;
-	while (client->oldest_id != client->next_id &&
-	       !yd_client_pending(client, client->oldest_id)->op)
-		client->oldest_id++;
+	skip_answered(client);
 	yd_conn_resume(op->conn);
 	yd_op_release(op);
 	return 0;
+}
+
+static struct yd_detached_rpc *find_detached(struct yd_client *client, const struct yd_reply *reply)
+{
+	yd_list_for_each(node, &client->detached) {
+		struct yd_detached_rpc *detached = container_of(node, struct yd_detached_rpc, node);
+
+		if (detached->rpc.request.id == reply->id &&
+		    detached->rpc.request.type == reply->type)
+			return detached;
+	}
+	return NULL;
+}
+
+/* Returns whether the reply was to a detached RPC. */
+static bool take_detached_reply(struct yd_client *client, const struct yd_reply *reply)
+{
+	struct yd_detached_rpc *detached = find_detached(client, reply);
+	struct yd_rpc *rpc;
+
+	if (!detached)
+		return false;
+	rpc = &detached->rpc;
+	rpc->reply_status = reply->status ? raise_refusal(reply) : 0;
+	rpc->reply_value = reply->status ? 0 : reply->value;
+	if (reply->status && client->on_refusal)
+		client->on_refusal(detached->op.tag, yd_error_text());
+	rpc->ops->replied(rpc);
+	yd_detached_op_complete(&detached->op, rpc->reply_status, rpc->reply_value);
+	yd_conn_resume(detached->op.conn);
+	release_detached(&detached->op);
+	return true;
 }
 
 void yd_rpc_receive(void *owner, const void *message, size_t length)
@@ -336,7 +451,8 @@ void yd_rpc_receive(void *owner, const void *message, size_t length)
 	struct yd_reply reply;
 	int rc = yd_reply_decode(message, length, &reply);
 
-	if (!rc && reply.type && !yd_ping_take_reply(client, &reply))
+	if (!rc && reply.type && !yd_ping_take_reply(client, &reply) &&
+	    !take_detached_reply(client, &reply))
 		rc = take_reply(client, &reply);
 	if (rc)
 		yd_service_fail(client->channel, rc);

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "core/ulp.h"
+#include "store/client/client.h"
 #include "store/client/liveness.h"
 #include "store/client/staging.h"
 #include "store/protocol.h"
@@ -33,7 +34,10 @@ struct yd_client {
 	struct yd_channel *channel;
 	uint32_t oldest_id, next_id; /* ids are consecutive, and wrap */
 	uint32_t window_bytes;	     /* of all pending requests */
-	bool closing;		     /* opens stop waiting for their names */
+	bool closing;		     /* no request is repeated */
+	struct yd_list detached;     /* RPCs that await a reply outside the window's order */
+	unsigned posted_locks;	     /* that have not completed; only these are detached */
+	yd_refusal_handler *on_refusal;
 	struct yd_ping ping;
 	struct yd_heartbeat heartbeat;
 	struct yd_staging staging;
@@ -46,9 +50,11 @@ static inline struct yd_pending_request *yd_client_pending(struct yd_client *cli
 	return &client->pending[id % YD_WINDOW_REQUESTS];
 }
 
-/* The lock that a remote holds. */
+/* The lock that a remote holds, or has asked for. */
 struct yd_held_lock {
-	uintptr_t serial; /* the application's struct yd_lock pointer; 0 while no lock is held */
+	uintptr_t serial; /* the application's struct yd_lock pointer; 0 if there is none */
+	bool granted;
+	bool unanswered; /* the server has a posted request, perhaps of an earlier serial */
 	uint64_t token;
 	struct yd_remote *remote;
 	struct yd_held_lock *next; /* in its bucket of the table of serials */
@@ -104,15 +110,29 @@ struct yd_rpc {
 
 	size_t reply_length; /* of the whole payload */
 	uint64_t reply_value;
+	int reply_status;
 	struct yd_op *op;
 	unsigned unanswered;	      /* requests that await a reply */
 	struct yd_saved_error *error; /* of the thread that waits; NULL for a posted RPC */
+	struct yd_timer retry_timer;  /* holds the operation while it runs */
+	int retry_ms;
+};
+
+/* An RPC of one request, whose reply may take long and holds up nothing. */
+struct yd_detached_rpc {
+	struct yd_rpc rpc; /* its op is NULL once it is detached */
+	struct yd_detached_op op;
+	struct yd_list node;
 };
 
 /* Sets rpc->op, as yd_op_prepare() does. Pass that to yd_op_submit() to start the RPC. */
 int yd_rpc_prepare(struct yd_rpc *rpc, unsigned flags, uint64_t tag);
 /* Waits for an RPC that was just submitted with YD_BLOCKING. Fails with an error message. */
 int yd_rpc_wait(struct yd_rpc *rpc);
+/* Prepares and submits an RPC from malloc(), whose release() frees it. A failure frees it too. */
+int yd_rpc_post(struct yd_rpc *rpc, unsigned flags, uint64_t tag);
+/* A release() for such an RPC, which must be the first member of what was allocated. */
+void yd_rpc_free(struct yd_rpc *rpc);
 /* Prepares, submits and waits. */
 int yd_rpc_call(struct yd_rpc *rpc);
 
@@ -121,6 +141,13 @@ int yd_rpc_call(struct yd_rpc *rpc);
  * it has to wait for the window or for the staging buffer.
  */
 int yd_rpc_send(struct yd_rpc *rpc, uint32_t window_bytes);
+/*
+ * From replied(), which then returns false: forgets the refusal, and sends the request again after
+ * a delay that grows with each time.
+ */
+void yd_rpc_retry(struct yd_rpc *rpc);
+/* From start(), in place of yd_rpc_send(). replied() then finds a refusal in reply_status. */
+int yd_rpc_send_detached(struct yd_detached_rpc *detached);
 /* Gives the RPC this status and this thread's error message, unless it has failed already. */
 void yd_rpc_fail(struct yd_rpc *rpc, int status);
 

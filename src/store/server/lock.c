@@ -255,8 +255,10 @@ int yd_serve_unlock(struct yd_session *session, const struct yd_request *request
 {
 	struct yd_handle *handle = yd_handle_find(session, request->handle);
 
-	if (!handle || handle->lock.state != YD_LOCK_HELD)
+	if (!handle || handle->lock.state == YD_LOCK_NONE)
 		return yd_fail(-EINVAL, "this client does not hold the region's lock");
+	if (handle->lock.state == YD_LOCK_WAITING)
+		end_lock_request(&handle->lock, yd_fail(-ECANCELED, "the request was withdrawn"));
 	yd_lock_drop(handle);
 	if (!handle->export)
 		return yd_fail(-ESTALE, "the server has stopped sharing the region");

@@ -15,6 +15,7 @@
 #include "store/disk/state.h"
 #include "store/name.h"
 #include "store/server/commit.h"
+#include "store/server/message.h"
 #include "store/server/session.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1"
@@ -284,30 +285,39 @@ static int resume_client(void *argument)
 	return 0;
 }
 
-int yd_server_recv(struct yd_server *server, size_t capacity, int timeout_ms, void *message,
-		   size_t *length, uint64_t *peer)
+int yd_server_take_message(struct yd_server *server, size_t capacity, int timeout_ms,
+			   struct yd_buffered_msg **msg, uint64_t *peer)
 {
 	struct client_call call = { .server = server };
-	struct yd_buffered_msg *msg;
 	struct yd_caller caller;
 	bool may_resume;
 	int rc;
 
-	if (!server || !length || (!message && capacity))
-		return yd_fail_null(__func__);
 	yd_caller_enter(server->workers, timeout_ms != 0, &caller);
-	rc = yd_app_queue_take_message(server->app_queue, &caller, capacity, timeout_ms, &msg,
+	rc = yd_app_queue_take_message(server->app_queue, &caller, capacity, timeout_ms, msg,
 				       &call.peer, &may_resume);
 	if (!rc && may_resume)
 		yd_caller_run(&caller, resume_client, &call);
 	yd_caller_leave(&caller, !rc);
+	if (!rc && peer)
+		*peer = call.peer;
+	return rc;
+}
+
+int yd_server_recv(struct yd_server *server, size_t capacity, int timeout_ms, void *message,
+		   size_t *length, uint64_t *peer)
+{
+	struct yd_buffered_msg *msg;
+	int rc;
+
+	if (!server || !length || (!message && capacity))
+		return yd_fail_null(__func__);
+	rc = yd_server_take_message(server, capacity, timeout_ms, &msg, peer);
 	if (rc)
 		return rc;
 	if (message)
 		memcpy(message, msg->bytes, msg->length);
 	*length = msg->length;
-	if (peer)
-		*peer = call.peer;
 	free(msg);
 	return 0;
 }

@@ -19,14 +19,18 @@ device   channel                 shm.h
 device   cli                     adapter.h capture.h debug.h device.h
 core     *                       options.h
 core     channel,store,copy,cli  ulp.h
+core     python                  ulp.h
 channel  store,copy              service.h
 channel  store,cli               key.h
 channel  cli                     protocol.h
-store    heap,cli                client/client.h
+channel  python                  nonblocking.h service.h
+store    heap,python,cli         client/client.h
+store    python                  server/message.h
 store    copy                    disk/quota.h name.h server/attach.h
 heap
 copy     cli                     copy.h
 forward
+python
 preload
 cli
 '

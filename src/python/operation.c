@@ -1,0 +1,322 @@
+/* An operation's life: submitted, then waited for or abandoned, and released once it is done. */
+#include "python/endpoint.h"
+
+#include "base/clock.h"
+
+/*
+ * A wait ends this often to run Python's signal handlers, because a signal interrupts neither a
+ * spinning poll nor another thread's. The time doubles while nothing happens.
+ */
+#define SLICE_MIN_MS 50
+#define SLICE_MAX_MS 400
+
+struct py_op *py_op_new(struct py_endpoint *endpoint, const struct py_op_kind *kind)
+{
+	struct py_op *op;
+
+	if (endpoint->generation != py_generation)
+		return (struct py_op *)py_raise_inherited();
+	op = (struct py_op *)PyType_GenericAlloc(py_operation_type, 0);
+	if (!op)
+		return NULL;
+	yd_list_init(&op->node);
+	op->kind = kind;
+	op->endpoint = (struct py_endpoint *)Py_NewRef((PyObject *)endpoint);
+	return op;
+}
+
+int py_op_hold_buffer(struct py_op *op, PyObject *object, bool writable)
+{
+	if (op && !py_buffer_get(object, writable, &op->buffer) && !py_buffer_pin(&op->buffer))
+		return 0;
+	Py_XDECREF((PyObject *)op);
+	return -1;
+}
+
+PyObject *py_op_submit(struct py_op *op)
+{
+	struct py_endpoint *endpoint;
+
+	if (!op)
+		return NULL;
+	endpoint = op->endpoint;
+	if (!endpoint->queue) {
+		Py_DECREF(op);
+		return py_raise(-EBADF, "the connection or listener is closed");
+	}
+	Py_INCREF((PyObject *)op);
+	op->serial = ++endpoint->submissions;
+	yd_list_append(op->kind->ordered ? &endpoint->ordered : &endpoint->waiting, &op->node);
+	py_endpoint_advance(endpoint);
+	return (PyObject *)op;
+}
+
+/* ---- Finishing ---- */
+
+void py_op_keep_refusal(uint64_t tag, const char *message)
+{
+	struct py_op *op = py_op_of_tag(tag);
+
+	if (op && !op->message)
+		op->message = strdup(message);
+}
+
+static bool is_unclaimed(const struct py_op *op)
+{
+	return op->kind->receives && op->abandoned && !op->claimed && !op->status &&
+	       op->endpoint->queue;
+}
+
+/* A message that went into the caller's buffer is copied, since the caller may reuse that. */
+static bool keep_result(struct py_op *op)
+{
+	if (!op->result)
+		op->result = PyBytes_FromStringAndSize(op->buffer.data, (Py_ssize_t)op->value);
+	if (!op->result)
+		PyErr_Clear();
+	return op->result;
+}
+
+void py_op_finish(struct py_op *op, int status, const char *message)
+{
+	op->done = true;
+	op->status = status;
+	if (status && !op->message)
+		op->message = strdup(message);
+	yd_list_remove(&op->node);
+	yd_list_append(is_unclaimed(op) && keep_result(op) ? &op->endpoint->unclaimed
+							   : &op->endpoint->finished,
+		       &op->node);
+}
+
+struct py_op *py_op_next_unclaimed(const struct py_op *op)
+{
+	struct yd_list *unclaimed = &op->endpoint->unclaimed;
+
+	return yd_list_empty(unclaimed) ? NULL : container_of(unclaimed->next, struct py_op, node);
+}
+
+void py_op_claim(struct py_op *unclaimed)
+{
+	unclaimed->claimed = true;
+	py_op_finish(unclaimed, 0, NULL);
+}
+
+/* The library must have let go of the operation. Several threads may be here at once. */
+static void release_buffers(struct py_op *op)
+{
+	struct py_buffer *buffers = op->buffers;
+
+	op->buffers = NULL;
+	for (size_t i = 0; buffers && i < op->count; i++)
+		py_buffer_release(&buffers[i]);
+	PyMem_Free(buffers);
+	py_buffer_release(&op->buffer);
+	py_region_use_end(&op->region);
+}
+
+static void call_back(struct py_op *op)
+{
+	PyObject *callback = op->callback, *result;
+
+	if (!callback)
+		return;
+	op->callback = NULL;
+	result = PyObject_CallNoArgs(callback);
+	if (!result)
+		PyErr_WriteUnraisable(callback);
+	Py_XDECREF(result);
+	Py_DECREF(callback);
+}
+
+void py_ops_release_finished(struct py_endpoint *endpoint)
+{
+	struct yd_list *node;
+
+	while ((node = yd_list_pop(&endpoint->finished))) {
+		struct py_op *op = container_of(node, struct py_op, node);
+
+		/* A receive may yet be abandoned, and then needs its buffer. */
+		if (!op->kind->receives || op->abandoned || op->status)
+			release_buffers(op);
+		call_back(op);
+		Py_DECREF(op);
+	}
+}
+
+/* ---- Giving up ---- */
+
+static bool withdraw(struct py_op *op, int status, const char *message)
+{
+	if (op->done || op->begun)
+		return false;
+	py_op_finish(op, status, message);
+	py_ops_release_finished(op->endpoint);
+	return true;
+}
+
+static PyObject *op_expire(struct py_op *op, PyObject *unused)
+{
+	(void)unused;
+	if (op->kind->timeout && !op->done && !op->begun) {
+		op->timed_out = true;
+		withdraw(op, -EAGAIN, op->kind->timeout);
+	}
+	return py_none();
+}
+
+/* An operation that has begun goes on during later calls, and keeps its buffers until it is done.
+ */
+static PyObject *op_abandon(struct py_op *op, PyObject *unused)
+{
+	struct py_endpoint *endpoint = op->endpoint;
+
+	(void)unused;
+	Py_CLEAR(op->callback);
+	if (op->abandoned || op->claimed || endpoint->generation != py_generation)
+		return py_none();
+	op->abandoned = true;
+	if (op->kind->must_run || withdraw(op, -ECANCELED, "the operation was cancelled") ||
+	    op->status)
+		return py_none();
+	if (op->done && is_unclaimed(op)) {
+		if (yd_list_empty(&op->node))
+			Py_INCREF((PyObject *)op);
+		py_op_finish(op, 0, NULL);
+		py_endpoint_advance(endpoint);
+	}
+	if (op->kind->abandon && endpoint->queue && op->kind->abandon(op))
+		return NULL;
+	return py_none();
+}
+
+static PyObject *abandon_for_exception(struct py_op *op)
+{
+	PyObject *type, *value, *traceback;
+
+	PyErr_Fetch(&type, &value, &traceback);
+	Py_XDECREF(op_abandon(op, NULL));
+	PyErr_Restore(type, value, traceback);
+	return NULL;
+}
+
+/* ---- Waiting, and the result ---- */
+
+static PyObject *op_result(struct py_op *op, PyObject *unused)
+{
+	const char *message = op->message ? op->message : "out of memory for the error message";
+
+	(void)unused;
+	if (!op->done || op->abandoned)
+		return PyErr_Format(PyExc_RuntimeError, "the operation has no result");
+	op->claimed = true;
+	release_buffers(op);
+	if (op->timed_out)
+		return py_raise_timeout(op->status, message);
+	if (op->status)
+		return py_raise(op->status, message);
+	return op->result ? Py_NewRef(op->result) : PyLong_FromUnsignedLongLong(op->value);
+}
+
+static PyObject *wait_until(struct py_op *op, uint64_t deadline)
+{
+	int slice_ms = SLICE_MIN_MS;
+
+	while (!op->done) {
+		bool may_expire = deadline != YD_NEVER && op->tried && !op->begun;
+
+		/* A signal handler may have forked. */
+		if (op->endpoint->generation != py_generation)
+			return py_raise_inherited();
+		py_endpoint_wait(op->endpoint,
+				 may_expire ? YD_MIN(slice_ms, yd_ms_until(deadline)) : slice_ms);
+		if (op->done)
+			break;
+		if (PyErr_CheckSignals())
+			return abandon_for_exception(op);
+		if (may_expire && yd_now() >= deadline)
+			Py_DECREF(op_expire(op, NULL));
+		slice_ms = YD_MIN(2 * slice_ms, SLICE_MAX_MS);
+	}
+	return op_result(op, NULL);
+}
+
+static PyObject *op_wait(struct py_op *op, PyObject *const *arguments, Py_ssize_t count)
+{
+	int timeout_ms = -1;
+
+	if (count && !py_to_ms(arguments[0], &timeout_ms))
+		return abandon_for_exception(op);
+	return wait_until(op, yd_deadline(timeout_ms));
+}
+
+PyObject *py_op_wait_and_drop(PyObject *op)
+{
+	PyObject *result = op ? wait_until((struct py_op *)op, YD_NEVER) : NULL;
+
+	Py_XDECREF(op);
+	return result;
+}
+
+static PyObject *op_on_done(struct py_op *op, PyObject *callback)
+{
+	if (op->done || op->callback)
+		return PyBool_FromLong(false);
+	op->callback = Py_NewRef(callback);
+	return PyBool_FromLong(true);
+}
+
+/* ---- The type ---- */
+
+/* The callback is left out, so that the collector never clears one that may yet be called. */
+static int op_traverse(struct py_op *op, visitproc visit, void *arg)
+{
+	Py_VISIT(Py_TYPE((PyObject *)op));
+	Py_VISIT(op->endpoint);
+	Py_VISIT(op->remote);
+	Py_VISIT(op->argument);
+	return 0;
+}
+
+static void op_dealloc(struct py_op *op)
+{
+	PyObject_GC_UnTrack(op);
+	release_buffers(op);
+	Py_XDECREF(op->callback);
+	Py_XDECREF(op->result);
+	Py_XDECREF(op->argument);
+	Py_XDECREF((PyObject *)op->remote);
+	Py_XDECREF((PyObject *)op->endpoint);
+	free(op->vector);
+	free(op->message);
+	py_free(op);
+}
+
+static PyMethodDef methods[] = {
+	{ "wait", PY_METHOD(op_wait), METH_FASTCALL,
+	  "wait($self, timeout=None, /)\n--\n\n"
+	  "Return result() once it is done. The timeout calls expire(), and an exception abandon()." },
+	{ "on_done", PY_METHOD(op_on_done), METH_O,
+	  "on_done($self, callback, /)\n--\n\nSet a callback, or return False if it is done already." },
+	{ "result", PY_METHOD(op_result), METH_NOARGS, "result($self, /)\n--\n\n" },
+	{ "expire", PY_METHOD(op_expire), METH_NOARGS,
+	  "expire($self, /)\n--\n\nFail it with Timeout, unless it has begun." },
+	{ "abandon", PY_METHOD(op_abandon), METH_NOARGS,
+	  "abandon($self, /)\n--\n\nWithdraw it, or else let it finish unobserved." },
+	{ 0 },
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_dealloc, op_dealloc },
+	{ Py_tp_traverse, op_traverse },
+	{ Py_tp_methods, methods },
+	{ 0 },
+};
+
+PyType_Spec py_operation_spec = {
+	.name = "yonder._yonder.Operation",
+	.basicsize = sizeof(struct py_op),
+	.flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE |
+		 Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	.slots = slots,
+};
