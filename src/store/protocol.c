@@ -11,9 +11,10 @@
 
 /* The index is the code on the wire, since errno values differ between machines. Only append. */
 static const int errors[] = {
-	0,     EREMOTEIO, EINVAL, ENOSYS,     EPROTONOSUPPORT, ENOMEM, ENOENT, EEXIST,	EACCES,
-	EPERM, EROFS,	  ERANGE, ELOOP,      ENOTDIR,	       EISDIR, ENOSPC, EDQUOT,	EFBIG,
-	EIO,   EMFILE,	  EUSERS, EOPNOTSUPP, ENAMETOOLONG,    EXDEV,  EBUSY,  EDEADLK, ESTALE,
+	0,	EREMOTEIO, EINVAL, ENOSYS,    EPROTONOSUPPORT, ENOMEM,	   ENOENT,	 EEXIST,
+	EACCES, EPERM,	   EROFS,  ERANGE,    ELOOP,	       ENOTDIR,	   EISDIR,	 ENOSPC,
+	EDQUOT, EFBIG,	   EIO,	   EMFILE,    EUSERS,	       EOPNOTSUPP, ENAMETOOLONG, EXDEV,
+	EBUSY,	EDEADLK,   ESTALE, ECANCELED,
 };
 
 /* Marks a symbolic link in a listing entry's length. No file or shared region is so long. */

@@ -75,6 +75,12 @@ staged_regions() {
 	yonder run --link "$link" -- "$YONDER" stat --json "yonder://$address/sub/used" | json .staged
 }
 
+withdrawn_lock() {
+	start_server
+	cc -I "$top/include" "$top/tests/interop/compat/withdraw.c" -L "$library" -lyonder -o withdraw
+	LD_LIBRARY_PATH=$library timeout 60 ./withdraw "$address"
+}
+
 tests=(bare_connection channel private_memory server_in_the_program regions_and_locks staged_regions
 	commits)
 # An adapter has no loopback address. This one exists only in the test's namespace.
@@ -84,6 +90,7 @@ ip address add 192.0.2.1/24 dev adapter
 build_program
 in_both_roles "${tests[@]}" heap_of_both_libraries
 between new new "${tests[@]}"
+between new old withdrawn_lock
 
 echo "the program's source still compiles"
 cc -fsyntax-only -Werror=implicit-function-declaration -Werror=incompatible-pointer-types \
