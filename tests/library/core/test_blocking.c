@@ -110,6 +110,8 @@ static void test_one_pool_serves_a_queue(void **state)
 
 	pair_open(&end, &shape);
 	pair_open_beside(&other, &end, &shape);
+	round_trip(&end, 1, 0, false);
+	round_trip(&other, 1, 0, false);
 	before = verbs_counts_take().pinned_bytes;
 	round_trip(&end, MIB, 1, false);
 	first = verbs_counts_take().pinned_bytes;
@@ -130,6 +132,7 @@ static void test_an_idle_pool_is_closed(void **state)
 	struct end end;
 
 	pair_open(&end, &(struct shape){ .length = 2 * MIB, .heap = true });
+	round_trip(&end, 1, 0, false);
 	before = verbs_counts_take().pinned_bytes;
 	yd_pool_idle_ms = 50;
 	round_trip(&end, MIB, 1, false);
