@@ -260,12 +260,13 @@ static int step_shut_down(struct py_op *op)
 	}
 	if (op->awaits_releases && (self->untagged_posts || !yd_list_empty(&self->posted)))
 		return -EAGAIN;
+	self->shutting_down = true;
 	return yd_channel_shut_down(self->channel);
 }
 
 static PyObject *endpoint_post_shut_down(struct py_endpoint *self, PyObject *unused)
 {
-	static const struct py_op_kind kind = { .step = step_shut_down };
+	static const struct py_op_kind kind = { .step = step_shut_down, .shuts_down = true };
 
 	(void)unused;
 	return py_op_submit(py_op_new(self, &kind));

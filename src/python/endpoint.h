@@ -36,7 +36,8 @@ struct py_endpoint {
 	enum yd_link link;
 	char address[YD_ADDRESS_MAX]; /* the peer's, or the listener's own */
 	unsigned generation;
-	bool receiving; /* an operation has begun on a message */
+	bool receiving;	    /* an operation has begun on a message */
+	bool shutting_down; /* this end is ending the connection */
 	uint64_t submissions, polls_with_events;
 	size_t untagged_posts; /* releases of locks that belong to no operation */
 
@@ -82,8 +83,9 @@ struct py_op_kind {
 	/* May be NULL. Nobody will take the result of an operation that has begun or succeeded. */
 	int (*abandon)(struct py_op *op);
 	bool ordered;
-	bool receives;	     /* its result is lost unless somebody claims it */
-	bool must_run;	     /* even if it is abandoned before it begins */
+	bool receives; /* its result is lost unless somebody claims it */
+	bool must_run; /* even if it is abandoned before it begins */
+	bool shuts_down;
 	const char *timeout; /* the error message if it expires */
 };
 

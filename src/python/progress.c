@@ -51,9 +51,12 @@ void py_queue_take(struct py_endpoint *endpoint)
 
 /* ---- Finishing operations ---- */
 
+static const char closed_meanwhile[] = "the connection or listener was closed meanwhile";
+
 /*
  * Whether a call fails with the connection or just after it is a matter of timing, so both raise a
- * ConnectionError, or the TimeoutError that ended it.
+ * ConnectionError, or the TimeoutError that ended it. If another thread's close ended it, the peer
+ * is not the cause.
  */
 static void fail_op(struct py_op *op, int status, const char *message)
 {
@@ -63,7 +66,11 @@ static void fail_op(struct py_op *op, int status, const char *message)
 	if (attr && (status == -ESTALE || status == -ECANCELED) &&
 	    !yd_channel_conn(op->endpoint->channel, &conn) && yd_conn_has_ended(conn))
 		status = attr->status == -ETIMEDOUT ? -ETIMEDOUT : -ECONNRESET;
-	py_op_finish(op, status, message);
+	if (op->endpoint->shutting_down && !op->kind->shuts_down &&
+	    (status == -ECONNRESET || status == -EPIPE))
+		py_op_finish(op, -EBADF, closed_meanwhile);
+	else
+		py_op_finish(op, status, message);
 }
 
 static void complete_op(struct py_op *op, const struct yd_event *event)
@@ -145,7 +152,7 @@ void py_endpoint_cancel_all(struct py_endpoint *endpoint)
 	for (size_t i = 0; i < ARRAY_LEN(lists); i++)
 		yd_list_for_each(node, lists[i])
 			py_op_finish(container_of(node, struct py_op, node), -EBADF,
-				     "the connection or listener was closed meanwhile");
+				     closed_meanwhile);
 }
 
 void py_endpoint_advance(struct py_endpoint *endpoint)
