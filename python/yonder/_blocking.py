@@ -24,7 +24,8 @@ class Lock:
 
     def acquire(self) -> None:
         """Wait for the lock. Raises Timeout once the time given to Remote.lock() is up."""
-        operation = self._remote._post_lock(self._shared, self._timeout, threading.get_ident())
+        owner = _common.lock_owner(threading.current_thread())
+        operation = self._remote._post_lock(self._shared, self._timeout, owner)
         self.token = operation.wait(self._timeout)
 
     def release(self) -> None:
@@ -88,7 +89,11 @@ class Remote(_yonder.Remote):
         self._post_blocks(True, buffer, remote_offsets, local_offsets, length).wait()
 
     def flush(
-        self, offset: SupportsIndex = 0, length: SupportsIndex | None = None, *, durable: bool = True
+        self,
+        offset: SupportsIndex = 0,
+        length: SupportsIndex | None = None,
+        *,
+        durable: bool = True,
     ) -> None:
         """Wait until earlier writes to a range, by default all, would survive a power cut.
 

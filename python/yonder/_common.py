@@ -1,8 +1,10 @@
 """What the blocking interface and yonder.aio share."""
 
+import itertools
 import math
 import os
 import time
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias, TypedDict
 
@@ -13,7 +15,6 @@ Buffer: TypeAlias = Any
 """A contiguous object with the buffer protocol or DLPack: bytes, mmap, an array or a CPU tensor."""
 
 Integers: TypeAlias = Iterable[SupportsIndex]
-Link: TypeAlias = Literal["auto", "shm", "tcp", "hardware"]
 Path: TypeAlias = str | os.PathLike[str]
 
 CLIENT, CHANNEL, LISTENER = range(3)
@@ -22,7 +23,7 @@ CLIENT, CHANNEL, LISTENER = range(3)
 class Options(TypedDict, total=False):
     """The keyword arguments of connect(), connect_channel() and listen()."""
 
-    link: Link
+    link: Literal["auto", "shm", "tcp", "hardware"]
     """Forces a link. The default, "auto", obeys YONDER_LINK."""
     key_file: Path | None
     """Default: ~/.config/yonder/key."""
@@ -43,7 +44,7 @@ class ServerOptions(TypedDict, total=False):
 
     read_only: bool
     """Clients change nothing, and nor does the server."""
-    link: Link
+    link: Literal["auto", "shm", "tcp", "hardware"]
     key_file: Path | None
     timeout: float | None
     """How long a client may be silent. Default: 10."""
@@ -142,6 +143,15 @@ def pauses(deadline: float) -> Iterator[float]:
     while (left := deadline - time.monotonic()) > 0:
         yield min(pause, left)
         pause = min(2 * pause, 0.032)
+
+
+_owners: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+_owner_numbers = itertools.count(1)
+
+
+def lock_owner(caller: object) -> int:
+    """Number a thread or a task. A lock may outlive it, and its id() or ident is then reused."""
+    return _owners.setdefault(caller, next(_owner_numbers))
 
 
 def is_interruption(error: BaseException | None) -> bool:

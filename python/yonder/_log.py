@@ -23,7 +23,9 @@ def enable_logging(level: int = logging.WARNING) -> None:
         if _pipe is None:
             _pipe = os.pipe()
             os.set_blocking(_pipe[1], False)
-            threading.Thread(target=_forward, args=_pipe[:1], name="yonder-log", daemon=True).start()
+            threading.Thread(
+                target=_forward, args=_pipe[:1], name="yonder-log", daemon=True
+            ).start()
         _yonder.log_to(_pipe[1] if threshold else -1, threshold)
 
 

@@ -46,7 +46,7 @@ class Lock:
 
     async def acquire(self) -> None:
         """Wait for the lock, while the client's other operations go on."""
-        owner = id(asyncio.current_task())
+        owner = _common.lock_owner(asyncio.current_task() or self)
         operation = self._remote._remote._post_lock(self._shared, self._timeout, owner)
         self.token = await self._remote._poller.wait(operation, self._timeout)
 
@@ -126,7 +126,11 @@ class Remote:
         await self._poller.wait(operation)
 
     async def flush(
-        self, offset: SupportsIndex = 0, length: SupportsIndex | None = None, *, durable: bool = True
+        self,
+        offset: SupportsIndex = 0,
+        length: SupportsIndex | None = None,
+        *,
+        durable: bool = True,
     ) -> None:
         """Wait until earlier writes to a range, by default all, would survive a power cut."""
         await self._poller.wait(self._remote._post_flush(offset, length, durable))
