@@ -69,6 +69,12 @@ FNR == 1 {
 	group = 0
 }
 
+# The pages show the definitions for C.
+in_cplusplus || /^#ifdef __cplusplus$/ {
+	in_cplusplus = !/^#(else|endif)/
+	next
+}
+
 in_comment || /^[ \t]*\/\*/ {
 	line = $0
 	in_comment = !sub(/ *\*\/$/, "", line)

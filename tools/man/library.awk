@@ -93,8 +93,10 @@ function need(type,    i) {
 	needed_in_order[++needed_count] = type
 	for (i = 1; i <= member_count[type]; i++)
 		need_types_of(type, member[type, i] " " member_text[type, i])
-	if (type ~ /_options$/)
+	if (type ~ /_options$/) {
 		need("YD_OPTIONS")
+		need("YD_INIT")
+	}
 }
 
 # C does not say which enum a set of bits is made of, so the names do: "unsigned access" is an
@@ -128,10 +130,21 @@ function show_type(type,    i) {
 		request(".PD")
 }
 
+# The macros that a text names, if they have a comment of their own.
+function need_macros_of(text,    word) {
+	while (match(text, /YD_[A-Z0-9_]+/)) {
+		word = substr(text, RSTART, RLENGTH)
+		text = substr(text, RSTART + RLENGTH)
+		if (word in type_text && type_text[word] != "")
+			need(word)
+	}
+}
+
 function show_types(name,    i) {
 	split("", needed)
 	needed_count = 0
 	need_types_of(name, prototype[name])
+	need_macros_of(manual[name])
 	if (needed_count)
 		request(".SH TYPES")
 	for (i = 1; i <= needed_count; i++)

@@ -35,6 +35,9 @@ shows yonder.7 Threads Failure $exported
 shows yd_post_write.3 'uint64_t length, unsigned flags, uint64_t tag);' YD_FENCE -ERANGE -EAGAIN
 shows yd_flush.3 'enum yd_flush_level' -EOPNOTSUPP -ECONNRESET
 shows yd_client_open.3 'struct yd_open_options' 'YD_CREATE = 1' 'YD_ATOMIC = 4' YD_OPTIONS -EDQUOT
+shows yd_client_open.3 'YD_INIT(type)' C++20
+shows yd_version.3 'YD_VERSION_OF(major, minor, patch)'
+shows yd_log_set_callback.3 'const char *line),' YD_LOG_DEBUG
 shows yd_queue_poll.3 'uint64_t tag;' YD_EVENT_CLOSED YD_IMMEDIATE
 shows yd_client_connect.3 'const char *key_file;' YD_LINK_HARDWARE
 [[ $(render "$man/man3/yd_write.3") != *-EAGAIN* ]] || fail "yd_write.3 has the errors of posts"
@@ -45,7 +48,7 @@ expect_none "words of docs/command.md that yonder.1 lacks" "$(comm -23 \
 	<(render "$man/man1/yonder.1" | words))"
 expect_none "words of the headers' comments that no page has" "$(comm -23 \
 	<(find "$work/prefix" -path '*/yonder/*.h' -exec grep -hE '^\s*/?\*|/\*' {} + |
-		grep -v '^struct yd_\w*;' | words) \
+		grep -vE '^struct yd_\w*;|clang-format o' | words) \
 	<(render "$man"/man[37]/* | words))"
 expect_none "marks left from Markdown or comments" \
 	"$(render "$man"/man?/* | grep -E '`|\]\(|<!--|/\*|\*/| @[a-z]|^ *\|' || true)"
