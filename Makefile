@@ -1,6 +1,6 @@
 # A thin front for CMake.
 #
-#   make            build/yonder and the libraries
+#   make            build/yonder, the libraries and, if Python has headers, build/python
 #   make examples   the programs of examples/, in build/examples
 #   make check      the tests that need only cmocka: no root, and nothing is installed
 #   make demo       write a file to a server, kill it, and read the file back (FILE= chooses it)
@@ -8,14 +8,14 @@
 #   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
 #   make test-adapter  the library's tests and the benchmark on real adapters (PEER=user@host)
 #   make test-compat  build each release from its commit, and run it against this tree
-#   make test-conda   current rdma-core, UCX, libfabric and MPICH from conda-forge; needs micromamba
+#   make test-conda   conda-forge's rdma-core, UCX, libfabric, MPICH, Python and torch; needs micromamba
 #   make soak       the cost of ten times the work, then 1,000 clients for SOAK_SECONDS (1200)
 #   make test-mixed the model test of the store and cp, on fresh seeds for MIXED_SECONDS (1800)
 #   make test-aarch64  cross-compile the command, and run it under qemu-user against the native one
 #   make test-debian   `make demo test` in a fresh Debian 13 root; needs root
 #   make bench      yonder beside UCX and the machine's limits (SECTIONS= chooses among them)
 #   make fuzz       libFuzzer on every parser (FUZZ= chooses targets; FUZZ_SECONDS= is 600)
-#   make lint       clang-format, clang-tidy and shellcheck
+#   make lint       clang-format, clang-tidy, shellcheck, ruff and mypy; needs micromamba
 #   make coverage   the tests, and the lines of src/ that they reach (TESTS= as above)
 #   make install    into PREFIX (/usr/local), below DESTDIR if that is set
 #   make deb        Debian packages, in build/deb
@@ -100,7 +100,7 @@ test-compat:
 .PHONY: test-conda
 test-conda:
 	tools/packages build test
-	$(compile) yonder
+	$(compile) yonder yonder_python
 	YONDER_CONDA=$$(tools/conda-environments) && export YONDER_CONDA && \
 		ctest --test-dir $(BUILD) -C conda -L conda -R '$(TESTS)' \
 		--no-tests=error --output-on-failure
@@ -146,7 +146,7 @@ fuzz:
 
 lint:
 	tools/packages build lint
-	$(configure)
+	$(compile) yonder_python
 	tools/lint $(BUILD)
 
 .PHONY: coverage

@@ -26,8 +26,6 @@ expect() {
 
 pretend pkg-config 'exit 0'
 pretend clang-format ''
-pretend flake8 ''
-pretend mypy ''
 expect 1 "*: clang-tidy shellcheck*this system's equivalents*" '' 0 lint
 
 pretend apt-get "echo apt-get \"\$@\" >>'$work/calls'"
