@@ -1,4 +1,4 @@
-# The Debian packages that `cpack` makes: yonder, and yonder-forward where that is built.
+# The Debian packages that `cpack` makes: yonder, and yonder-forward and python3-yonder if built.
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
@@ -36,5 +36,14 @@ yonder_add_deb(FORWARD yonder-forward
 	"A library that forwards an MPI program's netCDF output to I/O ranks.")
 set(CPACK_DEBIAN_FORWARD_PACKAGE_DEPENDS
 	"yonder (= ${PROJECT_VERSION}), libpnetcdf-dev, mpi-default-dev | libopenmpi-dev")
+
+set(CPACK_DEBIAN_PYTHON_PACKAGE_NAME python3-yonder)
+set(CPACK_DEBIAN_PYTHON_DESCRIPTION "A Python package that uses arrays and tensors as remote memory.")
+set(CPACK_DEBIAN_PYTHON_PACKAGE_SECTION python)
+set(CPACK_DEBIAN_PYTHON_PACKAGE_DEPENDS "python3 (>= 3.11)")
+set(CPACK_DEBIAN_PYTHON_PACKAGE_RECOMMENDS ibverbs-providers)
+set(CPACK_DEBIAN_PYTHON_PACKAGE_SUGGESTS python3-numpy)
+set(CPACK_DEBIAN_PYTHON_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/packaging/python3-yonder/postinst
+	${PROJECT_SOURCE_DIR}/packaging/python3-yonder/prerm)
 
 include(CPack)

@@ -35,16 +35,17 @@ foreach(file ${python_files})
 	target_sources(yonder_python PRIVATE ${python_folder}/${name})
 endforeach()
 
-# A wheel's root is the place for packages. The other default is Debian's, for any version.
+set(YONDER_PYTHON_DIR "" CACHE STRING
+	"Where the Python package is installed, below the prefix; if empty, where Python looks")
 if(SKBUILD)
-	set(YONDER_PYTHON_DIR .)
-else()
-	set(YONDER_PYTHON_DIR lib/python3/dist-packages CACHE STRING
-		"Where the Python package is installed, below the prefix")
+	set(YONDER_PYTHON_DIR .) # the root of the wheel
 endif()
 if(YONDER_INSTALL OR SKBUILD)
-	install(TARGETS yonder_python DESTINATION ${YONDER_PYTHON_DIR}/yonder COMPONENT python)
-	install(FILES ${python_files} DESTINATION ${YONDER_PYTHON_DIR}/yonder COMPONENT python)
+	# The default depends on the prefix, which `cmake --install` may change.
+	configure_file(cmake/python-directory.cmake.in python-directory.cmake @ONLY)
+	install(SCRIPT ${PROJECT_BINARY_DIR}/python-directory.cmake COMPONENT python)
+	install(TARGETS yonder_python DESTINATION "\${yonder_python_dir}/yonder" COMPONENT python)
+	install(FILES ${python_files} DESTINATION "\${yonder_python_dir}/yonder" COMPONENT python)
 endif()
 if(YONDER_INSTALL)
 	install(FILES LICENSE RENAME copyright COMPONENT python

@@ -90,6 +90,12 @@ install_into() {
 	done
 }
 
+# python_example: prints the first program of docs/python.md.
+python_example() {
+	awk '/^```python$/ { inside = 1; next } inside && /^```$/ { exit } inside' "$top/docs/python.md" |
+		grep . || fail "docs/python.md has no example"
+}
+
 # ---- Background jobs ----
 
 # await WHAT COMMAND...: repeats the command until it succeeds.

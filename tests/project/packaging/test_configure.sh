@@ -78,6 +78,11 @@ expect "the tests' targets add the other programs" 'bench/.*examples/.*tests/' "
 expect_none "file without -Werror in the tests' targets" "$(sources "$strict | not")"
 builds_only_the_product
 
+expect "make builds the Python package" src/python/ "$(sources true)"
+quietly cmake "$build" -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
+builds_only_the_product
+expect_none "Python package without Python" "$(sources true | grep ^src/python/ || true)"
+
 quietly run_make check
 expect_none "-Werror in make check" "$(sources "$strict")"
 commands=$(ctest --test-dir "$build" -L check --show-only=json-v1 | jq -r '.tests[].command | @sh')

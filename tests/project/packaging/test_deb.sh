@@ -16,18 +16,38 @@ depends=$(dpkg-deb -f "${debs[1]}" Depends)
 expect "yonder-forward depends on its own version of yonder" 'yonder \(= ' "$depends"
 expect "yonder-forward depends on PnetCDF" 'libpnetcdf[0-9]' "$depends"
 
+# unpack DEB
+unpack() {
+	local package=${1%%_*}
+
+	dpkg-deb -x "$1" root
+	cmp "$top/LICENSE" "root/usr/share/doc/$package/copyright"
+	expect_none "odd owner, mode or place in $package" "$(dpkg-deb -c "$1" |
+		grep -vE '^(drwxr-xr-x|-rw-r--r--|-rwxr-xr-x|lrwxrwxrwx) root/root .* \./usr/' || true)"
+	dpkg-deb --fsys-tarfile "$1" | tar -t | grep -v '/$' >>files
+}
+
 for deb in "${debs[@]}"; do
 	package=${deb%%_*}
-	dpkg-deb -x "$deb" root
+	unpack "$deb"
 	expect "$package has ldconfig run" '^activate-noawait ldconfig$' "$(dpkg-deb -I "$deb" triggers)"
 	expect "$package offers only its own library" "^lib$package 0 $package \([^)]*\)$" \
 		"$(dpkg-deb -I "$deb" shlibs)"
-	cmp "$top/LICENSE" "root/usr/share/doc/$package/copyright"
-	expect_none "odd owner, mode or place in $package" "$(dpkg-deb -c "$deb" |
-		grep -vE '^(drwxr-xr-x|-rw-r--r--|-rwxr-xr-x|lrwxrwxrwx) root/root .* \./usr/' || true)"
-	dpkg-deb --fsys-tarfile "$deb" | tar -t | grep -v '/$' >>files
 done
-expect_none "file in both packages" "$(sort files | uniq -d)"
+
+deb=$(echo python3-yonder_*.deb)
+depends=$(dpkg-deb -f "$deb" Depends)
+expect "python3-yonder depends on Python" 'python3 \(>= 3\.11\)' "$depends"
+expect "python3-yonder depends on rdma-core" 'libibverbs1 \(>= ' "$depends"
+expect_none "need of libyonder or libpython" "$(grep -E 'yonder|libpython' <<<"$depends" || true)"
+expect "python3-yonder removes its bytecode" py3clean "$(dpkg-deb -I "$deb" prerm)"
+unpack "$deb"
+packages=$work/root/usr/lib/python3/dist-packages
+ls "$packages"/yonder/{py.typed,_yonder.pyi,_yonder.abi3.so}
+python_example >example.py
+PYTHONPATH=$packages /usr/bin/python3 -B example.py
+
+expect_none "file in two packages" "$(sort files | uniq -d)"
 for file in man1/yonder.1 man7/yonder.7 man3/yd_write.3 lib/systemd/system/yonder@.service \
 	doc/yonder/tutorial.md bash-completion/completions/yonder \
 	libyonder.so.0 libyonder.a libyonder-forward.so.0; do

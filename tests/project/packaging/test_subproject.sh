@@ -10,7 +10,8 @@ origin=$work/origin build=$work/build
 
 # The files as they are now, committed or not.
 mkdir "$origin"
-cp -R "$top"/{CMakeLists.txt,LICENSE,bench,cmake,docs,examples,include,packaging,src,tools} "$origin"
+cp -R "$top"/{CMakeLists.txt,LICENSE,bench,cmake,docs,examples,include,packaging,python,src,tools} \
+	"$origin"
 git -C "$origin" init -q -b main
 git -C "$origin" add .
 git -C "$origin" -c user.name=test -c user.email=test@example.org commit -q -m Sources
@@ -30,6 +31,7 @@ sources() {
 quietly cmake -S "$top/tests/project/packaging/parent" -B "$build" "-DURL=file://$origin" \
 	-DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 expect "the library has its own flags" -Wconversion "$(commands "$build" /src/core/)"
+expect_none "search for Python in a subproject" "$(grep -E '^_?Python' "$build/CMakeCache.txt" || true)"
 expect_none "-Werror in a subproject" "$(commands "$build" . | grep -e -Werror || true)"
 expect_none "flags of ours in the parent" \
 	"$(commands "$build" /examples/ | grep -E ' -([DWfOg]|std)|-src/src' || true)"
@@ -37,7 +39,8 @@ quietly cmake --install "$build" --prefix "$work/unasked"
 [[ ! -e $work/unasked ]] || fail "the parent installs yonder without asking for that"
 
 # There is no tests/ in this copy, and what is left to compile is what the parent is about to.
-quietly cmake -S "$origin" -B "$work/alone" -DBUILD_TESTING=OFF -DYONDER_FORWARD=OFF
+quietly cmake -S "$origin" -B "$work/alone" -DBUILD_TESTING=OFF -DYONDER_FORWARD=OFF \
+	-DYONDER_PYTHON=OFF
 expect_none "difference between BUILD_TESTING=OFF and a subproject" \
 	"$(diff <(sources "$work/alone") <(sources "$build") || true)"
 expect_none "-Werror without tests" "$(commands "$work/alone" . | grep -e -Werror || true)"
