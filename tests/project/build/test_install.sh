@@ -38,6 +38,36 @@ cc -std=c11 "${cflags[@]}" -fno-lto "$work/user.c" "${static[@]/#-lyonder/-l:lib
 LD_LIBRARY_PATH=$libdir "$work/shared" || fail "a C++ program on the shared library"
 "$work/static" || fail "a C program on the static library"
 
+# C++11 has YD_INIT, and C++20 also YD_OPTIONS.
+cat >"$work/options.cc" <<'C'
+#include <yonder.h>
+
+static bool holds(const yd_open_options *options, int wait_ms)
+{
+	return options->size == sizeof(*options) && options->wait_ms == wait_ms && !options->flags &&
+	       !options->length;
+}
+
+int main(int count, char **)
+{
+	yd_open_options options = YD_INIT(yd_open_options);
+
+#if __cplusplus >= 202002L
+	if (!holds(YD_OPTIONS(yd_open_options, .wait_ms = count), count) ||
+	    !holds(YD_OPTIONS(yd_open_options), 0))
+		return 1;
+#endif
+	return !holds(&options, count - 1);
+}
+C
+for compiler in g++ clang++; do
+	for standard in c++11 c++20; do
+		"$compiler" -std=$standard -O2 "${cflags[@]}" -fno-sanitize=all "$work/options.cc" \
+			-o "$work/options"
+		"$work/options" || fail "options in $standard, with $compiler"
+	done
+done
+
 # The former names of enum yd_durability keep their values, but cannot pass quietly for a level.
 cat >"$work/old.c" <<'C'
 #include <yonder.h>

@@ -4,6 +4,7 @@
 #   parse.sh    the other shell blocks
 #   NAME.c      a block that begins with /* NAME.c */
 #   LINE.part   any other C, as the body of a function
+#   LINE.py     a Python block, which is a whole program
 #   LINE.shown  the output in a console block
 #   commands    every line of shell, after its place and a tab
 
@@ -32,6 +33,14 @@ function end_shell() {
 	printf "%s", shown >(start ".shown")
 	printf "set +e\n{\n%s} >%s.printed 2>&1\nset -e\n", script, start >"run.sh"
 	print "compare " start, numbers_vary >"run.sh"
+}
+
+function end_python() {
+	printf "%s", script >(start ".py")
+	if (excused)
+		printf "block=%s\npython3 -m py_compile %s.py\n", start, start >"run.sh"
+	else
+		printf "block=%s\n%spython3 -W error %s.py\n", start, given, start >"run.sh"
 }
 
 function end_c(    words, name) {
@@ -64,7 +73,7 @@ function end_c(    words, name) {
 !start && /^ *```/ {
 	start = FNR
 	language = substr($1, 4)
-	if (language !~ /^(sh|console|c|text|yaml|cmake|ini|json)$/)
+	if (language !~ /^(sh|console|c|python|text|yaml|cmake|ini|json)$/)
 		complain("a block must name a known language")
 	next
 }
@@ -72,6 +81,8 @@ function end_c(    words, name) {
 start && /^ *```$/ {
 	if (language == "c") {
 		end_c()
+	} else if (language == "python") {
+		end_python()
 	} else if (language ~ /^(sh|console)$/ && !excused) {
 		end_shell()
 		all_run = all_run script
@@ -85,7 +96,7 @@ start && /^ *```$/ {
 	next
 }
 
-language == "c" {
+language == "c" || language == "python" {
 	script = script $0 "\n"
 }
 

@@ -52,6 +52,9 @@ catches faults_of 'no command absent' "$excused${sh}yonder absent$end"
 catches faults_of 'too few arguments' "$excused${c}yd_write(NULL);$end"
 catches faults_of 'neither a named program' "${c}int a;$end"
 catches faults_of 'compiles a.c' "$c/* a.c */$end"
+python='```python\n'
+catches faults_of AssertionError "${python}assert False$end"
+catches faults_of SyntaxError "$excused${python}if True$end"
 
 expect_none "faults in the manual's blocks" "$(for page in "${pages[@]}"; do
 	faults_of "$page"
