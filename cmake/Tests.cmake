@@ -34,6 +34,7 @@ set(test_directories
 	"library/heap       shm tcp hardware  check profiles"
 	"library/copy       shm tcp hardware  check"
 	"library/forward    shm tcp           unsanitized"
+	"python             shm tcp           unsanitized"
 	"device/soft        shm tcp           check"
 	"device/verbs       shm tcp           check preload"
 	"device/debug       shm tcp           unsanitized"
@@ -66,8 +67,9 @@ set(not_in_check core/large_shm store/directory)
 set(not_under_profiles core/direct_shm core/private_shm)
 # The pairs that `make test` runs; `ctest -C profiles` adds the others.
 set(usual_profiles roce:hardware iwarp:hardware tiny:hardware tiny:shm)
-# Without the fast paths, a busy machine is too slow for this test's 4 GiB.
-set(profiles_on_request core/large_shm)
+# Tests, or TEST:PROFILE, that it leaves out all the same. Without the fast paths, a busy machine is
+# too slow for the 4 GiB of core/large_shm.
+set(profiles_on_request core/large_shm python/data:tiny)
 
 function(register_test name label)
 	add_test(NAME ${name} COMMAND ${ARGN})
@@ -88,6 +90,7 @@ function(register_profiles test links program)
 		foreach(link ${links})
 			set(extra CONFIGURATIONS profiles)
 			if(NOT test IN_LIST profiles_on_request AND
+			   NOT "${test}:${profile}" IN_LIST profiles_on_request AND
 			   (link STREQUAL links OR "${profile}:${link}" IN_LIST usual_profiles))
 				set(extra "")
 			endif()
@@ -292,6 +295,17 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/test_*.c tests/test_*.sh)
 foreach(source ${test_sources})
 	add_test_source(${source})
 endforeach()
+
+# Debian's Python runs the pytest suite. It can preload ASan's runtime, but not TSan's.
+set(pytest bash ${PROJECT_SOURCE_DIR}/tests/python/pytest.sh /usr/bin/python3)
+if(NOT YONDER_SANITIZE MATCHES thread)
+	register_test(python/suite:shm shm env YONDER_LINK=shm ${pytest} --ignore=test_torch.py)
+endif()
+if(NOT YONDER_SANITIZE)
+	register_test(python/suite:tcp tcp
+		${two_hosts} env YONDER_LINK=tcp ${pytest} --ignore=test_torch.py)
+	register_profiles(python/data hardware "${pytest};test_data.py")
+endif()
 
 add_library(cli_efa MODULE EXCLUDE_FROM_ALL tests/system/cli/shim/efa.c)
 target_compile_definitions(cli_efa PRIVATE _GNU_SOURCE)

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# tests/support/pair.sh, and the environments of tools/conda-environments, as $current, $older and
-# $oldest. Every run must show traffic.
+# tests/support/pair.sh, and the environments of tools/conda-environments, in /run/conda.
+# Every run must show traffic.
 # shellcheck source=tests/support/pair.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../support/pair.sh"
 
