@@ -38,5 +38,5 @@ relinked() {
 }
 
 relinked yd_flush libyonder.so.0 '/yd_flush;/d'
-relinked YONDER_9 libyonder.so.0 's/^YONDER_0/YONDER_9/'
+relinked YONDER_9 libyonder.so.0 's/YONDER_0/YONDER_9/'
 relinked SONAME libyonder.so.9 ''
