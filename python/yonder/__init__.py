@@ -13,7 +13,6 @@ from ._blocking import (
     Channel,
     Client,
     Listener,
-    Lock,
     Remote,
     Server,
     connect,
@@ -22,7 +21,7 @@ from ._blocking import (
 )
 from ._common import Buffer, Entry, Message, Options, ServerOptions
 from ._log import enable_logging
-from ._yonder import Region, Timeout, alloc, register
+from ._yonder import Lock, Region, Timeout, alloc, register
 
 __version__: str = _yonder.version
 

@@ -2,7 +2,6 @@
 
 import builtins
 import errno
-import threading
 import time
 from collections.abc import Iterable
 from types import TracebackType
@@ -10,48 +9,6 @@ from typing import Self, SupportsIndex, Unpack
 
 from . import _common, _yonder
 from ._common import Buffer, Entry, Integers, Message, Options, Path, ServerOptions
-
-
-class Lock:
-    """A region's advisory lock, from Remote.lock(). Use it in a with statement."""
-
-    def __init__(self, remote: _yonder.Remote, shared: bool, timeout: float | None) -> None:
-        self._remote = remote
-        self._shared = shared
-        self._timeout = timeout
-        self.token: int | None = None
-        """The number of the grant while it is held. Each exclusive grant has a greater one."""
-
-    def acquire(self) -> None:
-        """Wait for the lock. Raises Timeout once the time given to Remote.lock() is up."""
-        owner = _common.lock_owner(threading.current_thread())
-        operation = self._remote._post_lock(self._shared, self._timeout, owner)
-        self.token = operation.wait(self._timeout)
-
-    def release(self) -> None:
-        """Give the lock up. Raises OSError if it may have been lost before."""
-        self._post_release().wait()
-
-    def _post_release(self) -> "_yonder.Operation[int]":
-        if self.token is None:
-            raise RuntimeError("the lock is not held")
-        self.token = None
-        return self._remote._post_unlock()
-
-    def __enter__(self) -> Self:
-        self.acquire()
-        return self
-
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        try:
-            operation = self._post_release()
-            if not _common.is_interruption(error):
-                operation.wait()
-        except OSError:
-            if error is None:  # otherwise the first error is the cause
-                raise
 
 
 class Remote(_yonder.Remote):
@@ -115,13 +72,14 @@ class Remote(_yonder.Remote):
         """Replace an aligned 64-bit word if it is expected, and return its old value, unsigned."""
         return self._post_compare_swap(offset, desired, expected).wait()
 
-    def lock(self, *, shared: bool = False, timeout: float | None = None) -> Lock:
+    def lock(self, *, shared: bool = False, timeout: float | None = None) -> _yonder.Lock:
         """Return the region's lock, not yet acquired.
 
         It excludes other lockers, not reads or writes. Threads that share a client take turns at
-        it, even if it is shared. It is lost with the connection.
+        it, even if it is shared. It is lost with the connection. The server keeps the timeout, so
+        if it is silent, the connection's timeout applies instead.
         """
-        return Lock(self, shared, timeout)
+        return self._lock(shared, timeout)
 
     def close(self) -> None:
         """Release the lock if it is held, and close the region once its operations are done."""
@@ -185,14 +143,14 @@ class Channel(_Closable, _common.Connection):
 
         Raises Timeout if none comes in time, and BrokenPipeError once the peer has closed.
         """
-        return self._endpoint.post_recv().wait(timeout)
+        return _yonder.receive(timeout, self._endpoint.post_recv)
 
     def recv_into(self, buffer: Buffer, timeout: float | None = None) -> int:
         """Receive the next message into buffer, and return its length.
 
         One that is too long raises OSError with EMSGSIZE, and stays queued.
         """
-        return self._endpoint.post_recv_into(buffer).wait(timeout)
+        return _yonder.receive(timeout, self._endpoint.post_recv_into, buffer)
 
 
 class Client(Channel):
@@ -213,7 +171,8 @@ class Client(Channel):
         """Open a region.
 
         With create, a missing one is made as a zeroed file of that many bytes; with exclusive too,
-        it must be missing. wait is how long to wait for the name to appear.
+        it must be missing. One that exists keeps its size. wait is how long to wait for the name to
+        appear, before FileNotFoundError.
         """
         pauses = _common.pauses(_common.deadline_of(wait))
         while True:
@@ -257,7 +216,7 @@ class Listener(_Closable):
 
     def accept(self, timeout: float | None = None) -> Channel:
         """Return the channel of the next peer. Peers are answered only during this call."""
-        return Channel(self._endpoint.post_accept().wait(timeout))
+        return Channel(_yonder.receive(timeout, self._endpoint.post_accept))
 
 
 class Server:
@@ -322,6 +281,7 @@ class Server:
 
 
 def _connect(role: int, address: str, options: Options) -> _yonder.Endpoint:
+    _common.check_address(address)
     endpoint = _yonder.Endpoint()
     try:
         endpoint.open(role, address, **options)
@@ -344,6 +304,7 @@ def connect_channel(address: str, **options: Unpack[Options]) -> Channel:
 
 def listen(address: str, **options: Unpack[Options]) -> Listener:
     """Listen for channels at HOST[:PORT]. Port 0 picks a free one."""
+    _common.check_address(address)
     endpoint = _yonder.Endpoint()
     endpoint.open(_common.LISTENER, address, **options)
     return Listener(endpoint)

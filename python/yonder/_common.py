@@ -1,10 +1,8 @@
 """What the blocking interface and yonder.aio share."""
 
-import itertools
 import math
 import os
 import time
-import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias, TypedDict
 
@@ -90,9 +88,15 @@ class Connection:
         return f"<{type(self).__name__} to {self.peer}, {state}>"
 
 
+def check_address(address: object) -> None:
+    if not isinstance(address, str):
+        raise TypeError(f"an address is a string, 'HOST:PORT', and not {address!r}")
+
+
 def start_server(
     address: str, events: _yonder.Endpoint | None, directory: Path | None, options: ServerOptions
 ) -> _yonder.Server:
+    check_address(address)
     if directory is not None and not options.get("read_only"):
         _make_directory(os.path.abspath(directory))
     return _yonder.Server(address, events, directory=directory, **options)
@@ -143,15 +147,6 @@ def pauses(deadline: float) -> Iterator[float]:
     while (left := deadline - time.monotonic()) > 0:
         yield min(pause, left)
         pause = min(2 * pause, 0.032)
-
-
-_owners: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
-_owner_numbers = itertools.count(1)
-
-
-def lock_owner(caller: object) -> int:
-    """Number a thread or a task. A lock may outlive it, and its id() or ident is then reused."""
-    return _owners.setdefault(caller, next(_owner_numbers))
 
 
 def is_interruption(error: BaseException | None) -> bool:

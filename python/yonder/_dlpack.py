@@ -6,7 +6,7 @@ from typing import Any
 _CPU_DEVICES = {1, 3, 11}  # the CPU, and host memory that CUDA or ROCm has pinned
 
 
-def export(tensor: Any) -> object:
+def export(tensor: Any, writable: bool) -> object:
     """Return a DLPack capsule of the tensor's own memory."""
     if not hasattr(tensor, "__dlpack__"):
         raise TypeError(
@@ -18,6 +18,8 @@ def export(tensor: Any) -> object:
         raise BufferError("the tensor is not in the CPU's memory; copy it there first")
     if is_torch:
         tensor = _prepare_torch(torch, tensor)
+        if writable and not tensor.is_inference():  # or autograd would miss the change
+            torch.autograd.graph.increment_version(tensor)
     try:
         return tensor.__dlpack__(max_version=(1, 0), copy=False)
     except TypeError:  # a producer from before DLPack 1

@@ -8,6 +8,8 @@ from . import _yonder
 
 T = TypeVar("T")
 
+_CALLS_PER_TURN = 32
+
 
 class Poller:
     """Has the running loop poll an endpoint whenever its descriptor is readable.
@@ -19,6 +21,7 @@ class Poller:
         self.endpoint = endpoint
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = 0
+        self._calls = 0
         self._fd = endpoint.fileno()
         self._attach(asyncio.get_running_loop())
 
@@ -46,6 +49,12 @@ class Poller:
     def __del__(self) -> None:
         self.detach()
 
+    async def let_others_run(self) -> None:
+        """For a call that needs no wait. A task that made only those would starve the loop."""
+        self._calls += 1
+        if self._calls % _CALLS_PER_TURN == 0:
+            await asyncio.sleep(0)
+
     async def wait(self, operation: "_yonder.Operation[T]", timeout: float | None = None) -> T:
         """As Operation.wait(), where cancellation takes the place of Ctrl-C."""
         loop = asyncio.get_running_loop()
@@ -69,6 +78,8 @@ class Poller:
                 if timeout is not None:
                     timer = loop.call_later(timeout, operation.expire)
                 await future
+            else:
+                await self.let_others_run()
         except BaseException:
             operation.abandon()
             raise

@@ -9,9 +9,12 @@ receive loses no message, and a cancelled wait for a lock leaves it free.
 
 import asyncio
 import builtins
+import contextlib
 import errno
 import functools
 import ipaddress
+import itertools
+import weakref
 from collections.abc import Coroutine, Generator, Iterable
 from types import TracebackType
 from typing import Any, Self, SupportsIndex, TypeVar, Unpack
@@ -34,6 +37,10 @@ __all__ = [
 
 _C = TypeVar("_C", bound="_Closable")
 
+# A lock may outlive the task that took it, whose id() is then reused. So tasks get numbers.
+_task_numbers: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+_next_number = itertools.count(1)
+
 
 class Lock:
     """As yonder.Lock, for async with. Tasks that share a client take turns at it."""
@@ -46,7 +53,7 @@ class Lock:
 
     async def acquire(self) -> None:
         """Wait for the lock, while the client's other operations go on."""
-        owner = _common.lock_owner(asyncio.current_task() or self)
+        owner = _task_numbers.setdefault(asyncio.current_task() or self, next(_next_number))
         operation = self._remote._remote._post_lock(self._shared, self._timeout, owner)
         self.token = await self._remote._poller.wait(operation, self._timeout)
 
@@ -91,11 +98,15 @@ class Remote:
         """Copy all of data to the region at offset, and wait until it is visible there."""
         if operation := self._remote._post_transfer(False, offset, data):
             await self._poller.wait(operation)
+        else:
+            await self._poller.let_others_run()
 
     async def read_into(self, offset: SupportsIndex, buffer: Buffer, /) -> None:
         """Fill all of buffer from the region at offset."""
         if operation := self._remote._post_transfer(True, offset, buffer):
             await self._poller.wait(operation)
+        else:
+            await self._poller.let_others_run()
 
     async def read(self, offset: SupportsIndex, length: SupportsIndex) -> bytes:
         """Return length bytes from offset."""
@@ -310,6 +321,7 @@ class Server:
     async def recv(self, timeout: float | None = None) -> Message:
         """Return the oldest message from any client."""
         deadline = _common.deadline_of(timeout)
+        await self._poller.let_others_run()
         while True:
             try:
                 return Message(*self._server.recv(0))
@@ -321,6 +333,7 @@ class Server:
     async def send(self, peer: int, data: Buffer, timeout: float | None = None) -> None:
         """Queue a copy of a message for a client. Waits while 1 MiB is queued for it already."""
         deadline = _common.deadline_of(timeout)
+        await self._poller.let_others_run()
         while True:
             try:
                 return self._server.send(peer, data)
@@ -330,7 +343,9 @@ class Server:
             await self._next_event(deadline)
 
     async def _next_event(self, deadline: float) -> None:
-        await self._poller.wait(self._poller.endpoint.post_events(), _common.time_left(deadline))
+        with contextlib.suppress(_yonder.Timeout):
+            operation = self._poller.endpoint.post_events()
+            await self._poller.wait(operation, _common.time_left(deadline))
 
     async def evict(self, peer: int) -> None:
         """Drop a client, and wait until it can touch no region."""
@@ -360,9 +375,10 @@ def _needs_lookup(address: str) -> bool:
 
 async def _connect(kind: type[_C], role: int, address: str, options: Options) -> _C:
     """Like asyncio itself, this uses the loop's executor only to look up a host name."""
+    _common.check_address(address)
     endpoint = _yonder.Endpoint()
     call = functools.partial(endpoint.open, role, address, **options)
-    if isinstance(address, str) and _needs_lookup(address):
+    if _needs_lookup(address):
         await asyncio.get_running_loop().run_in_executor(None, call)
     else:
         call()

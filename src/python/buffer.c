@@ -24,8 +24,8 @@ static int refuse(const char *why)
 
 static int refuse_strided(void)
 {
-	return refuse("the buffer is not contiguous in row-major order; pass "
-		      "numpy.ascontiguousarray(a) or tensor.contiguous(), or use blocks");
+	return refuse("the buffer is not contiguous in row-major order; write from a contiguous "
+		      "copy, read into a new array and assign that, or use blocks");
 }
 
 /* ---- DLPack, version 1 and its unversioned predecessor ---- */
@@ -79,12 +79,13 @@ static int measure_tensor(const struct dlpack_tensor *tensor, struct py_buffer *
 }
 
 /* The capsule is kept unconsumed, so its own destructor gives the tensor back. */
-static int get_dlpack(PyObject *object, struct py_buffer *buffer)
+static int get_dlpack(PyObject *object, bool writable, struct py_buffer *buffer)
 {
 	const struct dlpack_versioned *versioned;
 	const struct dlpack_tensor *tensor;
 
-	buffer->capsule = PyObject_CallFunctionObjArgs(export_dlpack, object, NULL);
+	buffer->capsule = PyObject_CallFunctionObjArgs(export_dlpack, object,
+						       writable ? Py_True : Py_False, NULL);
 	if (!buffer->capsule)
 		return -1;
 	buffer->read_only = false;
@@ -153,7 +154,7 @@ static int get_view(PyObject *object, struct py_buffer *buffer)
 int py_buffer_get(PyObject *object, bool writable, struct py_buffer *buffer)
 {
 	int rc = PyObject_CheckBuffer(object) ? get_view(object, buffer)
-					      : get_dlpack(object, buffer);
+					      : get_dlpack(object, writable, buffer);
 
 	if (!rc && writable && buffer->read_only)
 		rc = refuse("the buffer is read-only, and this call would write to it");
@@ -177,8 +178,9 @@ static bool is_ndarray(PyObject *object)
 }
 
 /*
- * NumPy does not count its exports, so resize(refcheck=False) would free memory in use. But it
- * never resizes an array that has a weak reference, so the array that owns the memory gets one.
+ * NumPy neither counts its exports nor keeps those of an array's base. So the end of the chain of
+ * bases is held here: an array by a weak reference, with which even resize(refcheck=False) refuses
+ * it, and any other buffer by a view.
  */
 int py_buffer_pin(struct py_buffer *buffer)
 {
@@ -189,8 +191,11 @@ int py_buffer_pin(struct py_buffer *buffer)
 		bool is_array = is_ndarray(object);
 		PyObject *owner;
 
-		if (!is_array && !PyMemoryView_Check(object))
+		if (!is_array && !PyMemoryView_Check(object)) {
+			if (i && PyObject_CheckBuffer(object))
+				buffer->pin = PyMemoryView_FromObject(object);
 			break;
+		}
 		owner = PyObject_GetAttr(object, is_array ? base_name : obj_name);
 		if (owner == Py_None && is_array)
 			buffer->pin = PyWeakref_NewRef(object, NULL);

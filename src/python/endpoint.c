@@ -250,6 +250,7 @@ static int step_shut_down(struct py_op *op)
 {
 	struct py_endpoint *self = op->endpoint;
 
+	self->shutting_down = true;
 	if (!self->channel)
 		return 0;
 	if (!op->tried && !has_unfinished_posts(self)) {
@@ -260,7 +261,6 @@ static int step_shut_down(struct py_op *op)
 	}
 	if (op->awaits_releases && (self->untagged_posts || !yd_list_empty(&self->posted)))
 		return -EAGAIN;
-	self->shutting_down = true;
 	return yd_channel_shut_down(self->channel);
 }
 

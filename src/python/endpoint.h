@@ -37,8 +37,9 @@ struct py_endpoint {
 	char address[YD_ADDRESS_MAX]; /* the peer's, or the listener's own */
 	unsigned generation;
 	bool receiving;	    /* an operation has begun on a message */
-	bool shutting_down; /* this end is ending the connection */
+	bool shutting_down; /* no other operation begins any more */
 	uint64_t submissions, polls_with_events;
+	size_t closing_locks;  /* of remotes that are closed, but have yet to release them */
 	size_t untagged_posts; /* releases of locks that belong to no operation */
 
 	/* Operations, each with a reference. */
@@ -164,7 +165,7 @@ int py_op_hold_buffer(struct py_op *op, PyObject *object, bool writable);
 /* Passes NULL on. Returns op, having taken a second reference. */
 PyObject *py_op_submit(struct py_op *op);
 /* Consumes a submitted operation, which may be NULL, and returns its result. */
-PyObject *py_op_wait_and_drop(PyObject *op);
+PyObject *py_op_wait_and_drop(PyObject *op, uint64_t deadline);
 /* Keeps a message for the operation with this tag. Needs no GIL, only the queue. */
 void py_op_keep_refusal(uint64_t tag, const char *message);
 /* Moves op to the finished ones. message is ignored if it has one already. */
@@ -212,6 +213,7 @@ PyObject *py_remote_post_read(struct py_remote *self, PyObject *arguments);
 PyObject *py_remote_post_blocks(struct py_remote *self, PyObject *arguments);
 PyObject *py_endpoint_post_commit(struct py_endpoint *self, PyObject *changes);
 
+PyObject *py_remote_lock(struct py_remote *remote, PyObject *arguments);
 PyObject *py_remote_post_lock(struct py_remote *self, PyObject *arguments);
 PyObject *py_remote_post_unlock(struct py_remote *self, PyObject *unused);
 /* For step(): posts a release, and clears *lock unless it is still held. Tag 0 has no operation. */

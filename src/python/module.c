@@ -9,7 +9,7 @@
 #include "python/buffer.h"
 #include "python/region.h"
 
-PyTypeObject *py_endpoint_type, *py_operation_type, *py_remote_type, *py_region_type;
+PyTypeObject *py_endpoint_type, *py_operation_type, *py_remote_type, *py_lock_type, *py_region_type;
 unsigned py_generation;
 
 static PyTypeObject *server_type;
@@ -201,6 +201,9 @@ static PyMethodDef functions[] = {
 	  "Register a buffer with RDMA adapters in advance, and return its Region.\n\n"
 	  "Until that is closed, an adapter reads and writes any part of the buffer\n"
 	  "without a copy. The other links need no registration." },
+	{ "receive", PY_METHOD(py_receive), METH_FASTCALL,
+	  "receive(timeout, post, /, *arguments)\n--\n\n"
+	  "Do post(*arguments).wait() with a timeout, and no gap for Ctrl-C to strike in." },
 	{ "log_to", log_to, METH_VARARGS, "log_to(fd, level, /)\n--\n\n" },
 	{ 0 },
 };
@@ -222,6 +225,7 @@ static int fill_module(PyObject *module)
 		{ &py_operation_type, &py_operation_spec },
 		{ &py_remote_type, &py_remote_spec },
 		{ &py_region_type, &py_region_spec },
+		{ &py_lock_type, &py_lock_spec },
 		{ &server_type, &py_server_spec },
 	};
 

@@ -21,9 +21,10 @@
 /* Casts a function to the type that a PyMethodDef holds. */
 #define PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-extern PyTypeObject *py_endpoint_type, *py_operation_type, *py_remote_type, *py_region_type;
-extern PyType_Spec py_endpoint_spec, py_operation_spec, py_remote_spec, py_region_spec,
-	py_server_spec;
+extern PyTypeObject *py_endpoint_type, *py_operation_type, *py_remote_type, *py_lock_type,
+	*py_region_type;
+extern PyType_Spec py_endpoint_spec, py_operation_spec, py_remote_spec, py_lock_spec,
+	py_region_spec, py_server_spec;
 
 /* Grows in the child of a fork. An object of an earlier generation belongs to an ancestor. */
 extern unsigned py_generation;
@@ -42,6 +43,9 @@ static inline PyObject *py_none(void)
 {
 	return Py_NewRef(Py_None);
 }
+
+/* operation.c: the module's function receive(). */
+PyObject *py_receive(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* The end of a tp_dealloc. */
 void py_free(void *object);

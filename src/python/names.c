@@ -51,7 +51,9 @@ static void complete_list(struct py_op *op, const struct yd_event *event)
 
 PyObject *py_endpoint_post_list(struct py_endpoint *self, PyObject *after)
 {
-	static const struct py_op_kind kind = { step_list, complete_list, .ordered = true };
+	static const struct py_op_kind kind = { .step = step_list,
+						.complete = complete_list,
+						.ordered = true };
 
 	return py_op_submit(new_named_op(self, &kind, after));
 }

@@ -129,10 +129,25 @@ static void call_back(struct py_op *op)
 	Py_DECREF(callback);
 }
 
+/* Its message has been copied out of the caller's buffer. */
+static struct py_op *find_unclaimed_with_buffer(struct py_endpoint *endpoint)
+{
+	yd_list_for_each(node, &endpoint->unclaimed) {
+		struct py_op *op = container_of(node, struct py_op, node);
+
+		if (op->buffer.view.obj || op->buffer.capsule)
+			return op;
+	}
+	return NULL;
+}
+
 void py_ops_release_finished(struct py_endpoint *endpoint)
 {
+	struct py_op *unclaimed;
 	struct yd_list *node;
 
+	while ((unclaimed = find_unclaimed_with_buffer(endpoint)))
+		py_buffer_release(&unclaimed->buffer);
 	while ((node = yd_list_pop(&endpoint->finished))) {
 		struct py_op *op = container_of(node, struct py_op, node);
 
@@ -146,19 +161,21 @@ void py_ops_release_finished(struct py_endpoint *endpoint)
 
 /* ---- Giving up ---- */
 
-static bool withdraw(struct py_op *op, int status, const char *message)
+static bool can_withdraw(const struct py_op *op)
 {
-	if (op->done || op->begun)
-		return false;
+	return !op->done && !op->begun;
+}
+
+static void withdraw(struct py_op *op, int status, const char *message)
+{
 	py_op_finish(op, status, message);
 	py_ops_release_finished(op->endpoint);
-	return true;
 }
 
 static PyObject *op_expire(struct py_op *op, PyObject *unused)
 {
 	(void)unused;
-	if (op->kind->timeout && !op->done && !op->begun) {
+	if (op->kind->timeout && can_withdraw(op)) {
 		op->timed_out = true;
 		withdraw(op, -EAGAIN, op->kind->timeout);
 	}
@@ -176,9 +193,12 @@ static PyObject *op_abandon(struct py_op *op, PyObject *unused)
 	if (op->abandoned || op->claimed || endpoint->generation != py_generation)
 		return py_none();
 	op->abandoned = true;
-	if (op->kind->must_run || withdraw(op, -ECANCELED, "the operation was cancelled") ||
-	    op->status)
+	if (op->kind->must_run || op->status)
 		return py_none();
+	if (can_withdraw(op)) {
+		withdraw(op, -ECANCELED, "the operation was cancelled");
+		return py_none();
+	}
 	if (op->done && is_unclaimed(op)) {
 		if (yd_list_empty(&op->node))
 			Py_INCREF((PyObject *)op);
@@ -238,24 +258,41 @@ static PyObject *wait_until(struct py_op *op, uint64_t deadline)
 			Py_DECREF(op_expire(op, NULL));
 		slice_ms = YD_MIN(2 * slice_ms, SLICE_MAX_MS);
 	}
+	/* Python would raise for a pending signal straight after the return, and drop the result.
+	 */
+	if ((op->kind->receives || op->kind->abandon) && PyErr_CheckSignals())
+		return abandon_for_exception(op);
 	return op_result(op, NULL);
 }
 
-static PyObject *op_wait(struct py_op *op, PyObject *const *arguments, Py_ssize_t count)
+static PyObject *op_wait(struct py_op *op, PyObject *unused)
 {
-	int timeout_ms = -1;
-
-	if (count && !py_to_ms(arguments[0], &timeout_ms))
-		return abandon_for_exception(op);
-	return wait_until(op, yd_deadline(timeout_ms));
+	(void)unused;
+	return wait_until(op, YD_NEVER);
 }
 
-PyObject *py_op_wait_and_drop(PyObject *op)
+PyObject *py_op_wait_and_drop(PyObject *op, uint64_t deadline)
 {
-	PyObject *result = op ? wait_until((struct py_op *)op, YD_NEVER) : NULL;
+	PyObject *result = op ? wait_until((struct py_op *)op, deadline) : NULL;
 
 	Py_XDECREF(op);
 	return result;
+}
+
+PyObject *py_receive(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+	PyObject *op;
+	int timeout_ms;
+
+	(void)module;
+	if (count < 2 || count > 3)
+		return PyErr_Format(PyExc_TypeError, "receive() takes 2 or 3 arguments");
+	if (!py_to_ms(arguments[0], &timeout_ms))
+		return NULL;
+	op = PyObject_CallFunctionObjArgs(arguments[1], count == 3 ? arguments[2] : NULL, NULL);
+	if (op && !PyObject_TypeCheck(op, py_operation_type))
+		return op;
+	return py_op_wait_and_drop(op, yd_deadline(timeout_ms));
 }
 
 static PyObject *op_on_done(struct py_op *op, PyObject *callback)
@@ -293,9 +330,8 @@ static void op_dealloc(struct py_op *op)
 }
 
 static PyMethodDef methods[] = {
-	{ "wait", PY_METHOD(op_wait), METH_FASTCALL,
-	  "wait($self, timeout=None, /)\n--\n\n"
-	  "Return result() once it is done. The timeout calls expire(), and an exception abandon()." },
+	{ "wait", PY_METHOD(op_wait), METH_NOARGS,
+	  "wait($self, /)\n--\n\nReturn result() once it is done. An exception calls abandon()." },
 	{ "on_done", PY_METHOD(op_on_done), METH_O,
 	  "on_done($self, callback, /)\n--\n\nSet a callback, or return False if it is done already." },
 	{ "result", PY_METHOD(op_result), METH_NOARGS, "result($self, /)\n--\n\n" },

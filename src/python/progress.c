@@ -80,7 +80,9 @@ static void complete_op(struct py_op *op, const struct yd_event *event)
 	op->value = event->value;
 	if (op->kind->complete)
 		op->kind->complete(op, event);
-	if (event->status)
+	if (op->status == -EBADF)
+		py_op_finish(op, -EBADF, closed_meanwhile);
+	else if (event->status)
 		fail_op(op, event->status, *attr->reason ? attr->reason : strerror(-event->status));
 	else
 		py_op_finish(op, op->status, "out of memory");
@@ -113,7 +115,9 @@ static void handle_events(struct py_endpoint *endpoint)
 /* Returns whether the operation has left its list. */
 static bool step_op(struct py_op *op)
 {
-	int rc = op->kind->step(op);
+	bool too_late = op->endpoint->shutting_down && !op->begun && !op->kind->shuts_down &&
+			!op->kind->must_run;
+	int rc = too_late ? yd_fail(-EBADF, "%s", closed_meanwhile) : op->kind->step(op);
 
 	op->tried = true;
 	if (rc == -EAGAIN)

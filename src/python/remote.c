@@ -60,13 +60,20 @@ static void complete_open(struct py_op *op, const struct yd_event *event)
 
 static PyObject *remote_post_open(struct py_remote *self, PyObject *arguments)
 {
-	static const struct py_op_kind kind = { step_open, complete_open, .ordered = true };
+	static const struct py_op_kind kind = { .step = step_open,
+						.complete = complete_open,
+						.ordered = true };
 	int exclusive, read_only;
 	struct py_op *op;
 	PyObject *length;
 
 	if (!PyArg_ParseTuple(arguments, "Opp", &length, &exclusive, &read_only))
 		return NULL;
+	if (PyBool_Check(length))
+		return PyErr_Format(PyExc_TypeError,
+				    "create is the size of a new region, in bytes");
+	if (exclusive && length == Py_None)
+		return PyErr_Format(PyExc_ValueError, "exclusive needs create");
 	if (self->was_opened)
 		return py_raise(-EISCONN, "a remote is opened only once");
 	self->was_opened = true;
@@ -98,17 +105,16 @@ static bool is_needed(const struct py_op *close)
 static int step_close(struct py_op *op)
 {
 	struct py_remote *self = op->remote;
-	int rc;
 
 	if (is_needed(op))
 		return -EAGAIN;
-	if (self && self->lock) {
-		op->close.lock = self->lock;
-		self->lock = NULL;
+	if (op->close.lock) {
+		int rc = py_release_lock(op->endpoint, &op->close.lock, 0);
+
+		if (op->close.lock)
+			return rc == -ENOMEM ? -EAGAIN : rc;
+		op->endpoint->closing_locks--;
 	}
-	rc = op->close.lock ? py_release_lock(op->endpoint, &op->close.lock, 0) : 0;
-	if (op->close.lock)
-		return rc;
 	if (yd_remote_close(op->close.remote))
 		return -EAGAIN;
 	if (self) {
@@ -120,44 +126,45 @@ static int step_close(struct py_op *op)
 
 static const struct py_op_kind close_kind = { .step = step_close, .must_run = true };
 
-static PyObject *remote_post_close(struct py_remote *self, PyObject *unused)
+/* Passes NULL on. The operation takes the lock over. */
+static PyObject *submit_close(struct py_op *op, struct py_remote *remote)
 {
-	struct py_op *op;
-
-	(void)unused;
-	if (!self->remote || self->closing || self->endpoint->generation != py_generation)
-		return py_none();
-	op = py_remote_new_op(self, &close_kind);
-	if (op) {
-		op->close.remote = self->remote;
-		self->closing = true;
-	}
+	if (!op)
+		return NULL;
+	op->close.remote = remote->remote;
+	op->close.lock = remote->lock;
+	op->endpoint->closing_locks += remote->lock != NULL;
+	remote->lock = NULL;
+	remote->closing = true;
 	return py_op_submit(op);
 }
 
+static PyObject *remote_post_close(struct py_remote *self, PyObject *unused)
+{
+	(void)unused;
+	if (!self->remote || self->closing || self->endpoint->generation != py_generation)
+		return py_none();
+	return submit_close(py_remote_new_op(self, &close_kind), self);
+}
+
 /* The close is left to the endpoint, which may be in use on another thread. */
-static void close_collected(struct py_endpoint *endpoint, struct yd_remote *remote,
-			    struct yd_lock *lock)
+static void close_collected(struct py_remote *self)
 {
 	PyObject *type, *value, *traceback;
 	struct py_op *op;
 
 	PyErr_Fetch(&type, &value, &traceback);
-	op = py_op_new(endpoint, &close_kind);
-	if (op) {
-		op->close.remote = remote;
-		op->close.lock = lock;
-	}
-	Py_XDECREF(py_op_submit(op));
+	op = py_op_new(self->endpoint, &close_kind);
+	yd_list_remove(&self->node);
+	Py_XDECREF(submit_close(op, self));
 	PyErr_Restore(type, value, traceback);
 }
 
 static void remote_dealloc(struct py_remote *self)
 {
 	PyObject_GC_UnTrack(self);
-	yd_list_remove(&self->node);
 	if (self->remote)
-		close_collected(self->endpoint, self->remote, self->lock);
+		close_collected(self);
 	Py_DECREF(self->name);
 	Py_DECREF(self->endpoint);
 	py_free(self);
@@ -184,6 +191,10 @@ static PyObject *remote_post_flush(struct py_remote *self, PyObject *arguments)
 	length = self->info.length - YD_MIN(offset, self->info.length);
 	if (given != Py_None && !py_to_u64(given, &length))
 		return NULL;
+	if (durable && self->remote && self->info.durability == YD_BACKING_VOLATILE)
+		return py_raise(-EOPNOTSUPP,
+				"a durable flush needs a file on a disk; this region's "
+				"writes are visible already");
 	op = py_remote_new_op(self, &kind);
 	if (op) {
 		op->flush.offset = offset;
@@ -320,6 +331,8 @@ static PyMethodDef methods[] = {
 	  "_post_fetch_add($self, offset, addend, /)\n--\n\n" },
 	{ "_post_compare_swap", PY_METHOD(remote_post_compare_swap), METH_VARARGS,
 	  "_post_compare_swap($self, offset, desired, expected, /)\n--\n\n" },
+	{ "_lock", PY_METHOD(py_remote_lock), METH_VARARGS,
+	  "_lock($self, shared, timeout, /)\n--\n\n" },
 	{ "_post_lock", PY_METHOD(py_remote_post_lock), METH_VARARGS,
 	  "_post_lock($self, shared, timeout, owner, /)\n--\n\n" },
 	{ "_post_unlock", PY_METHOD(py_remote_post_unlock), METH_NOARGS,

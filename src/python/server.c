@@ -25,6 +25,7 @@ struct py_server {
 	unsigned generation;
 	struct py_endpoint *endpoint; /* for its events, or NULL */
 	struct yd_list shares;
+	struct yd_list unclaimed; /* messages whose receive was interrupted; done is the sender */
 	char address[YD_ADDRESS_MAX];
 };
 
@@ -149,41 +150,49 @@ static PyObject *server_unshare(struct py_server *self, PyObject *argument)
 
 /* ---- Clients ---- */
 
-static int take_message(struct py_server *self, int timeout_ms, struct yd_buffered_msg **msg,
-			uint64_t *peer)
+static int fetch_message(struct py_server *self, int timeout_ms)
 {
 	PyThreadState *thread = begin_call(self);
+	struct yd_buffered_msg *msg = NULL;
+	uint64_t peer = 0;
 	int rc = self->server
-			 ? yd_server_take_message(self->server, SIZE_MAX, timeout_ms, msg, peer)
+			 ? yd_server_take_message(self->server, SIZE_MAX, timeout_ms, &msg, &peer)
 			 : fail_closed();
 
 	Py_DECREF(end_call(self, thread, 0));
+	if (!rc) {
+		msg->done = peer;
+		yd_list_append(&self->unclaimed, &msg->node);
+	}
 	return rc;
 }
 
+/* A message is handed over only with no signal pending, or Python would raise and drop it. */
 static PyObject *server_recv(struct py_server *self, PyObject *timeout)
 {
-	struct yd_buffered_msg *msg = NULL;
-	uint64_t deadline, peer = 0;
+	struct yd_buffered_msg *msg;
+	int timeout_ms, rc = 0;
+	uint64_t deadline;
 	PyObject *result;
-	int timeout_ms, rc;
 
 	if (!py_to_ms(timeout, &timeout_ms))
 		return NULL;
 	deadline = yd_deadline(timeout_ms);
-	do {
+	for (;;) {
 		if (PyErr_CheckSignals() || check_open(self))
 			return NULL;
-		timeout_ms = timeout_ms < 0 ? -1 : yd_ms_until(deadline);
-		rc = take_message(self, timeout_ms < 0 ? SLICE_MS : YD_MIN(timeout_ms, SLICE_MS),
-				  &msg, &peer);
-	} while (rc == -EAGAIN && timeout_ms);
-	if (rc == -EAGAIN)
-		return py_raise_timeout(rc, "no message has come in time");
-	if (rc)
-		return py_raise_last_error(rc);
-	result =
-		Py_BuildValue("Ky#", (unsigned long long)peer, msg->bytes, (Py_ssize_t)msg->length);
+		if (!yd_list_empty(&self->unclaimed))
+			break;
+		if (rc == -EAGAIN && !timeout_ms)
+			return py_raise_timeout(rc, "no message has come in time");
+		timeout_ms = timeout_ms > 0 ? yd_ms_until(deadline) : timeout_ms;
+		rc = fetch_message(self, timeout_ms < 0 ? SLICE_MS : YD_MIN(timeout_ms, SLICE_MS));
+		if (rc && rc != -EAGAIN)
+			return py_raise_last_error(rc);
+	}
+	msg = container_of(yd_list_pop(&self->unclaimed), struct yd_buffered_msg, node);
+	result = Py_BuildValue("Ky#", (unsigned long long)msg->done, msg->bytes,
+			       (Py_ssize_t)msg->length);
 	free(msg);
 	return result;
 }
@@ -267,6 +276,7 @@ static struct py_server *new_server(PyTypeObject *type, PyObject *endpoint)
 		return NULL;
 	pthread_rwlock_init(&self->lock, NULL);
 	yd_list_init(&self->shares);
+	yd_list_init(&self->unclaimed);
 	self->generation = py_generation;
 	if (endpoint != Py_None)
 		self->endpoint = (struct py_endpoint *)Py_NewRef(endpoint);
@@ -323,6 +333,8 @@ static PyObject *server_close(struct py_server *self, PyObject *unused)
 static void server_dealloc(struct py_server *self)
 {
 	Py_DECREF(server_close(self, NULL));
+	yd_list_for_each(node, &self->unclaimed)
+		free(container_of(node, struct yd_buffered_msg, node));
 	Py_XDECREF((PyObject *)self->endpoint);
 	py_free(self);
 }

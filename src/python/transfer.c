@@ -1,6 +1,7 @@
 /* Reads, writes and commits: the operations that move a buffer's bytes. */
 #include "python/endpoint.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 
 /* ---- Posting ---- */
@@ -126,7 +127,7 @@ static PyObject *transfer_range(struct py_remote *remote, enum yd_op_code code,
 	result = post_range(remote, code, arguments[0], arguments[1]);
 	if (result == Py_None)
 		return result;
-	result = py_op_wait_and_drop(result);
+	result = py_op_wait_and_drop(result, YD_NEVER);
 	Py_XDECREF(result);
 	return result ? py_none() : NULL;
 }

@@ -85,3 +85,13 @@ async def test_a_tensor_in_a_cancelled_read_cannot_be_resized(peer):
                 tensor.resize_(1 << 20)
         await client.list()
     assert view.sum() == 1024
+
+
+def test_autograd_notices_a_read_into_a_parameter(remote):
+    weight = torch.nn.Parameter(torch.ones(4))
+    loss = (weight * weight).sum()
+    remote.read_into(0, weight)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    with torch.inference_mode():
+        remote.read_into(0, torch.ones(4))
