@@ -17,6 +17,11 @@ if(yonder_ucx_FOUND)
 	target_link_libraries(yonder-transfers PRIVATE yonder_shared PkgConfig::yonder_ucx)
 endif()
 
+# bench/python_against_c.py loads this one.
+add_library(yonder-python-calls MODULE bench/python/calls.c)
+target_link_libraries(yonder-python-calls PRIVATE yonder_shared)
+set_target_properties(yonder-python-calls PROPERTIES PREFIX "" C_VISIBILITY_PRESET default)
+
 add_custom_target(example_programs)
 
 # Examples get what users get: the public headers and the shared library.

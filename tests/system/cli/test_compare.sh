@@ -115,6 +115,7 @@ a_short_run() {
 		return
 	fi
 	BENCH_UCX=missing complains 1 'not a program' compare ucx
+	YONDER_BENCH_PYTHON=missing complains 1 'not a program' compare python
 	BENCH_ROWS='^write, 1 MiB, shm' compare ucx limits >report
 	matches "$(<report)" '^\| write, 1 MiB, shm \| [0-9.]+ GB/s \| [0-9.]+ GB/s \| UCX [0-9]'
 	equal "$(jq -r .subject limits.jsonl | xargs)" 'yonder memcpy yonder memcpy'
