@@ -21,7 +21,7 @@ include(cmake/Flags.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(yonder_dependencies REQUIRED IMPORTED_TARGET
-	libibverbs librdmacm libisal libxxhash libsodium)
+	libibverbs librdmacm libisal libxxhash libssl>=3 libcrypto>=3)
 include(cmake/Minimums.cmake)
 include(cmake/yonder-import.cmake)
 

@@ -30,7 +30,7 @@ yonder_add_deb(YONDER yonder
 # Adapters need their drivers, and only libyonder.a needs the others.
 set(CPACK_DEBIAN_YONDER_PACKAGE_RECOMMENDS ibverbs-providers)
 set(CPACK_DEBIAN_YONDER_PACKAGE_SUGGESTS
-	"libibverbs-dev, librdmacm-dev, libisal-dev, libxxhash-dev, libsodium-dev")
+	"libibverbs-dev, librdmacm-dev, libisal-dev, libxxhash-dev, libssl-dev")
 
 yonder_add_deb(FORWARD yonder-forward
 	"A library that forwards an MPI program's netCDF output to I/O ranks.")

@@ -5,7 +5,7 @@
  * them on the channel's connection. A channel belongs to the thread that owns its queue.
  *
  * Except between processes of one user on shared memory, both ends prove that they hold the same
- * key before either sees the channel. Messages are not encrypted.
+ * key before either sees the channel. TCP between hosts is encrypted; see enum yd_encrypt.
  *
  * A peer that is killed, stopped or cut off fails the channel within options->timeout_ms; a silence
  * of half that time may be enough. One that only makes no call is alive, and is waited for without
@@ -53,7 +53,8 @@ YD_API int yd_channel_accept(struct yd_listener *listener, const struct yd_conn_
  *
  * With options->nonblocking it returns at once, and YD_EVENT_CONNECTED or YD_EVENT_CLOSED follows.
  * Return: 0, or
- * -ECONNREFUSED nobody listens, or the listener does not allow the link
+ * -ECONNREFUSED nobody listens, the listener does not allow the link, or one end requires
+ *               encryption and the other cannot give it
  * -EACCES       the two ends hold different keys
  * -EPROTO       what answered is no channel listener, or speaks another version
  * -ENODEV       the hardware link is forced, and one end has no adapter

@@ -107,6 +107,24 @@ struct yd_conn;
  */
 enum yd_link { YD_LINK_AUTO, YD_LINK_SHM, YD_LINK_TCP, YD_LINK_HARDWARE };
 
+/*
+ * Whether TCP is encrypted, by TLS 1.3 with the key; see docs/security.md. Shared memory and
+ * adapters never are. YD_ENCRYPT_AUTO obeys YONDER_ENCRYPT=auto|require|off.
+ */
+enum yd_encrypt {
+	YD_ENCRYPT_AUTO, /* channels and stores between hosts, if both ends can */
+	/* All TCP, or no connection; and no adapter. A bare connection needs it at both ends. */
+	YD_ENCRYPT_REQUIRE,
+	YD_ENCRYPT_OFF,
+};
+
+/* What guards a connection's bytes, beyond what its link does by itself. */
+enum yd_protection {
+	YD_PROTECTION_NONE,
+	YD_PROTECTION_CRC, /* MPA's checksum, against accidents */
+	YD_PROTECTION_TLS,
+};
+
 /* What peers may do. Local use needs no access right. */
 enum yd_access { YD_READ = 1, YD_WRITE = 2, YD_ATOMIC = 4 };
 
@@ -297,7 +315,7 @@ struct yd_conn_options {
 	unsigned depth; /* posts whose event is not yet taken, and as many receives; default 256 */
 	unsigned shared_receives; /* listener: how many yd_listener_post_recv() may hold */
 	size_t max_message;	  /* channel and store: the largest message accepted */
-	const char *key_file;	  /* channel and store */
+	const char *key_file;	  /* channel and store, and YD_ENCRYPT_REQUIRE */
 	/* Adapters: 4 * DSCP + ECN, to 255. Default: YONDER_TRAFFIC_CLASS, else the kernel's. */
 	unsigned traffic_class;
 	/*
@@ -305,6 +323,7 @@ struct yd_conn_options {
 	 * Default: YONDER_ACK_TIMEOUT, else the kernel's.
 	 */
 	unsigned ack_timeout;
+	enum yd_encrypt encrypt;
 };
 
 struct yd_conn_info {
@@ -316,6 +335,7 @@ struct yd_conn_info {
 	int status;		  /* the first failure, or 0, as after an orderly end */
 	const char *reason;	  /* its error message, or "" if none; valid until close */
 	uint64_t operations, bytes_out, bytes_in;
+	enum yd_protection protection; /* once connected */
 };
 
 /**
@@ -374,6 +394,7 @@ YD_API int yd_conn_create(const char *address, const struct yd_conn_options *opt
  * Return: 0, or
  * -EMSGSIZE     more than 56 bytes to connect with, or 196 to accept with; nothing was sent
  * -ECONNREFUSED nobody listens, or the peer rejected it
+ * -EACCES       YD_ENCRYPT_REQUIRE, and the two ends hold different keys
  * -ETIMEDOUT    no answer in time; the kernel's siw gives up only after its own 10 s
  */
 YD_API int yd_conn_start(struct yd_conn *conn, const void *private_data, size_t length);
@@ -458,6 +479,7 @@ YD_API int yd_remote_close(struct yd_remote *remote);
  * -ECONNRESET the peer closed the connection or died; iWARP reports refusals this way too
  * -ETIMEDOUT  no progress within the connection's timeout
  * -ENODEV     the adapter was removed
+ * -EBADMSG    encrypted bytes were changed on the way
  */
 
 /** yd_write() - copy to the peer, and wait until it is visible there; durability needs a flush */

@@ -49,6 +49,7 @@ struct yd_server_options {
 	uint64_t quota; /* for the sum of the lengths of the directory's files; default: none */
 	enum yd_recovery recovery;
 	unsigned traffic_class, ack_timeout; /* as in yd_conn_options */
+	enum yd_encrypt encrypt;
 };
 
 /**

@@ -172,6 +172,11 @@ bool yd_address_same_host(const union yd_address *a, const union yd_address *b)
 	return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
 }
 
+bool yd_address_is_within_host(const union yd_address *local, const union yd_address *peer)
+{
+	return yd_address_is_loopback(peer) || yd_address_same_host(local, peer);
+}
+
 int yd_address_route(const union yd_address *target, union yd_address *source)
 {
 	int probe = YD_NEW_FD(socket(target->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));

@@ -46,6 +46,9 @@ bool yd_address_is_loopback(const union yd_address *address);
 /* Ports are ignored. */
 bool yd_address_same_host(const union yd_address *a, const union yd_address *b);
 
+/* Whether a connection between the two stays on this host. */
+bool yd_address_is_within_host(const union yd_address *local, const union yd_address *peer);
+
 /* The local address, with port 0, that the kernel would reach target from. Sends nothing. */
 int yd_address_route(const union yd_address *target, union yd_address *source);
 /* Whether the address belongs to this network namespace. */

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "channel/nonblocking.h"
+#include "crypto/keyring.h"
 
 /* How long a close waits for its record to arrive, if no earlier message is unacknowledged. */
 #define CLOSE_WAIT_MS 200
@@ -47,6 +48,7 @@ static void free_channel(struct yd_channel *channel)
 		free_msgs(&channel->streams[id].backlog);
 	}
 	free_msgs(&channel->buffered_msgs);
+	yd_credential_release(channel->credential);
 	free(channel);
 }
 
@@ -204,6 +206,11 @@ int yd_channel_close(struct yd_channel *channel)
 void yd_channel_never_block(struct yd_channel *channel)
 {
 	channel->never_blocks = true;
+}
+
+struct yd_credential *yd_channel_credential(const struct yd_channel *channel)
+{
+	return channel->credential;
 }
 
 void yd_service_attach(struct yd_channel *channel, void *owner)

@@ -113,6 +113,7 @@ struct yd_channel {
 	struct yd_rings rings;
 	uint32_t frames_sent, frames_arrived; /* data frames of both streams */
 	uint64_t max_message, peer_max_message;
+	struct yd_credential *credential; /* see yd_channel_credential() */
 
 	/* Sending. */
 	struct yd_frame_buffer *free_buffers;

@@ -3,17 +3,20 @@
  *
  * The first attempt goes to the software device, and on shm it is accepted. Otherwise it is
  * rejected with a challenge, and the client connects again with a MAC: on an adapter if it can,
- * else on TCP.
+ * else on TCP, which is encrypted if both ends can do that and either wants it. A server with keys
+ * of different rights challenges on shm too.
  */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "channel/channel.h"
 #include "channel/protocol.h"
 #include "channel/service.h"
 #include "core/options.h"
+#include "crypto/keyring.h"
 
 /* A challenge is repeated only if it has expired, or the server restarted. */
 #define CHALLENGES_MAX 4
@@ -21,13 +24,14 @@
 #define ADAPTER_TIMEOUT_MS 5000
 
 struct yd_handshake {
-	struct yd_conn_options options; /* with its own copy of source */
-	struct yd_key key;
+	struct yd_conn_options options;	  /* with its own copy of source */
+	struct yd_keyring *keys;	  /* NULL until needed */
+	struct yd_credential *credential; /* its one key */
 	struct yd_hello hello;
 	struct yd_hello_reply challenge;
 	union yd_address server; /* the address that gave the challenge */
 	unsigned challenges;
-	bool on_adapter, adapter_failed;
+	bool on_adapter, adapter_failed, encrypts;
 	struct yd_timer adapter_timer;
 	struct yd_channel *channel;
 };
@@ -41,7 +45,8 @@ static void free_handshake(struct yd_channel *channel)
 	if (!handshake)
 		return;
 	yd_timer_stop(&handshake->adapter_timer);
-	yd_key_wipe(&handshake->key);
+	yd_credential_release(handshake->credential);
+	yd_keyring_release(handshake->keys);
 	free((char *)handshake->options.source);
 	free(handshake);
 	channel->handshake = NULL;
@@ -66,6 +71,7 @@ static int send_hello(struct yd_channel *channel, const char *address, enum yd_d
 		.owner = channel,
 		.device = device,
 		.receives = YD_RECEIVE_BUFFERS,
+		.keys = handshake->encrypts ? handshake->keys : NULL,
 	};
 	uint8_t hello[YD_HELLO_SIZE];
 	struct yd_conn *conn;
@@ -97,6 +103,15 @@ static int fail_server(const struct yd_handshake *handshake, int status, const c
 		       what);
 }
 
+static int load_key(struct yd_handshake *handshake, const char *path)
+{
+	int rc = yd_keyring_load(path, &handshake->keys);
+
+	if (!rc)
+		handshake->credential = yd_keyring_first(handshake->keys);
+	return rc;
+}
+
 /* ---- The second attempt ---- */
 
 static bool must_use_adapter(const struct yd_handshake *handshake)
@@ -105,13 +120,48 @@ static bool must_use_adapter(const struct yd_handshake *handshake)
 	       (handshake->challenge.flags & YD_HELLO_REPLY_NEEDS_ADAPTER);
 }
 
+static int send_signed_hello(struct yd_channel *channel, const union yd_address *to,
+			     enum yd_device_choice device)
+{
+	struct yd_handshake *handshake = channel->handshake;
+	struct yd_hello *hello = &handshake->hello;
+	char address[YD_ADDRESS_TEXT_MAX];
+	int rc = yd_random_fill(hello->nonce, sizeof(hello->nonce));
+
+	hello->flags &= (uint8_t)~YD_HELLO_OVER_ADAPTER;
+	hello->flags |= YD_HELLO_SIGNED | (device == YD_DEVICE_ADAPTER ? YD_HELLO_OVER_ADAPTER : 0);
+	hello->challenge_id = handshake->challenge.challenge_id;
+	if (!rc)
+		rc = yd_hello_sign(&handshake->credential->key, handshake->challenge.salt, hello);
+	return rc ? rc : send_hello(channel, yd_address_format(to, address), device);
+}
+
+static int fail_needs_encryption(const struct yd_handshake *handshake)
+{
+	return fail_server(handshake, -ECONNREFUSED, "requires encryption, but it is off here");
+}
+
+/* Once chosen, encryption stays, whatever a later challenge says. */
 static int connect_over_tcp(struct yd_channel *channel)
 {
-	char address[YD_ADDRESS_TEXT_MAX];
+	struct yd_handshake *handshake = channel->handshake;
+	uint8_t ours = handshake->hello.flags, theirs = handshake->challenge.flags;
 
-	channel->handshake->options.link = YD_LINK_TCP;
-	return send_hello(channel, yd_address_format(&channel->handshake->server, address),
-			  YD_DEVICE_SOFTWARE);
+	handshake->encrypts |=
+		ours & YD_HELLO_CAN_ENCRYPT && theirs & YD_HELLO_REPLY_CAN_ENCRYPT &&
+		(ours & YD_HELLO_WANTS_ENCRYPTION || theirs & YD_HELLO_REPLY_WANTS_ENCRYPTION);
+	if (!handshake->encrypts && handshake->options.encrypt == YD_ENCRYPT_REQUIRE)
+		return fail_server(handshake, -ECONNREFUSED,
+				   "has encryption off, or is too old to have it, but it is "
+				   "required here");
+	handshake->options.link = YD_LINK_TCP;
+	return send_signed_hello(channel, &handshake->server, YD_DEVICE_SOFTWARE);
+}
+
+static int connect_over_shm(struct yd_channel *channel)
+{
+	channel->handshake->options.link = YD_LINK_SHM;
+	return send_signed_hello(channel, &channel->handshake->server, YD_DEVICE_SOFTWARE);
 }
 
 static int fall_back_to_tcp(struct yd_channel *channel, const char *reason)
@@ -132,11 +182,10 @@ static int connect_over_adapter(struct yd_channel *channel)
 	struct yd_handshake *handshake = channel->handshake;
 	int timeout_ms = handshake->options.timeout_ms;
 	union yd_address adapter = handshake->server;
-	char address[YD_ADDRESS_TEXT_MAX];
 	int rc;
 
 	yd_address_set_port(&adapter, handshake->challenge.adapter_port);
-	rc = send_hello(channel, yd_address_format(&adapter, address), YD_DEVICE_ADAPTER);
+	rc = send_signed_hello(channel, &adapter, YD_DEVICE_ADAPTER);
 	if (must_use_adapter(handshake))
 		return rc;
 	if (rc)
@@ -147,19 +196,23 @@ static int connect_over_adapter(struct yd_channel *channel)
 	return 0;
 }
 
-/* 1 for the adapter, 0 for TCP, or an error if the two ends have no link in common. */
+/* An enum yd_link, or an error if the two ends have none in common. */
 static int choose_link(const struct yd_handshake *handshake)
 {
-	enum yd_link link = handshake->options.link;
-	bool allowed = link == YD_LINK_AUTO || link == YD_LINK_HARDWARE;
+	bool allowed = yd_options_prefer_adapter(&handshake->options) ||
+		       handshake->options.link == YD_LINK_HARDWARE;
 
+	if (handshake->channel->attr->link == YD_LINK_SHM && !must_use_adapter(handshake))
+		return YD_LINK_SHM;
 	if (allowed && handshake->challenge.adapter_port && !handshake->adapter_failed &&
 	    yd_adapter_reaches(yd_queue_context(handshake->options.queue), &handshake->server))
-		return 1;
+		return YD_LINK_HARDWARE;
 	if (!must_use_adapter(handshake))
-		return link == YD_LINK_SHM
-			       ? fail_server(handshake, -EPROTO, "asked for a key on shm")
-			       : 0;
+		return YD_LINK_TCP;
+	if (handshake->options.encrypt == YD_ENCRYPT_REQUIRE)
+		return fail_server(handshake, -ECONNREFUSED,
+				   "takes only the hardware link, which cannot be encrypted, but "
+				   "encryption is required here");
 	if (!allowed)
 		return fail_server(handshake, -ECONNREFUSED,
 				   "takes only the hardware link, but another is forced here");
@@ -174,24 +227,25 @@ static int choose_link(const struct yd_handshake *handshake)
 static int answer_challenge(struct yd_channel *channel, const struct yd_hello_reply *challenge)
 {
 	struct yd_handshake *handshake = channel->handshake;
-	int adapter, rc;
+	int link, rc;
 
 	if (++handshake->challenges > CHALLENGES_MAX)
 		return fail_server(handshake, -ECONNREFUSED,
 				   "keeps renewing its challenge; it is overloaded");
 	handshake->challenge = *challenge;
-	adapter = choose_link(handshake);
-	if (adapter < 0)
-		return adapter;
-	rc = handshake->key.path ? 0 : yd_key_load(NULL, &handshake->key);
-	if (!rc)
-		rc = yd_random_fill(handshake->hello.nonce, sizeof(handshake->hello.nonce));
+	link = choose_link(handshake);
+	if (link < 0)
+		return link;
+	rc = handshake->keys ? 0 : load_key(handshake, NULL);
 	if (rc)
 		return rc;
-	handshake->hello.flags |= YD_HELLO_SIGNED;
-	handshake->hello.challenge_id = challenge->challenge_id;
-	yd_hello_sign(&handshake->key, challenge->salt, &handshake->hello);
-	return adapter ? connect_over_adapter(channel) : connect_over_tcp(channel);
+	if (handshake->options.encrypt == YD_ENCRYPT_REQUIRE ||
+	    (handshake->options.encrypt == YD_ENCRYPT_AUTO &&
+	     !yd_address_is_within_host(&channel->attr->local, &handshake->server)))
+		handshake->hello.flags |= YD_HELLO_WANTS_ENCRYPTION;
+	if (link == YD_LINK_SHM)
+		return connect_over_shm(channel);
+	return link == YD_LINK_HARDWARE ? connect_over_adapter(channel) : connect_over_tcp(channel);
 }
 
 /* ---- Replies ---- */
@@ -204,6 +258,9 @@ static int decode_reply(const struct yd_channel *channel, struct yd_hello_reply 
 	/* In a rejection, siw leaves the four bytes of RFC 6581 ahead of the private data. */
 	if (rc == -EPROTO && attr->rejected && attr->private_length > 4)
 		rc = yd_hello_reply_decode(attr->private_data + 4, attr->private_length - 4, reply);
+	if (!rc && reply->result == YD_HELLO_STATUS_WRONG_VERSION &&
+	    reply->flags & YD_HELLO_REPLY_NEEDS_ENCRYPTION)
+		return fail_needs_encryption(channel->handshake);
 	if (rc == -EPROTONOSUPPORT || (!rc && reply->result == YD_HELLO_STATUS_WRONG_VERSION))
 		return fail_server(
 			channel->handshake, -EPROTO,
@@ -218,10 +275,15 @@ static int wrong_key(const struct yd_handshake *handshake)
 {
 	char server[YD_ADDRESS_TEXT_MAX];
 
+	if (handshake->challenge.flags & YD_HELLO_REPLY_BLOCKED)
+		return fail_server(handshake, -EACCES,
+				   "has had too many wrong keys from this address; stop what "
+				   "sends them, and try again");
 	return yd_fail(-EACCES,
 		       "wrong key: the server at %s does not hold the key in %s; "
 		       "copy the server's key file to this host",
-		       yd_address_format(&handshake->server, server), handshake->key.path);
+		       yd_address_format(&handshake->server, server),
+		       handshake->credential->key.path);
 }
 
 /* 0 if another attempt is under way. */
@@ -237,6 +299,9 @@ static int handle_rejection(struct yd_channel *channel)
 		return answer_challenge(channel, &reply);
 	if (reply.result == YD_HELLO_STATUS_WRONG_KEY && handshake->challenges)
 		return wrong_key(handshake);
+	if (reply.result == YD_HELLO_STATUS_DOWNGRADED)
+		return fail_server(handshake, -EBADMSG,
+				   "offered encryption, but something on the path hid the offer");
 	if (reply.result == YD_HELLO_STATUS_WRONG_SERVICE &&
 	    (handshake->hello.flags & YD_HELLO_COPY))
 		return fail_server(handshake, -EPROTO, "takes no copies; 'yonder serve' does");
@@ -272,6 +337,8 @@ static bool continue_handshake(struct yd_channel *channel)
 		rc = handle_rejection(channel);
 	else if (handshake->on_adapter && !must_use_adapter(handshake))
 		rc = fall_back_to_tcp(channel, attr->reason);
+	else if (handshake->encrypts && attr->status == -EACCES)
+		rc = wrong_key(handshake);
 	else
 		rc = yd_channel_failure(channel);
 	if (!rc)
@@ -297,7 +364,7 @@ static int check_acceptance(const struct yd_channel *channel, struct yd_hello_re
 		return 0;
 	if (!handshake->challenges)
 		return fail_server(handshake, -EACCES, "did not prove that it holds the key");
-	return yd_hello_reply_is_signed(&handshake->key, &handshake->hello, reply)
+	return yd_hello_reply_is_signed(&handshake->credential->key, &handshake->hello, reply)
 		       ? 0
 		       : wrong_key(handshake);
 }
@@ -387,9 +454,11 @@ static int create_handshake(struct yd_channel *channel, const struct yd_conn_opt
 		return yd_fail(-ENOMEM, "out of memory for a channel");
 	handshake->hello.max_message = channel->max_message;
 	handshake->hello.flags = flags | YD_HELLO_TAKES_STREAMS;
+	if (options->encrypt != YD_ENCRYPT_OFF)
+		handshake->hello.flags |= YD_HELLO_CAN_ENCRYPT;
 	if (options->link == YD_LINK_HARDWARE)
 		handshake->hello.flags |= YD_HELLO_NEEDS_ADAPTER;
-	return options->key_file ? yd_key_load(options->key_file, &handshake->key) : 0;
+	return options->key_file ? load_key(handshake, options->key_file) : 0;
 }
 
 static bool handshake_is_over(void *argument)

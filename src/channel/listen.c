@@ -1,5 +1,5 @@
 /*
- * Listening for channels, and the server's half of the handshake. Each connection request is
+ * Listening for channels, and accepting them. Each connection request is
  * authenticated before any QP is made for it.
  *
  * The user's handle is a listener on the software device. It owns a second one, on the adapters and
@@ -12,121 +12,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "channel/auth.h"
 #include "channel/channel.h"
 #include "core/options.h"
 #include "core/ulp.h"
-
-/* How many challenges may await their answer. A newer one displaces the oldest. */
-#define CHALLENGES_MAX 16384
-#define CHALLENGE_LIFE_S 60
-
-struct authenticator {
-	struct yd_key key; /* not loaded if only shm is listened on */
-	bool service, takes_copies, needs_adapter;
-	bool last_was_copy; /* the last request that was authenticated */
-	uint16_t adapter_port;
-	uint8_t salt[YD_NONCE_SIZE];
-	uint64_t next_challenge_id;
-	uint32_t expiry[CHALLENGES_MAX]; /* in seconds of the monotonic clock; 0 once used */
-};
-
-static int auth_init(struct authenticator *auth, const struct yd_conn_options *options,
-		     bool service)
-{
-	int rc = yd_random_fill(auth->salt, sizeof(auth->salt));
-
-	auth->service = service;
-	auth->needs_adapter = options->link == YD_LINK_HARDWARE;
-	/* A random start makes a challenge from before a restart unknown, not wrongly signed. */
-	if (!rc)
-		rc = yd_random_fill(&auth->next_challenge_id, sizeof(auth->next_challenge_id));
-	if (!rc && (options->key_file || options->link != YD_LINK_SHM))
-		rc = yd_key_load(options->key_file, &auth->key);
-	return rc;
-}
-
-static uint32_t now_s(void)
-{
-	return (uint32_t)(yd_now_coarse() / YD_SECOND);
-}
-
-static bool challenge_is_valid(const struct authenticator *auth, uint64_t challenge_id)
-{
-	return auth->next_challenge_id - challenge_id - 1 < CHALLENGES_MAX &&
-	       auth->expiry[challenge_id % CHALLENGES_MAX] > now_s();
-}
-
-static void make_challenge(struct authenticator *auth, struct yd_hello_reply *reply)
-{
-	reply->flags = auth->needs_adapter ? YD_HELLO_REPLY_NEEDS_ADAPTER : 0;
-	reply->adapter_port = auth->adapter_port;
-	reply->challenge_id = auth->next_challenge_id++;
-	memcpy(reply->salt, auth->salt, sizeof(reply->salt));
-	auth->expiry[reply->challenge_id % CHALLENGES_MAX] = now_s() + CHALLENGE_LIFE_S;
-}
-
-static bool offers_service(const struct authenticator *auth, const struct yd_hello *hello)
-{
-	bool service = hello->flags & YD_HELLO_SERVICE;
-
-	if (hello->flags & YD_HELLO_COPY)
-		return auth->takes_copies && !service;
-	return service ? auth->service : !auth->service && !auth->takes_copies;
-}
-
-/* Only a valid MAC uses up its challenge, so nobody without the key can void another's. */
-static enum yd_hello_status check_hello(struct authenticator *auth, enum yd_link link,
-					const struct yd_hello *hello)
-{
-	if (!offers_service(auth, hello))
-		return YD_HELLO_STATUS_WRONG_SERVICE;
-	if ((auth->needs_adapter || (hello->flags & YD_HELLO_NEEDS_ADAPTER)) &&
-	    link != YD_LINK_HARDWARE)
-		return YD_HELLO_STATUS_CHALLENGE;
-	if (link == YD_LINK_SHM)
-		return YD_HELLO_STATUS_ACCEPT;
-	if (!(hello->flags & YD_HELLO_SIGNED) || !challenge_is_valid(auth, hello->challenge_id))
-		return YD_HELLO_STATUS_CHALLENGE;
-	if (!auth->key.path || !yd_hello_is_signed(&auth->key, auth->salt, hello))
-		return YD_HELLO_STATUS_WRONG_KEY;
-	auth->expiry[hello->challenge_id % CHALLENGES_MAX] = 0;
-	return YD_HELLO_STATUS_ACCEPT;
-}
-
-static void log_refusal(const struct yd_conn_request *request, enum yd_hello_status result)
-{
-	static const char *const causes[] = {
-		[YD_HELLO_STATUS_WRONG_KEY] = "it holds another key",
-		[YD_HELLO_STATUS_WRONG_SERVICE] = "it asks for another service",
-		[YD_HELLO_STATUS_WRONG_VERSION] = "it does not speak this version of the protocol",
-	};
-	char peer[YD_ADDRESS_TEXT_MAX];
-
-	yd_log(YD_LOG_WARN, "refused %s: %s", yd_address_format(&request->peer, peer),
-	       causes[result]);
-}
-
-static bool authenticate(struct authenticator *auth, struct yd_conn_request *request)
-{
-	enum yd_hello_status result = YD_HELLO_STATUS_WRONG_VERSION;
-	struct yd_hello_reply reply = { 0 };
-	struct yd_hello hello;
-
-	if (!yd_hello_decode(request->data, request->length, &hello))
-		result = check_hello(auth, request->link, &hello);
-	if (result == YD_HELLO_STATUS_ACCEPT) {
-		auth->last_was_copy = hello.flags & YD_HELLO_COPY;
-		return true;
-	}
-	if (result == YD_HELLO_STATUS_CHALLENGE)
-		make_challenge(auth, &reply);
-	else
-		log_refusal(request, result);
-	reply.result = (uint8_t)result;
-	yd_hello_reply_encode(&reply, request->reject_data);
-	request->reject_length = YD_HELLO_REPLY_SIZE;
-	return false;
-}
 
 struct channel_server {
 	struct yd_listener *software, *adapter;
@@ -134,7 +23,7 @@ struct channel_server {
 	void *service_owner;
 	struct yd_copy_acceptor *copy_acceptor;
 	bool requested; /* since both listeners were last found empty */
-	struct authenticator auth;
+	struct yd_authenticator auth;
 };
 
 static int send_acceptance(const struct channel_server *server, struct yd_channel *channel)
@@ -150,13 +39,17 @@ static int send_acceptance(const struct channel_server *server, struct yd_channe
 	};
 	uint8_t wire[YD_HELLO_REPLY_SIZE];
 	struct yd_hello hello;
+	int rc;
 
 	if (yd_hello_decode(attr->private_data, attr->private_length, &hello))
 		return yd_fail(-EPROTO, "a request has no hello");
 	channel->peer_max_message = hello.max_message;
 	channel->peer_takes_streams = hello.flags & YD_HELLO_TAKES_STREAMS;
-	if (attr->link != YD_LINK_SHM)
-		yd_hello_reply_sign(&server->auth.key, &hello, &reply);
+	rc = yd_auth_identify(&server->auth, attr->link, &hello, &channel->credential);
+	if (!rc && channel->credential)
+		rc = yd_hello_reply_sign(&channel->credential->key, &hello, &reply);
+	if (rc)
+		return rc;
 	yd_hello_reply_encode(&reply, wire);
 	return yd_conn_begin(channel->conn, wire, sizeof(wire));
 }
@@ -253,7 +146,7 @@ static bool on_admit(void *owner, struct yd_conn_request *request)
 
 	if (server->adapter)
 		yd_listener_resume(server->adapter);
-	return authenticate(&server->auth, request);
+	return yd_auth_admit(&server->auth, request);
 }
 
 /* Core calls this straight after on_admit(), so last_was_copy describes this request. */
@@ -277,7 +170,7 @@ static void release_server(void *owner)
 	struct channel_server *server = owner;
 
 	yd_listener_close(server->adapter);
-	yd_key_wipe(&server->auth.key);
+	yd_auth_destroy(&server->auth);
 	free(server);
 }
 
@@ -309,12 +202,12 @@ static int listen_on_adapter(struct channel_server *server)
 	char text[YD_ADDRESS_TEXT_MAX];
 	int rc;
 
-	if (options.link != YD_LINK_AUTO && options.link != YD_LINK_HARDWARE)
+	if (!yd_options_prefer_adapter(&options) && options.link != YD_LINK_HARDWARE)
 		return 0;
 	options.queue = attr->queue;
 	yd_address_set_port(&address, 0);
 	rc = yd_listener_open_on(yd_address_format(&address, text), &options, YD_DEVICE_ADAPTER,
-				 &server->adapter);
+				 NULL, &server->adapter);
 	if (rc) {
 		yd_log(YD_LOG_INFO, "listening on no adapter: %s", yd_error_text());
 		return options.link == YD_LINK_HARDWARE ? rc : 0;
@@ -325,12 +218,15 @@ static int listen_on_adapter(struct channel_server *server)
 }
 
 static int open_listeners(const char *address, const struct yd_conn_options *options,
-			  struct channel_server *server)
+			  struct yd_keyring *keys, struct channel_server *server)
 {
-	int rc = auth_init(&server->auth, options, server->service);
+	int rc = yd_auth_init(&server->auth, options, keys, server->service);
 
 	if (!rc)
-		rc = yd_listener_open_on(address, options, YD_DEVICE_SOFTWARE, &server->software);
+		rc = yd_listener_open_on(address, options, YD_DEVICE_SOFTWARE,
+					 options->encrypt == YD_ENCRYPT_OFF ? NULL
+									    : server->auth.keys,
+					 &server->software);
 	if (rc) {
 		release_server(server);
 		return rc;
@@ -343,7 +239,8 @@ static int open_listeners(const char *address, const struct yd_conn_options *opt
 }
 
 int yd_service_listen(const char *address, const struct yd_conn_options *options,
-		      const struct yd_service_ops *ops, void *owner, struct yd_listener **listener)
+		      struct yd_keyring *keys, const struct yd_service_ops *ops, void *owner,
+		      struct yd_listener **listener)
 {
 	struct yd_conn_options settings;
 	struct channel_server *server;
@@ -359,7 +256,7 @@ int yd_service_listen(const char *address, const struct yd_conn_options *options
 		return yd_fail(-ENOMEM, "out of memory for a listener");
 	server->service = ops;
 	server->service_owner = owner;
-	rc = open_listeners(address, &settings, server);
+	rc = open_listeners(address, &settings, keys, server);
 	if (!rc)
 		*listener = server->software;
 	return rc;
@@ -368,7 +265,7 @@ int yd_service_listen(const char *address, const struct yd_conn_options *options
 int yd_channel_listen(const char *address, const struct yd_conn_options *options,
 		      struct yd_listener **listener)
 {
-	return yd_service_listen(address, options, NULL, NULL, listener);
+	return yd_service_listen(address, options, NULL, NULL, NULL, listener);
 }
 
 void yd_listener_accept_copies(struct yd_listener *listener, struct yd_copy_acceptor *copy_acceptor)

@@ -92,13 +92,13 @@ static void client_transcript(const uint8_t *salt, const struct yd_hello *hello,
 	yd_hello_encode(hello, text + YD_NONCE_SIZE);
 }
 
-void yd_hello_sign(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
-		   struct yd_hello *hello)
+int yd_hello_sign(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
+		  struct yd_hello *hello)
 {
 	uint8_t text[YD_NONCE_SIZE + YD_HELLO_SIZE];
 
 	client_transcript(salt, hello, text);
-	yd_key_sign(key, YD_ROLE_CLIENT, text, CLIENT_SIGNED, hello->mac);
+	return yd_key_sign(key, YD_ROLE_CLIENT, text, CLIENT_SIGNED, hello->mac);
 }
 
 bool yd_hello_is_signed(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
@@ -112,6 +112,7 @@ bool yd_hello_is_signed(const struct yd_key *key, const uint8_t salt[YD_NONCE_SI
 
 /* The server signs the whole hello, which holds the client's nonce, then its own reply. */
 #define SERVER_SIGNED (YD_HELLO_SIZE + REPLY_SIGNED)
+_Static_assert(SERVER_SIGNED <= YD_TRANSCRIPT_MAX, "the longer transcript fits");
 
 static void server_transcript(const struct yd_hello *hello, const struct yd_hello_reply *reply,
 			      uint8_t *text)
@@ -120,13 +121,13 @@ static void server_transcript(const struct yd_hello *hello, const struct yd_hell
 	yd_hello_reply_encode(reply, text + YD_HELLO_SIZE);
 }
 
-void yd_hello_reply_sign(const struct yd_key *key, const struct yd_hello *hello,
-			 struct yd_hello_reply *reply)
+int yd_hello_reply_sign(const struct yd_key *key, const struct yd_hello *hello,
+			struct yd_hello_reply *reply)
 {
 	uint8_t text[YD_HELLO_SIZE + YD_HELLO_REPLY_SIZE];
 
 	server_transcript(hello, reply, text);
-	yd_key_sign(key, YD_ROLE_SERVER, text, SERVER_SIGNED, reply->mac);
+	return yd_key_sign(key, YD_ROLE_SERVER, text, SERVER_SIGNED, reply->mac);
 }
 
 bool yd_hello_reply_is_signed(const struct yd_key *key, const struct yd_hello *hello,

@@ -9,7 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/util.h"
-#include "channel/key.h"
+#include "crypto/key.h"
 
 /* ---- The handshake ---- */
 
@@ -24,6 +24,10 @@ enum yd_hello_flags {
 	YD_HELLO_SERVICE = 4,
 	YD_HELLO_COPY = 8,
 	YD_HELLO_TAKES_STREAMS = 16, /* it knows YD_CHANNEL_RECORD_STREAM */
+	/* These are signed, so that a server can tell if a client was tricked into clear text. */
+	YD_HELLO_CAN_ENCRYPT = 32,
+	YD_HELLO_WANTS_ENCRYPTION = 64, /* if the link is TCP */
+	YD_HELLO_OVER_ADAPTER = 128,
 };
 
 /* From the client, with each request. */
@@ -41,9 +45,18 @@ enum yd_hello_status {
 	YD_HELLO_STATUS_WRONG_KEY,
 	YD_HELLO_STATUS_WRONG_SERVICE,
 	YD_HELLO_STATUS_WRONG_VERSION,
+	YD_HELLO_STATUS_DOWNGRADED, /* it came in clear text, though both ends would encrypt */
 };
 
-enum yd_hello_reply_flags { YD_HELLO_REPLY_NEEDS_ADAPTER = 1, YD_HELLO_REPLY_TAKES_STREAMS = 2 };
+enum yd_hello_reply_flags {
+	YD_HELLO_REPLY_NEEDS_ADAPTER = 1,
+	YD_HELLO_REPLY_TAKES_STREAMS = 2,
+	/* The rest come with a rejection. */
+	YD_HELLO_REPLY_CAN_ENCRYPT = 4,
+	YD_HELLO_REPLY_WANTS_ENCRYPTION = 8,
+	YD_HELLO_REPLY_NEEDS_ENCRYPTION = 16,
+	YD_HELLO_REPLY_BLOCKED = 32, /* too many wrong keys have come from the client's address */
+};
 
 /* From the server: ACCEPT with an acceptance, any other result with a rejection. */
 struct yd_hello_reply {
@@ -66,12 +79,12 @@ void yd_hello_reply_encode(const struct yd_hello_reply *reply, uint8_t wire[YD_H
 int yd_hello_decode(const uint8_t *wire, size_t length, struct yd_hello *hello);
 int yd_hello_reply_decode(const uint8_t *wire, size_t length, struct yd_hello_reply *reply);
 
-void yd_hello_sign(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
-		   struct yd_hello *hello);
+int yd_hello_sign(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
+		  struct yd_hello *hello);
 bool yd_hello_is_signed(const struct yd_key *key, const uint8_t salt[YD_NONCE_SIZE],
 			const struct yd_hello *hello);
-void yd_hello_reply_sign(const struct yd_key *key, const struct yd_hello *hello,
-			 struct yd_hello_reply *reply);
+int yd_hello_reply_sign(const struct yd_key *key, const struct yd_hello *hello,
+			struct yd_hello_reply *reply);
 bool yd_hello_reply_is_signed(const struct yd_key *key, const struct yd_hello *hello,
 			      const struct yd_hello_reply *reply);
 

@@ -13,6 +13,9 @@
 
 #include "base/list.h"
 
+struct yd_credential;
+struct yd_keyring;
+
 /* The longest message on the service stream, whatever options->max_message is. */
 #define YD_SERVICE_MESSAGE_MAX (1U << 20)
 
@@ -60,13 +63,18 @@ struct yd_service_ops {
 /*
  * As yd_channel_listen(), but peers go to ops->ready(), and reach only what is registered for them.
  * Neither it nor its channels put any event on the queue. Close it with yd_listener_close().
+ * keys, unless it is NULL, replaces the options' key file, and peers on shm then need a key too.
  */
 int yd_service_listen(const char *address, const struct yd_conn_options *options,
-		      const struct yd_service_ops *ops, void *owner, struct yd_listener **listener);
+		      struct yd_keyring *keys, const struct yd_service_ops *ops, void *owner,
+		      struct yd_listener **listener);
 
 /* As yd_channel_connect(), with the same events for the user. */
 int yd_service_connect(const char *address, const struct yd_conn_options *options,
 		       const struct yd_service_ops *ops, void *owner, struct yd_channel **out);
+
+/* At a listener: the key that the peer proved, for the channel's life; NULL if it needed none. */
+struct yd_credential *yd_channel_credential(const struct yd_channel *channel);
 
 void yd_service_attach(struct yd_channel *channel, void *owner);
 

@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "core/internal.h"
+#include "core/options.h"
 
 /* A flood of connection requests must not keep a poll from returning. */
 #define EVENTS_AT_ONCE 64
@@ -92,8 +93,8 @@ int yd_cm_configure_id(const struct yd_provider *provider, struct rdma_cm_id *id
 }
 
 int yd_cm_create_id(struct yd_queue *queue, const struct yd_provider *provider,
-		    const struct yd_conn_options *options, struct yd_cm_handler *handler,
-		    struct rdma_cm_id **id_out)
+		    const struct yd_conn_options *options, struct yd_keyring *keys,
+		    struct yd_cm_handler *handler, struct rdma_cm_id **id_out)
 {
 	struct rdma_event_channel *channel = NULL;
 	enum yd_link link = options->link;
@@ -106,6 +107,8 @@ int yd_cm_create_id(struct yd_queue *queue, const struct yd_provider *provider,
 		return yd_fail(yd_errno(), "cannot create an RDMA endpoint: %m");
 	if (provider == &yd_software_provider && (link == YD_LINK_SHM || link == YD_LINK_TCP))
 		yd_id_restrict(id, link == YD_LINK_SHM);
+	if (provider == &yd_software_provider)
+		yd_id_protect(id, yd_crc_is_wanted(), yd_keyring_cipher_source(keys));
 	rc = yd_cm_configure_id(provider, id, options);
 	if (rc)
 		provider->destroy_id(id);
@@ -119,6 +122,18 @@ enum yd_link yd_id_link(const struct yd_provider *provider, struct rdma_cm_id *i
 	if (provider != &yd_software_provider)
 		return YD_LINK_HARDWARE;
 	return yd_id_is_shm(id) ? YD_LINK_SHM : YD_LINK_TCP;
+}
+
+enum yd_protection yd_id_protection(const struct yd_provider *provider, struct rdma_cm_id *id)
+{
+	yd_path_stats path;
+
+	if (yd_id_link(provider, id) != YD_LINK_TCP)
+		return YD_PROTECTION_NONE;
+	path = yd_id_path_stats(id);
+	if (path.encrypted)
+		return YD_PROTECTION_TLS;
+	return path.crc ? YD_PROTECTION_CRC : YD_PROTECTION_NONE;
 }
 
 void yd_cm_copy_address(const struct sockaddr *from, union yd_address *address)

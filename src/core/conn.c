@@ -268,6 +268,7 @@ static void free_conn(struct yd_conn *conn)
 	yd_pd_release(conn->pd);
 	yd_page_free(conn->op_queue.ring);
 	yd_page_free(conn->rq.pool);
+	yd_keyring_release(conn->keys);
 	free(conn->connector);
 	free(conn->reason);
 	free(conn);
@@ -347,6 +348,7 @@ int yd_conn_query(struct yd_conn *conn, struct yd_conn_info *given_info)
 	if (!conn)
 		return yd_fail_null(__func__);
 	info.link = conn->attr.link;
+	info.protection = conn->attr.protection;
 	yd_conn_peer_name(conn, info.peer);
 	/* Under a ULP, the private data belongs to the ULP's protocol. */
 	if (!conn->ulp_ops && conn->attr.private_length) {

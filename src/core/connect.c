@@ -130,6 +130,7 @@ static void establish(struct yd_conn *conn)
 	conn->connector = NULL;
 	yd_cm_copy_address(rdma_get_local_addr(conn->id), &attr->local);
 	attr->link = yd_id_link(device->provider, conn->id);
+	attr->protection = yd_id_protection(device->provider, conn->id);
 	attr->iwarp = yd_id_is_iwarp(device, conn->id);
 	if (attr->iwarp && !device->iwarp) {
 		attr->atomics = false;
@@ -185,7 +186,8 @@ static int choose_device(struct yd_conn *conn, const char *address, enum yd_devi
 	bool forced = choice == YD_DEVICE_ADAPTER || (by_link && link == YD_LINK_HARDWARE);
 	int rc;
 
-	if ((forced || (by_link && link == YD_LINK_AUTO)) && narrow_to_adapter(conn, device))
+	if ((forced || (by_link && yd_options_prefer_adapter(&conn->attr.options))) &&
+	    narrow_to_adapter(conn, device))
 		return 0;
 	if (forced)
 		return yd_fail(
@@ -254,7 +256,11 @@ int yd_conn_open(const char *address, const struct yd_conn_options *given_option
 		rc = yd_conn_alloc(&options, setup, &conn);
 	if (rc)
 		return rc;
-	rc = resolve_and_bind(conn, address, options.source, setup);
+	conn->keys = yd_keyring_hold(setup->keys);
+	if (!setup->ops && options.encrypt == YD_ENCRYPT_REQUIRE)
+		rc = yd_keyring_load(options.key_file, &conn->keys);
+	if (!rc)
+		rc = resolve_and_bind(conn, address, options.source, setup);
 	if (rc)
 		yd_conn_destroy(conn);
 	else
@@ -302,6 +308,21 @@ static void fail_connect(struct yd_conn *conn)
 			conn, status,
 			"cannot connect to %s over shm: ulimit -f forbids a memfd, and the peer shares no System V memory; raise it to 2 MiB, or use the link auto",
 			peer);
+	else if (status == -EKEYREJECTED)
+		yd_conn_fail(conn, -EACCES, "wrong key: %s does not hold this end's key", peer);
+	else if (status == -EBADMSG)
+		yd_conn_fail(conn, status,
+			     "the TLS handshake with %s failed: bytes were changed on the way, or "
+			     "it is no yonder peer",
+			     peer);
+	else if (status == -ECONNRESET && conn->keys && !conn->ulp_ops)
+		yd_conn_fail(conn, status,
+			     "%s did not finish the TLS handshake; a bare connection's listener "
+			     "must require encryption too",
+			     peer);
+	else if (status == -ELIBACC)
+		yd_conn_fail(conn, status,
+			     "OpenSSL cannot set up TLS 1.3; check its configuration");
 	else if (status == -EPROTO)
 		yd_conn_fail(conn, status, "what answers at %s is not an RDMA peer; check the port",
 			     peer);
@@ -362,8 +383,8 @@ static void start_attempt(struct yd_conn *conn)
 		yd_timer_start(conn->queue, &conn->connect_timer,
 			       left_ms / (int)(connector->targets.count - connector->current));
 	conn->attr.peer = connector->targets.entries[connector->current];
-	rc = yd_cm_create_id(conn->queue, provider, &conn->attr.options, &conn->cm_handler,
-			     &conn->id);
+	rc = yd_cm_create_id(conn->queue, provider, &conn->attr.options, conn->keys,
+			     &conn->cm_handler, &conn->id);
 	if (rc)
 		yd_conn_fail(conn, rc, "%s", yd_error_text());
 	else if (YD_AVOID_STDIO(provider->resolve_addr(
@@ -396,8 +417,16 @@ static void handle_rejection(struct yd_conn *conn, const struct yd_cm_event *eve
 	}
 	keep_private_data(conn, event);
 	conn->attr.rejected = true;
-	yd_conn_fail(conn, -ECONNREFUSED, "%s rejected the connection",
-		     yd_conn_peer_name(conn, peer));
+	conn->attr.link = yd_id_link(event->provider, conn->id);
+	yd_cm_copy_address(rdma_get_local_addr(conn->id), &conn->attr.local);
+	if (!conn->ulp_ops && event->length >= sizeof(YD_MUST_ENCRYPT) &&
+	    !memcmp(event->data, YD_MUST_ENCRYPT, sizeof(YD_MUST_ENCRYPT)))
+		yd_conn_fail(conn, -ECONNREFUSED,
+			     "%s requires encryption; a bare connection must require it too",
+			     yd_conn_peer_name(conn, peer));
+	else
+		yd_conn_fail(conn, -ECONNREFUSED, "%s rejected the connection",
+			     yd_conn_peer_name(conn, peer));
 }
 
 static void handle_active_event(struct yd_conn *conn, const struct yd_cm_event *event)
@@ -490,6 +519,7 @@ void yd_conn_adopt_request(struct yd_conn *conn, const struct yd_cm_event *event
 	conn->responder_resources = YD_MIN(conn->responder_resources, event->responder_resources);
 	keep_private_data(conn, event);
 	attr->link = yd_id_link(event->provider, conn->id);
+	attr->protection = yd_id_protection(event->provider, conn->id);
 	yd_cm_copy_address(rdma_get_peer_addr(conn->id), &attr->peer);
 	yd_cm_copy_address(rdma_get_local_addr(conn->id), &attr->local);
 }

@@ -80,6 +80,11 @@ static void end_after_cqes(struct yd_conn *conn, int status, const char *what)
 {
 	char peer[YD_ADDRESS_TEXT_MAX], error_text[YD_ERROR_MAX];
 
+	if (conn->state < YD_CONN_ENDING && conn->attr.protection == YD_PROTECTION_TLS &&
+	    yd_id_path_stats(conn->id).tampered) {
+		status = -EBADMSG;
+		what = "is lost: encrypted bytes were changed, dropped or repeated on the way";
+	}
 	(void)snprintf(error_text, sizeof(error_text), "%s %s", yd_conn_peer_name(conn, peer),
 		       what);
 	keep_cause(conn, status, error_text);

@@ -39,6 +39,7 @@
 
 #include "base/error.h"
 #include "core/ulp.h"
+#include "crypto/keyring.h"
 #include "device/shm.h"
 #include "device/software.h"
 
@@ -347,6 +348,7 @@ struct yd_conn {
 	struct yd_cm_handler cm_handler;
 	struct yd_timer connect_timer;
 	struct yd_connector *connector; /* on the active side, until the connection is up */
+	struct yd_keyring *keys;	/* on the active side, for TLS */
 	uint8_t initiator_depth, responder_resources;
 	struct yd_mr address_space; /* for memory in no region, on the software device */
 	struct ibv_sge empty_sge, one_byte_sge; /* both at a spare one of op_queue.words */
@@ -522,12 +524,13 @@ int yd_queue_acquire(struct yd_queue *given, struct yd_queue **queue);
 int yd_cm_get_channel(struct yd_queue *queue, const struct yd_provider *provider,
 		      struct rdma_event_channel **channel);
 int yd_cm_create_id(struct yd_queue *queue, const struct yd_provider *provider,
-		    const struct yd_conn_options *options, struct yd_cm_handler *handler,
-		    struct rdma_cm_id **id);
+		    const struct yd_conn_options *options, struct yd_keyring *keys,
+		    struct yd_cm_handler *handler, struct rdma_cm_id **id);
 /* Sets an adapter's traffic class and ACK timeout, as yd_cm_create_id() does. */
 int yd_cm_configure_id(const struct yd_provider *provider, struct rdma_cm_id *id,
 		       const struct yd_conn_options *options);
 enum yd_link yd_id_link(const struct yd_provider *provider, struct rdma_cm_id *id);
+enum yd_protection yd_id_protection(const struct yd_provider *provider, struct rdma_cm_id *id);
 /* Copies one of an id's addresses, with an IPv4-mapped one as plain IPv4. */
 void yd_cm_copy_address(const struct sockaddr *from, union yd_address *address);
 /* Handles all the provider's waiting CM events. */
@@ -619,6 +622,9 @@ void yd_conn_destroy_qp(struct yd_conn *conn);
 void yd_conn_run_scheduled(struct yd_conn *conn);
 
 /* ---- connect.c ---- */
+
+/* The private data with which a bare listener that requires encryption rejects clear text. */
+#define YD_MUST_ENCRYPT "yonder 1: encryption is required"
 
 /* Makes conn the passive side of a connection request, and the owner of its id. */
 void yd_conn_adopt_request(struct yd_conn *conn, const struct yd_cm_event *event);

@@ -11,6 +11,8 @@
 
 #define BACKLOG 1024
 #define RESUME_INTERVAL_MS 250
+/* Each delayed rejection holds a socket. */
+#define DELAYED_MAX 128
 
 struct yd_listener {
 	struct yd_listener_attr attr;
@@ -20,7 +22,10 @@ struct yd_listener {
 	struct yd_cm_handler cm_handler;
 	struct yd_list requests;
 	size_t request_count;
+	struct yd_list delayed;
+	size_t delayed_count;
 	char *key_file;
+	struct yd_keyring *keys;
 	struct yd_srq *srq;
 	const struct yd_listener_ops *ops;
 	void *owner;
@@ -32,6 +37,15 @@ struct request {
 	struct yd_listener *listener;
 	struct yd_cm_handler cm_handler;
 	struct yd_device device;
+	struct yd_cm_event event;
+};
+
+/* A rejection that waits to be sent. event.data is what it will say. */
+struct delayed_rejection {
+	struct yd_list node;
+	struct yd_listener *listener;
+	struct yd_cm_handler cm_handler;
+	struct yd_timer timer;
 	struct yd_cm_event event;
 };
 
@@ -58,7 +72,7 @@ static int listen_with(struct yd_listener *listener, const struct yd_provider *p
 	union yd_address bound;
 	struct rdma_cm_id *id;
 	int rc = yd_cm_create_id(listener->attr.queue, provider, &listener->attr.options,
-				 &listener->cm_handler, &id);
+				 listener->keys, &listener->cm_handler, &id);
 
 	if (rc)
 		return rc;
@@ -117,7 +131,7 @@ static int listen_at(struct yd_listener *listener, enum yd_device_choice choice,
 	enum yd_link link = listener->attr.options.link;
 	bool by_link = choice == YD_DEVICE_BY_LINK, any = yd_address_is_any(address);
 	bool forced = choice == YD_DEVICE_ADAPTER || (by_link && link == YD_LINK_HARDWARE);
-	bool automatic = by_link && link == YD_LINK_AUTO;
+	bool automatic = by_link && yd_options_prefer_adapter(&listener->attr.options);
 	char text[YD_ADDRESS_TEXT_MAX];
 	int rc;
 
@@ -159,10 +173,58 @@ static int listen_on_name(struct yd_listener *listener, const char *name,
 
 /* ---- Connection requests ---- */
 
+static void reject_with(const struct yd_cm_event *event, const void *data, size_t length)
+{
+	event->provider->reject(event->id, length ? data : NULL, (uint8_t)length);
+	event->provider->destroy_id(event->id);
+}
+
 static void reject(const struct yd_cm_event *event)
 {
-	event->provider->reject(event->id, NULL, 0);
-	event->provider->destroy_id(event->id);
+	reject_with(event, NULL, 0);
+}
+
+static void send_delayed(struct delayed_rejection *delayed)
+{
+	reject_with(&delayed->event, delayed->event.data, delayed->event.length);
+	yd_timer_stop(&delayed->timer);
+	yd_list_remove(&delayed->node);
+	delayed->listener->delayed_count--;
+	free(delayed);
+}
+
+static void on_delay_over(struct yd_timer *timer)
+{
+	send_delayed(container_of(timer, struct delayed_rejection, timer));
+}
+
+static void on_delayed_peer_left(struct yd_cm_handler *handler, const struct yd_cm_event *event)
+{
+	(void)event;
+	send_delayed(container_of(handler, struct delayed_rejection, cm_handler));
+}
+
+static void reject_for_ulp(struct yd_listener *listener, const struct yd_cm_event *event,
+			   const struct yd_conn_request *request)
+{
+	struct delayed_rejection *delayed = NULL;
+
+	if (request->reject_delay_ms && listener->delayed_count < DELAYED_MAX)
+		delayed = malloc(sizeof(*delayed));
+	if (!delayed) {
+		reject_with(event, request->reject_data, request->reject_length);
+		return;
+	}
+	*delayed = (struct delayed_rejection){ .listener = listener,
+					       .cm_handler.handle = on_delayed_peer_left,
+					       .event = *event };
+	delayed->event.length = (uint8_t)request->reject_length;
+	memcpy(delayed->event.data, request->reject_data, request->reject_length);
+	event->id->context = &delayed->cm_handler;
+	yd_list_append(&listener->delayed, &delayed->node);
+	listener->delayed_count++;
+	yd_timer_init(&delayed->timer, on_delay_over);
+	yd_timer_start(listener->attr.queue, &delayed->timer, request->reject_delay_ms);
 }
 
 /* Drops the request's event too, so that a user who only blocks in accept piles up none. */
@@ -191,20 +253,27 @@ static bool push_request_event(struct yd_listener *listener)
 	return listener->ops || !yd_queue_push_event(listener->attr.queue, listener, &event);
 }
 
-/* Asks the ULP about the request, and rejects it if the ULP says so. */
+/* Asks the ULP about the request, and rejects it if the ULP says so. A bare one may need TLS. */
 static bool admit(struct yd_listener *listener, const struct yd_cm_event *event)
 {
 	struct yd_conn_request request = { .data = event->data, .length = event->length };
+	yd_path_stats path = { 0 };
 
+	request.link = yd_id_link(event->provider, event->id);
+	if (listener->keys && request.link == YD_LINK_TCP)
+		path = yd_id_path_stats(event->id);
+	if (!listener->ops && listener->keys && request.link == YD_LINK_TCP && !path.encrypted) {
+		reject_with(event, YD_MUST_ENCRYPT, sizeof(YD_MUST_ENCRYPT));
+		return false;
+	}
 	if (!listener->ops || !listener->ops->admit)
 		return true;
-	request.link = yd_id_link(event->provider, event->id);
+	request.key_id = path.encrypted ? path.key_id : NULL;
+	yd_cm_copy_address(rdma_get_local_addr(event->id), &request.local);
 	yd_cm_copy_address(rdma_get_peer_addr(event->id), &request.peer);
 	if (listener->ops->admit(listener->owner, &request))
 		return true;
-	event->provider->reject(event->id, request.reject_length ? request.reject_data : NULL,
-				(uint8_t)request.reject_length);
-	event->provider->destroy_id(event->id);
+	reject_for_ulp(listener, event, &request);
 	return false;
 }
 
@@ -430,6 +499,7 @@ static int alloc_listener(const struct yd_conn_options *options, struct yd_liste
 	listener->cm_handler.handle = handle_cm_event;
 	yd_timer_init(&listener->resume_timer, try_to_resume);
 	yd_list_init(&listener->requests);
+	yd_list_init(&listener->delayed);
 	listener->attr.queue->upcalls.close_listener = close_by_node;
 	yd_list_append(&listener->attr.queue->listeners, &listener->node);
 	*out = listener;
@@ -437,7 +507,8 @@ static int alloc_listener(const struct yd_conn_options *options, struct yd_liste
 }
 
 int yd_listener_open_on(const char *address, const struct yd_conn_options *given_options,
-			enum yd_device_choice device, struct yd_listener **listener_out)
+			enum yd_device_choice device, struct yd_keyring *keys,
+			struct yd_listener **listener_out)
 {
 	struct yd_conn_options options;
 	struct yd_listener *listener;
@@ -452,6 +523,9 @@ int yd_listener_open_on(const char *address, const struct yd_conn_options *given
 		listener->attr.options.key_file = listener->key_file;
 		rc = listener->key_file ? 0 : yd_fail_memory();
 	}
+	listener->keys = yd_keyring_hold(keys);
+	if (!rc && device == YD_DEVICE_BY_LINK && options.encrypt == YD_ENCRYPT_REQUIRE)
+		rc = yd_keyring_load(options.key_file, &listener->keys);
 	if (!rc)
 		rc = listen_on_name(listener, address, device);
 	if (!rc && options.shared_receives)
@@ -468,7 +542,7 @@ int yd_listener_open(const char *address, const struct yd_conn_options *options,
 {
 	if (!address || !listener)
 		return yd_fail_null(__func__);
-	return yd_listener_open_on(address, options, YD_DEVICE_BY_LINK, listener);
+	return yd_listener_open_on(address, options, YD_DEVICE_BY_LINK, NULL, listener);
 }
 
 int yd_listener_address(struct yd_listener *listener, char address[YD_ADDRESS_MAX])
@@ -496,6 +570,8 @@ int yd_listener_close(struct yd_listener *listener)
 		reject(&request->event);
 		free(request);
 	}
+	yd_list_for_each(node, &listener->delayed)
+		send_delayed(container_of(node, struct delayed_rejection, node));
 	if (listener->software)
 		yd_software_provider.destroy_id(listener->software);
 	if (listener->adapter)
@@ -503,6 +579,7 @@ int yd_listener_close(struct yd_listener *listener)
 	if (listener->srq)
 		destroy_srq(listener->srq);
 	yd_queue_drop_events(queue, listener);
+	yd_keyring_release(listener->keys);
 	free(listener->key_file);
 	free(listener);
 	yd_queue_release(queue);

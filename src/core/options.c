@@ -19,6 +19,9 @@
 #define STRUCT_SIZE_MAX 4096
 
 const char *const yd_link_names[YD_LINKS] = { "auto", "shm", "tcp", "hardware" };
+const char *const yd_encrypt_names[YD_ENCRYPT_MODES] = { "auto", "require", "off" };
+const char *const yd_protection_names[YD_PROTECTION_TLS + 1] = { "none", "crc", "tls" };
+static const char *const crc_names[] = { "on", "off" };
 
 static int read_size(const void *given, const char *type, size_t *size)
 {
@@ -62,19 +65,53 @@ int yd_info_write(const void *info, const char *type, size_t size, void *given)
 	return 0;
 }
 
-static int link_from_environment(enum yd_link *link)
+/* Gives the index of the variable's value, in any case and without blanks around it; 0 if unset. */
+static int read_env_choice(const char *variable, const char *const *names, size_t count,
+			   const char *choices)
 {
-	const char *name = getenv("YONDER_LINK");
+	static const char blanks[] = " \t\r\n";
+	const char *text = getenv(variable);
+	size_t length;
 
-	if (!name || !*name)
+	if (!text)
 		return 0;
-	for (size_t i = 0; i < YD_LINKS; i++) {
-		if (strcmp(name, yd_link_names[i]) == 0) {
-			*link = (enum yd_link)i;
-			return 0;
-		}
-	}
-	return yd_fail(-EINVAL, "YONDER_LINK is '%s'; it must be auto, shm, tcp or hardware", name);
+	text += strspn(text, blanks);
+	for (length = strlen(text); length && strchr(blanks, text[length - 1]); length--)
+		continue;
+	for (size_t i = 0; length && i < count; i++)
+		if (strlen(names[i]) == length && !strncasecmp(text, names[i], length))
+			return (int)i;
+	return length ? yd_fail(-EINVAL, "%s is '%s'; it must be %s", variable, text, choices) : 0;
+}
+
+static int read_crc_choice(void)
+{
+	return read_env_choice("YONDER_CRC", crc_names, ARRAY_LEN(crc_names), "on or off");
+}
+
+bool yd_crc_is_wanted(void)
+{
+	return read_crc_choice() <= 0;
+}
+
+static int read_link_and_encryption(struct yd_conn_options *options)
+{
+	int link = (int)options->link, encrypt = (int)options->encrypt;
+
+	if (link == YD_LINK_AUTO)
+		link = read_env_choice("YONDER_LINK", yd_link_names, YD_LINKS,
+				       "auto, shm, tcp or hardware");
+	if (encrypt == YD_ENCRYPT_AUTO)
+		encrypt = read_env_choice("YONDER_ENCRYPT", yd_encrypt_names, YD_ENCRYPT_MODES,
+					  "auto, require or off");
+	if (link < 0 || encrypt < 0 || read_crc_choice() < 0)
+		return -EINVAL;
+	if (link == YD_LINK_HARDWARE && encrypt == YD_ENCRYPT_REQUIRE)
+		return yd_fail(-EINVAL, "encryption is required, but the hardware link is forced, "
+					"and an adapter's traffic cannot be encrypted");
+	options->link = (enum yd_link)link;
+	options->encrypt = (enum yd_encrypt)encrypt;
+	return 0;
 }
 
 /* An option that is 0 takes the variable's value, in decimal or, after 0x, in hexadecimal. */
@@ -108,6 +145,9 @@ int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_opt
 		return rc;
 	if ((size_t)options->link >= YD_LINKS)
 		return yd_fail(-EINVAL, "link %d is not an enum yd_link", (int)options->link);
+	if ((size_t)options->encrypt >= YD_ENCRYPT_MODES)
+		return yd_fail(-EINVAL, "encrypt %d is not an enum yd_encrypt",
+			       (int)options->encrypt);
 	if (options->depth > YD_DEPTH_MAX)
 		return yd_fail(-EINVAL, "depth %u is over the limit of %d", options->depth,
 			       YD_DEPTH_MAX);
@@ -128,5 +168,5 @@ int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_opt
 		options->flush_timeout_ms = DEFAULT_FLUSH_TIMEOUT_MS;
 	if (!options->depth)
 		options->depth = DEFAULT_DEPTH;
-	return options->link == YD_LINK_AUTO ? link_from_environment(&options->link) : 0;
+	return read_link_and_encryption(options);
 }

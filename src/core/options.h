@@ -5,6 +5,7 @@
 #ifndef YD_CORE_OPTIONS_H
 #define YD_CORE_OPTIONS_H
 
+#include <stdbool.h>
 #include <yonder/core.h>
 
 /* Copies the caller's options, which may be NULL, into a struct of size bytes. */
@@ -19,5 +20,21 @@ int yd_conn_options_read(const struct yd_conn_options *given, struct yd_conn_opt
 
 /* The links' names as users write them, by enum yd_link. */
 extern const char *const yd_link_names[YD_LINKS];
+
+#define YD_ENCRYPT_MODES (YD_ENCRYPT_OFF + 1)
+
+/* The same, by enum yd_encrypt and enum yd_protection. */
+extern const char *const yd_encrypt_names[YD_ENCRYPT_MODES];
+extern const char *const yd_protection_names[YD_PROTECTION_TLS + 1];
+
+/* Whether options that have been read let the library choose an adapter. */
+static inline bool yd_options_prefer_adapter(const struct yd_conn_options *options)
+{
+	return options->link == YD_LINK_AUTO && options->encrypt != YD_ENCRYPT_REQUIRE;
+}
+
+/* Whether clear text between hosts asks for MPA's CRC. yd_conn_options_read() checks the variable.
+ */
+bool yd_crc_is_wanted(void);
 
 #endif

@@ -21,6 +21,8 @@
 #include "device/device.h"
 #include "device/shm.h"
 
+struct yd_keyring;
+
 /* ---- Queues: events, timers, pollers and wakeups ---- */
 
 struct yd_context *yd_queue_context(struct yd_queue *queue);
@@ -158,6 +160,7 @@ struct yd_conn_setup {
 	enum yd_device_choice device; /* ignored when accepting */
 	unsigned receives;	      /* the most that the ULP posts at once */
 	enum yd_pd_choice pd;
+	struct yd_keyring *keys; /* if set, connecting by TCP uses TLS; core holds it */
 };
 
 /* Read-only, and at a fixed address for the connection's life. */
@@ -165,6 +168,7 @@ struct yd_conn_attr {
 	struct yd_queue *queue;
 	struct yd_conn_options options; /* with defaults; source and key_file are NULL */
 	enum yd_link link;		/* on the active side, YD_LINK_AUTO until known */
+	enum yd_protection protection;	/* the same */
 	union yd_address local, peer;	/* on the active side, known once connected */
 	bool atomics;			/* the device has atomics */
 	bool coherent_atomics;		/* they are atomic with the CPU's too */
@@ -261,11 +265,13 @@ bool yd_adapter_reaches(struct yd_context *context, const union yd_address *targ
 /* A connection request, before any resource has been allocated for it. */
 struct yd_conn_request {
 	enum yd_link link;
-	union yd_address peer;
-	const uint8_t *data; /* its private data, maybe padded */
+	union yd_address local, peer;
+	const uint8_t *key_id; /* of its TLS session, or NULL for clear text */
+	const uint8_t *data;   /* its private data, maybe padded */
 	size_t length;
 	uint8_t reject_data[YD_REJECT_DATA_MAX]; /* for admit() to fill */
 	size_t reject_length;
+	int reject_delay_ms; /* ignored while too many rejections are waiting */
 };
 
 /* Each callback may be NULL. */
@@ -284,8 +290,10 @@ struct yd_listener_attr {
 	union yd_address address;
 };
 
+/* With keys, which core holds, peers on TCP may use TLS. */
 int yd_listener_open_on(const char *address, const struct yd_conn_options *options,
-			enum yd_device_choice device, struct yd_listener **listener);
+			enum yd_device_choice device, struct yd_keyring *keys,
+			struct yd_listener **listener);
 /*
  * Drops undelivered YD_EVENT_REQUESTs; request() is not called for requests already queued. The
  * ULP's own events should have the listener as their source.

@@ -23,7 +23,14 @@ static inline bool yd_qp_discard_receives(struct ibv_qp *qp, uint32_t count, voi
 	return soft_discard_receives(qp, count, pages, length);
 }
 
-/* A connection's round-trip time, bytes moved and waits for a disk. */
+/* Before a new id listens or connects. tls may be NULL, and must otherwise outlast the id. */
+static inline void yd_id_protect(struct rdma_cm_id *id, bool crc_between_hosts,
+				 struct yd_cipher_source *tls)
+{
+	soft_id_protect(id, &(struct soft_protection){ crc_between_hosts, tls });
+}
+
+/* A connection's protection, round-trip time, bytes moved and waits for a disk. */
 typedef struct soft_path yd_path_stats;
 
 /* The id may be a connection request. On shm, all but peer_disk_waits is zero. */

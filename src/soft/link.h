@@ -28,6 +28,7 @@
 
 struct soft_link;
 struct soft_path;
+struct soft_protection;
 struct soft_qp;
 
 /* The transport service of the link's QP: RC, UC or UD. */
@@ -259,7 +260,9 @@ int soft_iwarp_bind(union yd_address *address, bool ipv6_only, bool shared);
 int soft_iwarp_listen(int fd);
 /* These take over a socket, from soft_iwarp_bind() and from accept(2), even on failure. */
 int soft_iwarp_connect(int fd, const union yd_address *peer, const struct soft_conn_info *info,
-		       struct soft_link **link);
-int soft_iwarp_adopt(int fd, struct soft_link **link);
+		       const struct soft_protection *protection, struct soft_link **link);
+int soft_iwarp_adopt(int fd, const struct soft_protection *protection, struct soft_link **link);
+/* Fills in how the link protects its bytes. */
+void soft_iwarp_describe(struct soft_link *link, struct soft_path *path);
 
 #endif

@@ -77,16 +77,15 @@ static void on_pending_link_event(struct soft_link *link, enum soft_link_event e
 		soft_link_destroy(link);
 }
 
-static void accept_connections(struct soft_socket *sock, int listen_fd,
-			       int (*adopt)(int fd, struct soft_link **link))
+static void accept_connections(struct soft_socket *sock, const struct soft_watch *listening)
 {
 	if (sock->unread >= UNREAD_MAX) {
 		pause_accepting(sock);
 		return;
 	}
 	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-		int fd = soft_descriptor_adopt(
-			YD_NEW_FD(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)));
+		int fd = soft_descriptor_adopt(YD_NEW_FD(
+			accept4(listening->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)));
 		struct soft_link *link;
 
 		if (fd < 0) {
@@ -96,7 +95,8 @@ static void accept_connections(struct soft_socket *sock, int listen_fd,
 			pause_accepting(sock);
 			return;
 		}
-		if (adopt(fd, &link))
+		if (listening == &sock->shm ? soft_shm_adopt(fd, &link)
+					    : soft_iwarp_adopt(fd, &sock->protection, &link))
 			continue;
 		if (sock->pending_count >= sock->pending_max)
 			drop_oldest_pending(sock);
@@ -110,14 +110,13 @@ static void accept_connections(struct soft_socket *sock, int listen_fd,
 static void shm_ready(struct soft_watch *watch, uint32_t events)
 {
 	(void)events;
-	accept_connections(container_of(watch, struct soft_socket, shm), watch->fd, soft_shm_adopt);
+	accept_connections(container_of(watch, struct soft_socket, shm), watch);
 }
 
 static void tcp_ready(struct soft_watch *watch, uint32_t events)
 {
 	(void)events;
-	accept_connections(container_of(watch, struct soft_socket, tcp), watch->fd,
-			   soft_iwarp_adopt);
+	accept_connections(container_of(watch, struct soft_socket, tcp), watch);
 }
 
 void soft_socket_init(struct soft_socket *sock)
@@ -247,12 +246,15 @@ static int connect_shm(const struct soft_connect_attr *attr, struct soft_link **
 
 static int connect_tcp(const struct soft_connect_attr *attr, struct soft_link **link)
 {
+	const struct soft_protection none = { 0 };
 	union yd_address local = attr->local;
 	int fd = attr->from ? soft_watch_take(&attr->from->tcp) : -1;
 
 	if (fd < 0)
 		fd = soft_iwarp_bind(&local, false, false);
-	return fd < 0 ? fd : soft_iwarp_connect(fd, &attr->peer, attr->info, link);
+	return fd < 0 ? fd
+		      : soft_iwarp_connect(fd, &attr->peer, attr->info,
+					   attr->from ? &attr->from->protection : &none, link);
 }
 
 int soft_link_connect(const struct soft_connect_attr *attr, struct soft_link **link)

@@ -7,6 +7,7 @@
 #define YD_SOFT_SOCKET_H
 
 #include "soft/link.h"
+#include "soft/soft.h"
 
 struct soft_socket {
 	union yd_address address;
@@ -14,6 +15,7 @@ struct soft_socket {
 	/* As SO_REUSEADDR: shared sockets may bind one address until one of them listens. */
 	bool shared;
 	unsigned links;
+	struct soft_protection protection;
 	struct soft_watch shm, tcp;
 	/* Receives each link whose request has arrived, and must take it over or destroy it. */
 	void (*on_request)(struct soft_socket *sock, struct soft_link *link);
@@ -38,7 +40,7 @@ int soft_route(unsigned links, const union yd_address *peer, union yd_address *l
 
 struct soft_connect_attr {
 	unsigned links;
-	/* A bound socket whose TCP descriptor the link takes over; may be NULL. */
+	/* A bound socket whose TCP descriptor and protection the link takes over; may be NULL. */
 	struct soft_socket *from;
 	union yd_address local, peer;
 	const struct soft_conn_info *info;

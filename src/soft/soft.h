@@ -12,6 +12,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdbool.h>
 
+#include "base/cipher.h"
 #include "base/file_backend.h"
 
 #define SOFT_MAX_MESSAGE (1U << 31)
@@ -130,9 +131,22 @@ void soft_free_shareable(void *address);
  */
 bool soft_discard_receives(struct ibv_qp *verbs, uint32_t count, void *pages, size_t length);
 
+/* How an id's TCP links protect their bytes. Other people's verbs programs have neither. */
+struct soft_protection {
+	bool crc_between_hosts; /* unless the link is encrypted */
+	/* A listener then takes TLS as well as clear text, and a connecting id uses TLS. */
+	struct yd_cipher_source *tls;
+};
+
+/* Before the id listens or connects. The source must last until the id is destroyed. */
+void soft_id_protect(struct rdma_cm_id *id, const struct soft_protection *protection);
+
 struct soft_path {
-	uint32_t round_trip_us; /* the shortest so far */
-	uint32_t backlog;	/* bytes that the peer's kernel has yet to acknowledge */
+	bool crc, encrypted;
+	bool tampered;			/* a record failed its check, at either end */
+	uint8_t key_id[YD_KEY_ID_SIZE]; /* if encrypted */
+	uint32_t round_trip_us;		/* the shortest so far */
+	uint32_t backlog;		/* bytes that the peer's kernel has yet to acknowledge */
 	uint64_t delivered, received;
 	uint32_t own_disk_waits; /* grows while the socket is left unread until a file is written */
 	uint32_t peer_disk_waits; /* grows while the peer holds a request up for its disk */

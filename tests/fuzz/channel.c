@@ -86,8 +86,9 @@ static void open_scenario(struct scenario *scenario, uint64_t flags)
 	char address[YD_ADDRESS_MAX];
 
 	if (flags & SERVICE)
-		require(!yd_service_listen(ANY_PORT, &scenario->options, &ops[!!(flags & COLLECTS)],
-					   scenario, &scenario->listener));
+		require(!yd_service_listen(ANY_PORT, &scenario->options, NULL,
+					   &ops[!!(flags & COLLECTS)], scenario,
+					   &scenario->listener));
 	else
 		require(!yd_channel_listen(ANY_PORT, &scenario->options, &scenario->listener));
 	require(!yd_listener_address(scenario->listener, address));

@@ -63,7 +63,7 @@ static void start(struct run *run, bool dials)
 	int fds[2];
 
 	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds));
-	require(!soft_iwarp_adopt(fds[0], &run->link));
+	require(!soft_iwarp_adopt(fds[0], &(struct soft_protection){ 0 }, &run->link));
 	run->fd = fds[1];
 	harness_adopt(run->link);
 	if (dials) {

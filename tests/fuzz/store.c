@@ -197,7 +197,7 @@ void fuzz_reply(struct input input)
 	struct yd_listener *listener;
 	struct yd_client *client;
 
-	require(!yd_service_listen(ANY_PORT, &options, &ops, &mock, &listener));
+	require(!yd_service_listen(ANY_PORT, &options, NULL, &ops, &mock, &listener));
 	require(!yd_listener_address(listener, address));
 	if (!yd_client_connect(address, &options, &client)) {
 		call_client(client, first);

@@ -1,5 +1,5 @@
 /* Replays corpus/TARGET.txt: an input on each line, in base64. Lines with # are comments. */
-#include <sodium.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 
 #include "fuzz.h"
@@ -8,10 +8,13 @@
 static void replay(const struct target *target, const char *line)
 {
 	uint8_t bytes[8192], *copy;
-	size_t length;
+	size_t size = strlen(line), length;
+	int decoded;
 
-	assert_ok(sodium_base642bin(bytes, sizeof(bytes), line, strlen(line), NULL, &length, NULL,
-				    sodium_base64_VARIANT_ORIGINAL));
+	assert_in_range(size, 4, sizeof(bytes) / 3 * 4);
+	decoded = EVP_DecodeBlock(bytes, (const uint8_t *)line, (int)size);
+	assert_true(decoded > 0);
+	length = (size_t)decoded - (line[size - 1] == '=') - (line[size - 2] == '=');
 	copy = copy_bytes((struct input){ bytes, length });
 	target->run((struct input){ copy, length });
 	free(copy);

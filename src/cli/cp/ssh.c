@@ -15,8 +15,8 @@
 
 #include "base/address.h"
 #include "base/clock.h"
+#include "base/random.h"
 #include "base/util.h"
-#include "channel/key.h"
 #include "cli/cp/ssh.h"
 #include "cli/io.h"
 #include "cli/network.h"

@@ -15,10 +15,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "channel/key.h"
 #include "channel/protocol.h"
 #include "cli/doctor/doctor.h"
 #include "cli/network.h"
+#include "crypto/key.h"
 
 /* ---- Whether one process may copy another's memory ---- */
 

@@ -14,6 +14,13 @@
 #include "soft/verbs/qp.h"
 #include "soft/verbs/sys.h"
 
+void soft_id_protect(struct rdma_cm_id *id, const struct soft_protection *protection)
+{
+	soft_control_lock();
+	soft_id(id)->sock.protection = *protection;
+	soft_control_unlock();
+}
+
 struct soft_path soft_measure_path(struct rdma_cm_id *id)
 {
 	struct tcp_info info = { 0 };
@@ -27,6 +34,7 @@ struct soft_path soft_measure_path(struct rdma_cm_id *id)
 	if (link && link->ops->kind == SOFT_LINK_TCP) {
 		(void)getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
 		(void)ioctl(link->watch.fd, SIOCOUTQ, &backlog);
+		soft_iwarp_describe(link, &path);
 	}
 	if (link && link->ready)
 		link->ops->count_disk_waits(link, &path);

@@ -89,6 +89,13 @@ static void handle_events(struct soft_link *link, uint32_t events)
 		iwarp->rx.dropping = true;
 }
 
+/* Whether TLS has read bytes that could be parsed now. The socket will not report them. */
+static bool has_hidden_input(const struct iwarp_link *iwarp)
+{
+	return iwarp->tls && soft_tls_has_input(iwarp->tls) && !iwarp_is_stalled(iwarp) &&
+	       !iwarp->stream.awaits_disk;
+}
+
 static bool go_to_sleep(struct soft_link *link)
 {
 	const struct iwarp_link *iwarp = iwarp_link(link);
@@ -99,7 +106,7 @@ static bool go_to_sleep(struct soft_link *link)
 	if (iwarp->stream.awaits_disk)
 		input &= link->watch.events;
 	watch_for(link, input | (writable ? EPOLLOUT : 0));
-	return !iwarp->tx.more;
+	return !iwarp->tx.more && !has_hidden_input(iwarp);
 }
 
 /* A socket outside the epoll set spares the sender the cost of a wake-up. */
@@ -108,23 +115,27 @@ static void wake(struct soft_link *link)
 	watch_for(link, 0);
 }
 
-static void discard_pages(uint8_t *buffer)
+static void discard_pages(uint8_t *buffer, size_t size)
 {
 	uintptr_t page = (uintptr_t)getpagesize();
 	uintptr_t first = ((uintptr_t)buffer + page - 1) & -page;
 
-	madvise((void *)first, (((uintptr_t)buffer + IWARP_BUFFER_SIZE) & -page) - first,
-		MADV_DONTNEED);
+	madvise((void *)first, (((uintptr_t)buffer + size) & -page) - first, MADV_DONTNEED);
 }
 
 static void trim(struct soft_link *link)
 {
 	struct iwarp_link *iwarp = iwarp_link(link);
 
-	if (iwarp->batch.pending || iwarp->stream.start != iwarp->stream.end)
+	if (iwarp->batch.pending || iwarp->stream.start != iwarp->stream.end ||
+	    (iwarp->tls && soft_tls_has_input(iwarp->tls)))
 		return;
-	discard_pages(iwarp->batch.bytes);
-	discard_pages(iwarp->stream.bytes);
+	discard_pages(iwarp->batch.bytes, IWARP_BUFFER_SIZE);
+	discard_pages(iwarp->stream.bytes, IWARP_BUFFER_SIZE);
+	if (iwarp->tls) {
+		discard_pages(iwarp->tls->input.bytes, iwarp->tls->input.capacity);
+		discard_pages(iwarp->tls->output.bytes, iwarp->tls->output.capacity);
+	}
 	link->needs_trim = false;
 }
 
@@ -155,6 +166,7 @@ static void free_link(struct soft_link *link)
 {
 	struct iwarp_link *iwarp = iwarp_link(link);
 
+	soft_tls_free(iwarp->tls);
 	free(iwarp->batch.spill);
 	yd_page_free(iwarp->batch.bytes);
 	yd_page_free(iwarp->stream.bytes);

@@ -1,5 +1,5 @@
 /*
- * The iWARP handshake, after TCP has connected:
+ * The iWARP handshake, after TCP has connected and, if the initiator begins one, a TLS handshake:
  *
  * 1. The initiator sends MPA's request. A yonder listener then fetches its QP parameters, for which
  * MPA has no room; see YONDER_HAS_PARAMS.
@@ -13,11 +13,13 @@
  * to the channel's. Without greeting or hello the peer is foreign, and gets only standard iWARP.
  */
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/page_alloc.h"
 #include "soft/iwarp/state.h"
 #include "soft/settings.h"
@@ -90,17 +92,23 @@ int soft_iwarp_listen(int fd)
 	return listen(fd, SOMAXCONN) ? yd_errno() : 0;
 }
 
+static bool is_within_host(const struct soft_link *link)
+{
+	return yd_address_is_within_host(&link->local, &link->peer);
+}
+
 /* Within one host nothing is congested, and pacing would only add timers. */
 static void disable_local_pacing(const struct soft_link *link)
 {
 	static const char unpaced[] = "reno";
 
-	if (yd_address_is_loopback(&link->peer) || yd_address_same_host(&link->local, &link->peer))
+	if (is_within_host(link))
 		(void)setsockopt(link->watch.fd, IPPROTO_TCP, TCP_CONGESTION, unpaced,
 				 sizeof(unpaced) - 1);
 }
 
-static int new_link(int fd, enum iwarp_stage stage, struct soft_link **link)
+static int new_link(int fd, enum iwarp_stage stage, const struct soft_protection *protection,
+		    struct soft_link **link)
 {
 	struct iwarp_link *iwarp = calloc(1, sizeof(*iwarp));
 	bool initiates = stage == IWARP_CONNECTING;
@@ -118,6 +126,8 @@ static int new_link(int fd, enum iwarp_stage stage, struct soft_link **link)
 	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
 	iwarp->stage = stage;
+	iwarp->initiates = initiates;
+	iwarp->protection = *protection;
 	iwarp->crc = soft_settings.crc;
 	iwarp->payload_max = IWARP_PAYLOAD_MAX;
 	iwarp->stream.bytes = yd_page_alloc(IWARP_BUFFER_SIZE);
@@ -141,9 +151,9 @@ static int new_link(int fd, enum iwarp_stage stage, struct soft_link **link)
 	return 0;
 }
 
-int soft_iwarp_adopt(int fd, struct soft_link **link)
+int soft_iwarp_adopt(int fd, const struct soft_protection *protection, struct soft_link **link)
 {
-	int rc = new_link(fd, IWARP_AWAITS_REQUEST, link);
+	int rc = new_link(fd, IWARP_AWAITS_REQUEST, protection, link);
 
 	if (!rc)
 		disable_local_pacing(*link);
@@ -151,7 +161,7 @@ int soft_iwarp_adopt(int fd, struct soft_link **link)
 }
 
 int soft_iwarp_connect(int fd, const union yd_address *peer, const struct soft_conn_info *info,
-		       struct soft_link **link)
+		       const struct soft_protection *protection, struct soft_link **link)
 {
 	int rc;
 
@@ -161,7 +171,7 @@ int soft_iwarp_connect(int fd, const union yd_address *peer, const struct soft_c
 		close(fd);
 		return rc;
 	}
-	rc = new_link(fd, IWARP_CONNECTING, link);
+	rc = new_link(fd, IWARP_CONNECTING, protection, link);
 	if (rc)
 		return rc;
 	/* TCP connects a socket to itself if its own address is the destination. */
@@ -179,8 +189,13 @@ int soft_iwarp_connect(int fd, const union yd_address *peer, const struct soft_c
 
 static int send_whole(struct iwarp_link *iwarp, const uint8_t *frame, uint32_t size)
 {
-	long sent = soft_sys_send(iwarp->link.watch.fd, frame, size);
+	long sent;
 
+	if (iwarp->tls) {
+		sent = soft_tls_send(iwarp->tls, iwarp->link.watch.fd, frame, size);
+		return sent == -EAGAIN ? -EIO : (int)sent;
+	}
+	sent = soft_sys_send(iwarp->link.watch.fd, frame, size);
 	if (sent == size)
 		return 0;
 	return sent < 0 ? (int)sent : -EIO;
@@ -228,6 +243,8 @@ static int send_start_frame(struct iwarp_link *iwarp, const char *key, uint8_t f
 	uint32_t depths =
 		(uint32_t)YD_MAX(iwarp->info.ird, 1) << 16 | (uint32_t)YD_MAX(iwarp->info.ord, 1);
 
+	iwarp->crc |=
+		iwarp->protection.crc_between_hosts && !iwarp->tls && !is_within_host(&iwarp->link);
 	memcpy(frame, key, MPA_KEY_SIZE);
 	frame[MPA_KEY_SIZE] = (uint8_t)(flags | (iwarp->crc ? MPA_CRC : 0) |
 					(iwarp->enhanced ? MPA_ENHANCED : 0));
@@ -449,11 +466,65 @@ static int take_rtr(struct iwarp_link *iwarp)
 	return reads ? answer_rtr_read(iwarp, bytes + DDP_UNTAGGED_SIZE) : establish_foreign(iwarp);
 }
 
+/* ---- TLS ---- */
+
+static int continue_tls(struct iwarp_link *iwarp)
+{
+	struct soft_link *link = &iwarp->link;
+	int rc = soft_tls_handshake(iwarp->tls, link->watch.fd);
+
+	if (rc && iwarp->tls->delay_ms) {
+		iwarp->stage = IWARP_DELAYS_ALERT;
+		iwarp->alert_at = yd_deadline(iwarp->tls->delay_ms);
+		soft_timer_arm_earlier(&link->timer, iwarp->alert_at);
+		return soft_watch_set(&link->watch, 0) ? rc : PENDING;
+	}
+	if (rc)
+		return rc == -EAGAIN ? PENDING : rc;
+	if (iwarp->initiates)
+		return send_request(iwarp);
+	iwarp->stage = IWARP_AWAITS_REQUEST;
+	/* The request may have been read with the handshake's end. */
+	soft_timer_arm_earlier(&link->timer, 0);
+	return PENDING;
+}
+
+/* At a listener, the stream has the first bytes of the client's handshake. */
+static int begin_tls(struct iwarp_link *iwarp)
+{
+	struct iwarp_stream *stream = &iwarp->stream;
+	int rc = soft_tls_create(iwarp->protection.tls, iwarp->initiates ? NULL : &iwarp->link.peer,
+				 stream->bytes, stream->end, &iwarp->tls);
+
+	if (rc == -ELIBACC)
+		yd_log(YD_LOG_WARN, "OpenSSL cannot set up TLS 1.3; check its configuration");
+	if (!rc)
+		rc = soft_watch_set(&iwarp->link.watch, EPOLLIN);
+	stream->end = 0;
+	iwarp->protection.tls = NULL;
+	iwarp->stage = IWARP_AWAITS_TLS;
+	return rc ? rc : continue_tls(iwarp);
+}
+
+static int send_delayed_alert(struct iwarp_link *iwarp)
+{
+	if (yd_now() < iwarp->alert_at) {
+		soft_timer_arm_earlier(&iwarp->link.timer, iwarp->alert_at);
+		return PENDING;
+	}
+	(void)soft_tls_flush(iwarp->tls, iwarp->link.watch.fd);
+	return -EKEYREJECTED;
+}
+
+/* ---- The steps in turn ---- */
+
 /* Returns an enum soft_link_event, PENDING, or a negative errno. */
 static int handshake_step(struct iwarp_link *iwarp)
 {
 	switch (iwarp->stage) {
 	case IWARP_AWAITS_REQUEST:
+		if (iwarp->protection.tls && iwarp->stream.bytes[0] == YD_CIPHER_FIRST_BYTE)
+			return begin_tls(iwarp);
 		return take_request(iwarp);
 	case IWARP_AWAITS_PARAMS:
 		return take_initiator_params(iwarp);
@@ -477,18 +548,50 @@ static void report_outcome(struct soft_link *link, int outcome)
 		soft_link_close(link, outcome == -EPIPE ? -ECONNRESET : outcome);
 }
 
+/* The timer also leads here, perhaps before TCP has connected. */
+static int begin_connection(struct iwarp_link *iwarp)
+{
+	struct pollfd connected = { .fd = iwarp->link.watch.fd, .events = POLLOUT };
+
+	if (!iwarp->protection.tls)
+		return send_request(iwarp);
+	return poll(&connected, 1, 0) > 0 ? begin_tls(iwarp) : PENDING;
+}
+
+static int read_and_step(struct iwarp_link *iwarp)
+{
+	long count = soft_iwarp_fill(iwarp, START_MAX);
+
+	if (count < 0)
+		return count == -EAGAIN ? PENDING : (int)count;
+	if (iwarp->tls && soft_tls_has_input(iwarp->tls))
+		soft_timer_arm_earlier(&iwarp->link.timer, 0);
+	return handshake_step(iwarp);
+}
+
 void soft_iwarp_handshake(struct soft_link *link)
 {
 	struct iwarp_link *iwarp = iwarp_link(link);
-	long count;
 
-	if (iwarp->stage == IWARP_CONNECTING) {
-		report_outcome(link, send_request(iwarp));
-		return;
-	}
-	count = soft_iwarp_fill(iwarp, START_MAX);
-	if (count != -EAGAIN)
-		report_outcome(link, count < 0 ? (int)count : handshake_step(iwarp));
+	if (iwarp->stage == IWARP_CONNECTING)
+		report_outcome(link, begin_connection(iwarp));
+	else if (iwarp->stage == IWARP_AWAITS_TLS)
+		report_outcome(link, continue_tls(iwarp));
+	else if (iwarp->stage == IWARP_DELAYS_ALERT)
+		report_outcome(link, send_delayed_alert(iwarp));
+	else
+		report_outcome(link, read_and_step(iwarp));
+}
+
+void soft_iwarp_describe(struct soft_link *link, struct soft_path *path)
+{
+	const struct iwarp_link *iwarp = iwarp_link(link);
+
+	path->crc = iwarp->crc;
+	path->encrypted = iwarp->tls;
+	path->tampered = iwarp->tampered;
+	if (iwarp->tls)
+		memcpy(path->key_id, iwarp->tls->key_id, sizeof(path->key_id));
 }
 
 void soft_iwarp_answer(struct soft_link *link, const struct soft_conn_info *info, bool accept)

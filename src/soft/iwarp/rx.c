@@ -761,6 +761,22 @@ static enum step parse(struct iwarp_link *iwarp)
 	return iwarp->link.closed ? STOPPED : step;
 }
 
+static long receive_vectors(struct iwarp_link *iwarp, struct iovec *vectors, size_t count)
+{
+	struct msghdr message = { .msg_iov = vectors, .msg_iovlen = count };
+	int fd = iwarp->link.watch.fd;
+	long received;
+
+	if (!iwarp->tls)
+		return count == 1 ? soft_sys_recv(fd, vectors->iov_base, vectors->iov_len)
+				  : soft_sys_recvmsg(fd, &message);
+	received = soft_tls_receive(iwarp->tls, fd, vectors, count);
+	if (received == -EBADMSG)
+		iwarp->tampered = true;
+	iwarp->link.needs_trim |= iwarp->tls->input.end > IWARP_BUFFER_KEPT;
+	return received;
+}
+
 long soft_iwarp_fill(struct iwarp_link *iwarp, uint32_t most)
 {
 	struct iwarp_stream *stream = &iwarp->stream;
@@ -771,8 +787,10 @@ long soft_iwarp_fill(struct iwarp_link *iwarp, uint32_t most)
 		stream->end -= stream->start;
 		stream->start = 0;
 	}
-	count = soft_sys_recv(iwarp->link.watch.fd, stream->bytes + stream->end,
-			      YD_MIN(most, IWARP_BUFFER_SIZE - stream->end));
+	count = receive_vectors(iwarp,
+				&(struct iovec){ stream->bytes + stream->end,
+						 YD_MIN(most, IWARP_BUFFER_SIZE - stream->end) },
+				1);
 	if (count <= 0)
 		return count ? count : -ECONNRESET;
 	stream->end += (uint32_t)count;
@@ -787,8 +805,7 @@ static long fill_directly(struct iwarp_link *iwarp, const struct soft_piece *pie
 	struct iwarp_stream *stream = &iwarp->stream;
 	struct iovec vectors[] = { { piece->memory, piece->length },
 				   { stream->bytes, READ_AHEAD_BULK } };
-	struct msghdr message = { .msg_iov = vectors, .msg_iovlen = ARRAY_LEN(vectors) };
-	long count = soft_sys_recvmsg(iwarp->link.watch.fd, &message);
+	long count = receive_vectors(iwarp, vectors, ARRAY_LEN(vectors));
 	uint32_t placed;
 
 	if (count <= 0)

@@ -4,8 +4,10 @@
 
 #include <sys/uio.h>
 
+#include "soft/iwarp/tls.h"
 #include "soft/iwarp/wire.h"
 #include "soft/link.h"
+#include "soft/soft.h"
 #include "soft/verbs/sgl.h"
 
 #define IWARP_BUFFER_SIZE (128U << 10)
@@ -13,6 +15,8 @@
 #define IWARP_BUFFER_KEPT 4096U
 #define IWARP_PAYLOAD_MAX 65472U
 #define IWARP_VECTORS 72
+
+_Static_assert(IWARP_BUFFER_SIZE <= SOFT_TLS_SEND_MAX, "a batch is sealed in one call");
 
 enum iwarp_stage {
 	IWARP_CONNECTING,
@@ -22,6 +26,8 @@ enum iwarp_stage {
 	IWARP_AWAITS_RTR,
 	IWARP_AWAITS_HELLO,
 	IWARP_AWAITS_PARAMS,
+	IWARP_AWAITS_TLS,   /* which comes before the request */
+	IWARP_DELAYS_ALERT, /* for a wrong key */
 };
 
 /* A DDP header, decoded. */
@@ -43,7 +49,7 @@ struct iwarp_batch {
 	uint32_t used;
 	struct iovec vectors[IWARP_VECTORS];
 	uint32_t first, count;
-	size_t pending;
+	size_t pending; /* with TLS, it includes what is sealed but unsent */
 	/* A copy of the unsent bytes, made if zero-copy memory has to be released early. */
 	void *spill;
 	bool zero_copy, zero_copy_response;
@@ -118,6 +124,8 @@ struct iwarp_tx {
 struct iwarp_link {
 	struct soft_link link;
 	bool crc;
+	struct yd_cipher *tls; /* NULL for clear text */
+	atomic_bool tampered;
 	uint32_t payload_max;
 	uint32_t idle_polls;
 	size_t unacknowledged_bytes;
@@ -127,6 +135,9 @@ struct iwarp_link {
 	struct iwarp_batch batch;
 
 	enum iwarp_stage stage;
+	struct soft_protection protection; /* until TLS begins, or the request has come */
+	bool initiates;
+	uint64_t alert_at;
 	uint8_t revision;
 	bool enhanced;
 	bool params_sent;

@@ -136,7 +136,7 @@ static enum soft_error add_data_frame(struct iwarp_link *iwarp, struct iwarp_fra
 
 	frame.length = YD_MIN(left, iwarp->payload_max);
 	/* An unreliable request completes at once, so its buffer cannot be kept. */
-	zero_copy = frame.length >= ZERO_COPY_MIN && !iwarp->crc &&
+	zero_copy = frame.length >= ZERO_COPY_MIN && !iwarp->crc && !iwarp->tls &&
 		    iwarp->link.service == SOFT_RELIABLE;
 	if (zero_copy || (frame.length && frame.opcode == RDMAP_READ_RESPONSE))
 		err = soft_sgl_piece(source, *offset, &piece);
@@ -179,28 +179,49 @@ static void skip_sent_bytes(struct iwarp_batch *batch, size_t sent)
 	batch->vectors[batch->first].iov_len -= sent;
 }
 
-bool soft_iwarp_write_batch(struct iwarp_link *iwarp)
+/* Both return 0 once the whole batch has gone, -EAGAIN, or the socket's error. */
+static int write_clear(struct iwarp_batch *batch, int fd)
 {
-	struct iwarp_batch *batch = &iwarp->batch;
 	struct iovec *first = &batch->vectors[batch->first];
 	const struct msghdr message = { .msg_iov = first,
 					.msg_iovlen = batch->count - batch->first };
-	int fd = iwarp->link.watch.fd;
-	long sent;
+	long sent = message.msg_iovlen == 1 ? soft_sys_send(fd, first->iov_base, first->iov_len)
+					    : soft_sys_sendmsg(fd, &message);
+
+	if (sent < 0)
+		return sent == -EINTR ? -EAGAIN : (int)sent;
+	if ((size_t)sent == batch->pending)
+		return 0;
+	skip_sent_bytes(batch, (size_t)sent);
+	return -EAGAIN;
+}
+
+/* Nothing is zero-copy, so the frames lie together in the batch's own buffer. */
+static int write_sealed(struct iwarp_batch *batch, int fd, struct yd_cipher *tls)
+{
+	int rc = soft_tls_flush(tls, fd);
+
+	if (!rc && batch->used) {
+		rc = soft_tls_send(tls, fd, batch->bytes, batch->used);
+		reset_batch(batch);
+	}
+	batch->pending = batch->used + soft_tls_unsent(tls);
+	return rc;
+}
+
+bool soft_iwarp_write_batch(struct iwarp_link *iwarp)
+{
+	struct iwarp_batch *batch = &iwarp->batch;
+	int fd = iwarp->link.watch.fd, rc;
 
 	if (!batch->pending)
 		return true;
 	iwarp->link.needs_trim |= batch->used > IWARP_BUFFER_KEPT;
-	sent = message.msg_iovlen == 1 ? soft_sys_send(fd, first->iov_base, first->iov_len)
-				       : soft_sys_sendmsg(fd, &message);
-	if (sent == -EAGAIN || sent == -EINTR)
+	rc = iwarp->tls ? write_sealed(batch, fd, iwarp->tls) : write_clear(batch, fd);
+	if (rc == -EAGAIN)
 		return false;
-	if (sent >= 0 && (size_t)sent < batch->pending) {
-		skip_sent_bytes(batch, (size_t)sent);
-		return false;
-	}
 	reset_batch(batch);
-	if (sent >= 0)
+	if (!rc)
 		return true;
 	/* The receiving side closes the link, after it has read what the peer had sent. */
 	iwarp->tx.shut = true;
@@ -527,7 +548,8 @@ bool soft_iwarp_send(struct iwarp_link *iwarp)
 		size_t pending = iwarp->batch.pending;
 		bool written = pending && write_out(iwarp);
 
-		moved += pending - iwarp->batch.pending;
+		/* Sealing makes the batch a little longer. */
+		moved += pending - YD_MIN(pending, iwarp->batch.pending);
 		tx->blocked = iwarp->batch.pending;
 		/* A foreign peer's requests complete in write_out(), which may lift a fence. */
 		if (!written || !(full || iwarp->link.foreign))

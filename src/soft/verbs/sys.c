@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/util.h"
 #include "soft/settings.h"
 #include "soft/verbs/sys.h"
@@ -58,7 +58,6 @@ int soft_descriptor_adopt(int fd)
 		       : rc;
 }
 
-/* getrandom() never returns a short count for up to 256 bytes. */
 static uint32_t random_pool[64];
 static size_t random_left;
 
@@ -72,33 +71,10 @@ __attribute__((constructor)) static void register_fork_handlers(void)
 	pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-static bool fill_by_getrandom(void)
-{
-	ssize_t count;
-
-	do
-		count = getrandom(random_pool, sizeof(random_pool), 0);
-	while (count < 0 && errno == EINTR);
-	return count == sizeof(random_pool);
-}
-
-/* A seccomp filter may refuse getrandom(). */
-static bool fill_from_urandom(void)
-{
-	int fd = YD_NEW_FD(open("/dev/urandom", O_RDONLY | O_CLOEXEC));
-	bool filled;
-
-	if (fd < 0)
-		return false;
-	filled = read(fd, random_pool, sizeof(random_pool)) == sizeof(random_pool);
-	close(fd);
-	return filled;
-}
-
 int soft_random(uint32_t *number)
 {
-	if (!random_left && !fill_by_getrandom() && !fill_from_urandom()) {
-		yd_log(YD_LOG_WARN, "no random numbers: allow getrandom() or reading /dev/urandom");
+	if (!random_left && yd_random_fill(random_pool, sizeof(random_pool))) {
+		yd_log(YD_LOG_WARN, "%s", yd_error_text());
 		return -ENODATA;
 	}
 	if (!random_left)

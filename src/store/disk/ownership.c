@@ -14,8 +14,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/util.h"
-#include "channel/key.h"
 #include "store/disk/recover.h"
 #include "store/name.h"
 

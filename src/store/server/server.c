@@ -47,7 +47,8 @@ static int listen_for_clients(struct yd_server *server, const char *address,
 				   .timeout_ms = options->timeout_ms, .max_message = max_message,
 				   .key_file = options->key_file,
 				   .traffic_class = options->traffic_class,
-				   .ack_timeout = options->ack_timeout));
+				   .ack_timeout = options->ack_timeout,
+				   .encrypt = options->encrypt));
 	return rc ? rc : yd_listener_address(server->listener, server->address);
 }
 

@@ -517,7 +517,7 @@ int yd_sessions_listen(struct yd_server *server, const char *address,
 		.closed = on_closed,
 	};
 
-	return yd_service_listen(address, options, &ops, server, &server->listener);
+	return yd_service_listen(address, options, NULL, &ops, server, &server->listener);
 }
 
 void yd_sessions_end(struct yd_server *server)

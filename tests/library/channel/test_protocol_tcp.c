@@ -2,7 +2,8 @@
  * A channel against a mock made of a bare connection, which speaks
  * docs/internals/protocol-channel.md with none of the library's code for it, rightly and wrongly.
  */
-#include <sodium.h>
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
 
 #include "base/bytes.h"
 #include "core/ulp.h"
@@ -34,10 +35,11 @@ static void prove(char role, const void *first, size_t first_length, const void 
 {
 	uint8_t secret[32], text[128] = { (uint8_t)role }, digest[32];
 
-	crypto_hash_sha256(secret, (const uint8_t *)KEY, strlen(KEY));
+	SHA256((const uint8_t *)KEY, strlen(KEY), secret);
 	memcpy(text + 1, first, first_length);
 	memcpy(text + 1 + first_length, second, second_length);
-	crypto_auth_hmacsha256(digest, text, 1 + first_length + second_length, secret);
+	HMAC(EVP_sha256(), secret, sizeof(secret), text, 1 + first_length + second_length, digest,
+	     NULL);
 	memcpy(mac, digest, 16);
 }
 

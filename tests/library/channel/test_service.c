@@ -80,7 +80,7 @@ static void serve(struct peer *test, const void *argument)
 	struct end end = { 0 };
 
 	assert_ok(yd_service_listen(listen_address(), YD_OPTIONS(yd_conn_options, .queue = queue),
-				    &server_ops, &end, &listener));
+				    NULL, &server_ops, &end, &listener));
 	assert_ok(yd_listener_address(listener, address));
 	peer_send_text(test, address);
 	while (!end.closed)

@@ -424,8 +424,8 @@ static void serve_scripts(struct peer *test, const void *unused)
 	assert_ok(yd_context_create(NULL, &context));
 	assert_ok(yd_queue_create(context, &wire.queue));
 	assert_ok(yd_service_listen(listen_address(),
-				    YD_OPTIONS(yd_conn_options, .queue = wire.queue), &wire_ops,
-				    NULL, &listener));
+				    YD_OPTIONS(yd_conn_options, .queue = wire.queue), NULL,
+				    &wire_ops, NULL, &listener));
 	assert_ok(yd_listener_address(listener, address));
 	for (size_t i = 0; i < ARRAY_LEN(scripts); i++) {
 		peer_send_text(test, address);

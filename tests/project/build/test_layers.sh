@@ -17,11 +17,11 @@ soft     preload                 debug/fault.h debug/port_counters.h debug/varia
 device   core                    device.h shm.h software.h
 device   channel                 shm.h
 device   cli                     adapter.h capture.h debug.h device.h
+crypto   core,channel,store,cli  key.h keyring.h
 core     *                       options.h
 core     channel,store,copy,cli  ulp.h
 core     python                  ulp.h
 channel  store,copy              service.h
-channel  store,cli               key.h
 channel  cli                     protocol.h
 channel  python                  nonblocking.h service.h
 store    heap,python,cli         client/client.h

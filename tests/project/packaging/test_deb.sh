@@ -8,7 +8,7 @@ cd "$work"
 debs=(yonder_*.deb yonder-forward_*.deb)
 
 depends=$(dpkg-deb -f "${debs[0]}" Depends)
-for package in libc6 libibverbs librdmacm libisal libxxhash libsodium; do
+for package in libc6 libibverbs librdmacm libisal libxxhash libssl; do
 	expect "yonder depends on $package" "(^|, )${package}[0-9t]* \(>= " "$depends"
 done
 expect_none "need of MPI or of headers" "$(grep -E 'mpi|netcdf|-dev' <<<"$depends" || true)"

@@ -1,10 +1,12 @@
-#include "channel/key.h"
+#include "crypto/key.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
 #include <pwd.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,22 +17,33 @@
 #include "base/fd.h"
 #include "base/io.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/signals.h"
+#include "crypto/openssl.h"
 
 #define NEW_KEY_BYTES 32
 
-static int start_sodium(void)
+#define DIGEST_SIZE 32
+
+static int fail_openssl(int status)
 {
-	return YD_AVOID_STDIO(sodium_init()) < 0 ? yd_fail(-EIO, "libsodium failed to start") : 0;
+	return yd_fail(status, "OpenSSL cannot compute SHA-256: %s",
+		       status == -ENOMEM ? "out of memory" : "check its configuration");
 }
 
-int yd_random_fill(void *bytes, size_t length)
+/* SHA-256; or with a key, HMAC-SHA-256. */
+static int digest(const struct yd_key *key, const void *text, size_t length,
+		  uint8_t result[DIGEST_SIZE])
 {
-	int rc = start_sodium();
+	int rc = yd_openssl_enter();
 
-	if (!rc)
-		randombytes_buf(bytes, length);
-	return rc;
+	if (rc)
+		return fail_openssl(rc);
+	if (key ? !HMAC(EVP_sha256(), key->secret, sizeof(key->secret), text, length, result, NULL)
+		: !EVP_Digest(text, length, result, NULL, EVP_sha256(), NULL))
+		rc = yd_openssl_status(-ELIBACC);
+	yd_openssl_leave();
+	return rc ? fail_openssl(rc) : 0;
 }
 
 static int path_under(const char *directory, const char *name, char path[PATH_MAX])
@@ -80,15 +93,15 @@ static int write_new_key(int fd)
 {
 	uint8_t secret[NEW_KEY_BYTES];
 	char line[2 * NEW_KEY_BYTES + 1];
-	int rc = 0;
+	int rc = yd_random_fill(secret, sizeof(secret));
 
-	randombytes_buf(secret, sizeof(secret));
-	sodium_bin2hex(line, sizeof(line), secret, sizeof(secret));
+	for (size_t i = 0; !rc && i < sizeof(secret); i++)
+		(void)snprintf(line + 2 * i, 3, "%02x", secret[i]);
 	line[sizeof(line) - 1] = '\n';
-	if (YD_NO_SIGNAL(yd_write_all(fd, line, sizeof(line), NULL)) || fsync(fd))
+	if (!rc && (YD_NO_SIGNAL(yd_write_all(fd, line, sizeof(line), NULL)) || fsync(fd)))
 		rc = yd_errno();
-	sodium_memzero(secret, sizeof(secret));
-	sodium_memzero(line, sizeof(line));
+	explicit_bzero(secret, sizeof(secret));
+	explicit_bzero(line, sizeof(line));
 	return rc;
 }
 
@@ -175,8 +188,24 @@ static const uint8_t *trim(const uint8_t *text, ssize_t *length)
 	return text;
 }
 
+/* No MAC of the handshake begins as these labels do, so none can reveal the results. */
+static int derive_for_tls(struct yd_key *key)
+{
+	static const char psk_label[] = "yonder tls 1 key", id_label[] = "yonder tls 1 identity";
+	uint8_t id[DIGEST_SIZE];
+	int rc = digest(key, psk_label, strlen(psk_label), key->psk);
+
+	if (!rc)
+		rc = digest(key, id_label, strlen(id_label), id);
+	if (!rc)
+		memcpy(key->id, id, sizeof(key->id));
+	return rc;
+}
+
 static int derive_secret(const char *path, const uint8_t *text, ssize_t length, struct yd_key *key)
 {
+	int rc;
+
 	if (length < 0)
 		return yd_fail((int)length, "cannot read the key file %s: %s", path,
 			       strerror((int)-length));
@@ -186,50 +215,54 @@ static int derive_secret(const char *path, const uint8_t *text, ssize_t length, 
 	text = trim(text, &length);
 	if (!length)
 		return yd_fail(-EINVAL, "the key file %s is empty; put a secret in it", path);
+	rc = digest(NULL, text, (size_t)length, key->secret);
+	if (!rc)
+		rc = derive_for_tls(key);
+	if (rc)
+		return rc;
 	key->path = strdup(path);
-	if (!key->path)
-		return yd_fail(-ENOMEM, "out of memory for a key");
-	crypto_hash_sha256(key->secret, text, (size_t)length);
-	return 0;
+	return key->path ? 0 : yd_fail(-ENOMEM, "out of memory for a key");
 }
 
 int yd_key_load(const char *path, struct yd_key *key)
 {
 	uint8_t text[YD_KEY_FILE_MAX + 1] = { 0 };
 	char usual[PATH_MAX];
-	int rc = start_sodium();
+	int rc = 0;
 
-	if (!rc && !path) {
+	if (!path) {
 		rc = find_default(usual);
 		path = usual;
 	}
 	if (rc)
 		return rc;
 	rc = derive_secret(path, text, read_key_file(path, text, sizeof(text)), key);
-	sodium_memzero(text, sizeof(text));
+	explicit_bzero(text, sizeof(text));
 	return rc;
 }
 
 void yd_key_wipe(struct yd_key *key)
 {
-	sodium_memzero(key->secret, sizeof(key->secret));
 	free(key->path);
-	key->path = NULL;
+	explicit_bzero(key, sizeof(*key));
 }
 
-void yd_key_sign(const struct yd_key *key, enum yd_role role, const void *transcript, size_t length,
-		 uint8_t mac[YD_MAC_SIZE])
+bool yd_key_has_id(const struct yd_key *key, const uint8_t id[YD_KEY_ID_SIZE])
 {
-	const uint8_t label = (uint8_t)role;
-	uint8_t digest[crypto_auth_hmacsha256_BYTES];
-	crypto_auth_hmacsha256_state state;
+	return !CRYPTO_memcmp(key->id, id, sizeof(key->id));
+}
 
-	crypto_auth_hmacsha256_init(&state, key->secret, sizeof(key->secret));
-	crypto_auth_hmacsha256_update(&state, &label, sizeof(label));
-	crypto_auth_hmacsha256_update(&state, transcript, length);
-	crypto_auth_hmacsha256_final(&state, digest);
-	memcpy(mac, digest, YD_MAC_SIZE);
-	sodium_memzero(&state, sizeof(state));
+int yd_key_sign(const struct yd_key *key, enum yd_role role, const void *transcript, size_t length,
+		uint8_t mac[YD_MAC_SIZE])
+{
+	uint8_t text[1 + YD_TRANSCRIPT_MAX] = { (uint8_t)role }, result[DIGEST_SIZE];
+	int rc;
+
+	memcpy(text + 1, transcript, length);
+	rc = digest(key, text, 1 + length, result);
+	if (!rc)
+		memcpy(mac, result, YD_MAC_SIZE);
+	return rc;
 }
 
 bool yd_key_verify(const struct yd_key *key, enum yd_role role, const void *transcript,
@@ -237,6 +270,6 @@ bool yd_key_verify(const struct yd_key *key, enum yd_role role, const void *tran
 {
 	uint8_t expected[YD_MAC_SIZE];
 
-	yd_key_sign(key, role, transcript, length, expected);
-	return crypto_verify_16(expected, mac) == 0;
+	return !yd_key_sign(key, role, transcript, length, expected) &&
+	       !CRYPTO_memcmp(expected, mac, YD_MAC_SIZE);
 }
