@@ -183,9 +183,14 @@ static struct tls *tls_of(struct yd_cipher *cipher)
 	return container_of(cipher, struct tls, cipher);
 }
 
+/* SSL_get_error() would take an error that the program has left on this thread for ours. */
 static int enter(const struct tls *tls)
 {
-	return tls->failure ? tls->failure : yd_openssl_enter();
+	int rc = tls->failure ? tls->failure : yd_openssl_enter();
+
+	if (!rc && ERR_peek_error())
+		ERR_clear_error();
+	return rc;
 }
 
 /* Ends the session. A listener may keep a refused one for a while, so its memory goes now. */
@@ -228,10 +233,13 @@ static int handshake(struct yd_cipher *cipher)
 
 	if (rc)
 		return rc;
-	if (SSL_do_handshake(tls->ssl) == 1)
+	rc = SSL_do_handshake(tls->ssl);
+	if (rc == 1)
 		rc = SSL_session_reused(tls->ssl) ? 0 : fail(tls, -EKEYREJECTED);
+	else if (SSL_get_error(tls->ssl, rc) == SSL_ERROR_WANT_READ)
+		rc = -EAGAIN;
 	else
-		rc = SSL_want_read(tls->ssl) ? -EAGAIN : fail(tls, explain_handshake(tls));
+		rc = fail(tls, explain_handshake(tls));
 	yd_openssl_leave();
 	return rc;
 }
@@ -267,9 +275,9 @@ static long open_record(struct yd_cipher *cipher, void *bytes, uint32_t capacity
 	if (SSL_read_ex(tls->ssl, bytes, capacity, &count)) {
 		cipher->has_plaintext = SSL_pending(tls->ssl) > 0;
 		rc = (long)count;
-	} else if (SSL_want_read(tls->ssl)) {
+	} else if (SSL_get_error(tls->ssl, 0) == SSL_ERROR_WANT_READ) {
 		rc = -EAGAIN;
-	} else if (!(SSL_get_shutdown(tls->ssl) & SSL_RECEIVED_SHUTDOWN) || ERR_peek_error()) {
+	} else if (SSL_get_error(tls->ssl, 0) != SSL_ERROR_ZERO_RETURN) {
 		rc = fail(tls, -EBADMSG);
 	}
 	yd_openssl_leave();
