@@ -5,6 +5,7 @@
 #include "cli/args.h"
 
 extern const struct cli_command cli_serve;
+extern const struct cli_command cli_keygen;
 extern const struct cli_command cli_create;
 extern const struct cli_command cli_ls;
 extern const struct cli_command cli_stat;

@@ -108,10 +108,18 @@ int yd_copy_serve_once(struct yd_listener *listener, int wait_ms);
 /* ---- A server that also takes copies, on the same port and with the same key and limits ---- */
 
 struct yd_copy_server;
+struct yd_keyring;
 
 /* As yd_server_start(); options must name a directory. */
 int yd_copy_server_start(const char *address, const struct yd_server_options *options,
 			 struct yd_copy_server **out);
+
+/* The same, but unless keys is NULL it replaces the key file, and each key's rights apply. */
+int yd_copy_server_start_with(const char *address, const struct yd_server_options *options,
+			      struct yd_keyring *keys, struct yd_copy_server **out);
+
+/* After a change to the keyring: ends the clients and copies whose key has gone or has changed. */
+int yd_copy_server_apply_keys(struct yd_copy_server *server);
 
 struct yd_server *yd_copy_server_store(const struct yd_copy_server *server);
 

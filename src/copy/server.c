@@ -11,6 +11,7 @@
 #include "channel/service.h"
 #include "copy/session.h"
 #include "copy/transport.h"
+#include "store/rights.h"
 #include "store/server/attach.h"
 
 /* Each copy has megabytes of buffers, and several threads. */
@@ -19,7 +20,8 @@
 struct yd_copy_server {
 	struct yd_copy_acceptor acceptor;
 	struct yd_server *store;
-	atomic_uint copies; /* that were admitted, and still run */
+	struct yd_keyring *keys; /* of a keys file, or NULL; the store holds it */
+	atomic_uint copies;	 /* that were admitted, and still run */
 
 	pthread_mutex_t lock; /* guards the rest, and each session's transport */
 	struct yd_list sessions;
@@ -32,28 +34,54 @@ struct session {
 	pthread_t thread;
 	struct yd_copy_transport *transport; /* NULL once it is being closed */
 	struct yd_attachment *attachment;    /* NULL if it was refused */
+	const struct yd_credential *key;     /* the transport's; NULL without a keys file */
 	atomic_bool finished;
 };
 
-static int begin_replace(void *attachment, const char *name)
+static int begin_replace(void *context, const char *name)
 {
-	return yd_attachment_begin_replace(attachment, name);
+	const struct session *session = context;
+
+	return yd_attachment_begin_replace(session->attachment, name);
 }
 
-static void end_replace(void *attachment, const char *name)
+static void end_replace(void *context, const char *name)
 {
+	const struct session *session = context;
+
 	(void)name;
-	yd_attachment_end_replace(attachment);
+	yd_attachment_end_replace(session->attachment);
 }
 
 /* Fails with -ESTALE, since -EIO would end the whole copy. */
-static int check_synced(void *attachment, const struct stat *file)
+static int check_synced(void *context, const struct stat *file)
 {
-	if (yd_attachment_sync_failed(attachment, file->st_dev, file->st_ino))
+	const struct session *session = context;
+
+	if (yd_attachment_sync_failed(session->attachment, file->st_dev, file->st_ino))
 		return yd_fail(-ESTALE,
 			       "the server could not sync the target, so its disk may hold "
 			       "other contents; copy it again");
 	return 0;
+}
+
+static void log_change(void *context, const char *verb, const char *name)
+{
+	const struct session *session = context;
+
+	yd_log(YD_LOG_WARN, "a copy for %s with key '%s' %s '%s'",
+	       yd_copy_transport_peer(session->transport), session->key->name, verb, name);
+}
+
+static void log_failure(const struct session *session)
+{
+	const char *peer = yd_copy_transport_peer(session->transport);
+
+	if (session->key)
+		yd_log(YD_LOG_WARN, "a copy for %s with key '%s' failed: %s", peer,
+		       session->key->name, yd_error_text());
+	else
+		yd_log(YD_LOG_WARN, "a copy for %s failed: %s", peer, yd_error_text());
 }
 
 static int serve(struct session *session)
@@ -67,7 +95,9 @@ static int serve(struct session *session)
 		.begin_replace = begin_replace,
 		.end_replace = end_replace,
 		.check_synced = check_synced,
-		.context = attachment,
+		.key = session->key,
+		.changed = session->key ? log_change : NULL,
+		.context = session,
 	};
 	int rc = yd_copy_serve(session->transport, &env);
 
@@ -85,8 +115,7 @@ static void *session_thread(void *argument)
 	transport = session->transport;
 	pthread_mutex_unlock(&session->server->lock);
 	if (session->attachment ? serve(session) : yd_copy_transport_check(transport))
-		yd_log(YD_LOG_WARN, "a copy for %s failed: %s", yd_copy_transport_peer(transport),
-		       yd_error_text());
+		log_failure(session);
 	pthread_mutex_lock(&session->server->lock);
 	session->transport = NULL;
 	pthread_mutex_unlock(&session->server->lock);
@@ -126,8 +155,15 @@ static int start_session(struct yd_copy_server *server, struct yd_listener *list
 	rc = yd_copy_transport_accept(session->transport, listener, 0);
 	if (rc)
 		return rc;
+	if (server->keys) {
+		session->key = yd_copy_transport_key(session->transport);
+		yd_log(YD_LOG_WARN, "a copy for %s with key '%s' connected",
+		       yd_copy_transport_peer(session->transport), session->key->name);
+	}
 	/* A copy that is refused has a thread too, to tell the client why. */
-	if (server->copies >= COPIES_MAX)
+	if (yd_rights_check_current(session->key, server->keys))
+		rc = -EACCES;
+	else if (server->copies >= COPIES_MAX)
 		rc = yd_fail(-EUSERS, "the server has reached its limit of %u copies; try later",
 			     COPIES_MAX);
 	else
@@ -160,23 +196,45 @@ static void free_server(struct yd_copy_server *server)
 	free(server);
 }
 
-int yd_copy_server_start(const char *address, const struct yd_server_options *options,
-			 struct yd_copy_server **out)
+int yd_copy_server_start_with(const char *address, const struct yd_server_options *options,
+			      struct yd_keyring *keys, struct yd_copy_server **out)
 {
 	struct yd_copy_server *server = calloc(1, sizeof(*server));
 	int rc;
 
 	if (!server)
 		return yd_fail_memory();
+	server->keys = keys;
 	server->acceptor.accept = accept_copy;
 	pthread_mutex_init(&server->lock, NULL);
 	yd_list_init(&server->sessions);
-	rc = yd_server_start_with(address, options, &server->acceptor, &server->store);
+	rc = yd_server_start_with(address, options, keys, &server->acceptor, &server->store);
 	if (rc)
 		free_server(server);
 	else
 		*out = server;
 	return rc;
+}
+
+int yd_copy_server_start(const char *address, const struct yd_server_options *options,
+			 struct yd_copy_server **out)
+{
+	return yd_copy_server_start_with(address, options, NULL, out);
+}
+
+int yd_copy_server_apply_keys(struct yd_copy_server *server)
+{
+	pthread_mutex_lock(&server->lock);
+	yd_list_for_each(node, &server->sessions) {
+		const struct session *session = container_of(node, struct session, link);
+		int rc = session->transport ? yd_rights_check_current(session->key, server->keys)
+					    : 0;
+
+		if (rc)
+			yd_copy_transport_fail(session->transport, rc);
+	}
+	pthread_mutex_unlock(&server->lock);
+	return yd_server_apply_keys(server->store);
 }
 
 struct yd_server *yd_copy_server_store(const struct yd_copy_server *server)

@@ -9,6 +9,7 @@
 #include "copy/session.h"
 #include "copy/source/source.h"
 #include "copy/transport.h"
+#include "store/rights.h"
 
 /* The fixed part, which the target, the sources and the excludes follow, each with its NUL. */
 enum {
@@ -193,6 +194,21 @@ int yd_copy_run(struct yd_copy_transport *transport, const struct yd_copy_option
 	return rc ? yd_copy_transport_fail(transport, rc) : 0;
 }
 
+/*
+ * A pull reads only below its sources. A push may name a directory above the key's prefix as its
+ * target, so the sink also checks where each path lands.
+ */
+static int check_operands(const struct yd_copy_options *options, const struct yd_credential *key)
+{
+	int rc = 0;
+
+	if (!options->pull && yd_rights_reach(key, options->target) == YD_REACH_OUTSIDE)
+		return yd_rights_check_path(key, options->target);
+	for (size_t i = 0; !rc && options->pull && i < options->source_count; i++)
+		rc = yd_rights_check_path(key, options->sources[i]);
+	return rc;
+}
+
 static int accept_and_run(struct yd_copy_transport *transport,
 			  const struct yd_copy_options *options, const struct yd_copy_env *env)
 {
@@ -201,6 +217,11 @@ static int accept_and_run(struct yd_copy_transport *transport,
 
 	if (writes && env->read_only)
 		return yd_fail(-EROFS, "the server is read-only");
+	rc = writes ? yd_rights_check_change(env->key) : 0;
+	if (!rc)
+		rc = check_operands(options, env->key);
+	if (rc)
+		return rc;
 	if (!options->pull)
 		yd_copy_transport_expect_batches(transport);
 	rc = yd_copy_transport_answer(transport, NULL, 0);

@@ -21,6 +21,7 @@
 #include "copy/transport.h"
 #include "core/options.h"
 #include "core/ulp.h"
+#include "crypto/keyring.h"
 
 #define PAGE ((size_t)4096)
 #define STRIDE (PAGE + YD_COPY_BATCH_MAX)
@@ -44,6 +45,7 @@ struct yd_copy_transport {
 	struct yd_queue *queue;
 	enum yd_link link;
 	char peer[YD_ADDRESS_MAX];
+	struct yd_credential *key;
 	uint8_t *memory;
 	struct message pool[YD_COPY_POOL_BATCHES];
 	pthread_t thread;
@@ -493,6 +495,7 @@ void yd_copy_transport_close(struct yd_copy_transport *transport)
 	recycle_all(transport, &transport->answers);
 	if (transport->memory)
 		munmap(transport->memory, POOL_SIZE);
+	yd_credential_release(transport->key);
 	pthread_cond_destroy(&transport->arrival);
 	pthread_cond_destroy(&transport->room);
 	pthread_mutex_destroy(&transport->lock);
@@ -810,5 +813,13 @@ int yd_copy_transport_accept(struct yd_copy_transport *transport, struct yd_list
 	int rc = yd_channel_accept(listener, set_channel_options(transport, &options), timeout_ms,
 				   &transport->channel);
 
-	return rc ? rc : start_thread(transport);
+	if (rc)
+		return rc;
+	transport->key = yd_credential_hold(yd_channel_credential(transport->channel));
+	return start_thread(transport);
+}
+
+const struct yd_credential *yd_copy_transport_key(const struct yd_copy_transport *transport)
+{
+	return transport->key;
 }

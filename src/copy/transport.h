@@ -30,6 +30,7 @@ enum yd_copy_msg_kind { YD_COPY_MSG_BATCH = 1, YD_COPY_MSG_ANSWER, YD_COPY_MSG_F
 #define YD_COPY_ANSWER_MAX ((size_t)64 << 10)
 
 struct yd_copy_transport;
+struct yd_credential;
 
 struct yd_copy_batch {
 	uint8_t *bytes; /* YD_COPY_BATCH_MAX of them, aligned to a page */
@@ -49,6 +50,8 @@ int yd_copy_transport_accept(struct yd_copy_transport *transport, struct yd_list
 
 /* The peer's address, for error messages. */
 const char *yd_copy_transport_peer(const struct yd_copy_transport *transport);
+/* As yd_channel_credential(), until the transport is closed. */
+const struct yd_credential *yd_copy_transport_key(const struct yd_copy_transport *transport);
 
 /* ---- The source's calls ---- */
 

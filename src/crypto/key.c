@@ -17,6 +17,7 @@
 #include "base/fd.h"
 #include "base/io.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/random.h"
 #include "base/signals.h"
 #include "crypto/openssl.h"
@@ -105,24 +106,25 @@ static int write_new_key(int fd)
 	return rc;
 }
 
-/* Of several processes that race here one wins, and all read its key. NFS has only link(2). */
+/* Of several processes that race here one wins, and the others get -EEXIST. NFS has only link(2).
+ */
 static int publish(const char *draft, const char *path)
 {
-	if (!link(draft, path) || errno == EEXIST)
+	if (!link(draft, path))
 		return 0;
-	if (!renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) || errno == EEXIST)
+	if (errno != EEXIST && !renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE))
 		return 0;
 	return yd_errno();
 }
 
 /* The file appears whole, with mode 0600, or not at all. */
-static int create_key(char *path)
+static int create_key(const char *path)
 {
 	char draft[PATH_MAX + sizeof(".XXXXXX")];
-	int fd, rc = make_parents(path);
+	int fd, rc;
 
-	if (rc)
-		return rc;
+	if (strlen(path) >= PATH_MAX)
+		return -ENAMETOOLONG;
 	(void)snprintf(draft, sizeof(draft), "%s.XXXXXX", path);
 	fd = yd_private_mkstemp(draft);
 	if (fd < 0)
@@ -135,14 +137,48 @@ static int create_key(char *path)
 	return rc;
 }
 
+static int sync_parent(const char *path)
+{
+	char parent[PATH_MAX + 1];
+	int fd, rc;
+
+	(void)snprintf(parent, sizeof(parent), "%.*s.", (int)(yd_path_last(path) - path), path);
+	fd = YD_NEW_FD(open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	if (fd < 0)
+		return yd_errno();
+	/* EINVAL: this file system has nothing to do for a directory. */
+	rc = fsync(fd) && errno != EINVAL ? yd_errno() : 0;
+	close(fd);
+	return rc;
+}
+
+int yd_key_create(const char *path)
+{
+	int rc = create_key(path);
+
+	if (rc == -EEXIST)
+		return yd_fail(rc, "%s exists already, and is not replaced", path);
+	if (rc)
+		return yd_fail(rc, "cannot make the key file %s: %s", path, strerror(-rc));
+	rc = sync_parent(path);
+	if (rc)
+		return yd_fail(
+			rc,
+			"the key file %s was made, but a crash may remove it, as its directory cannot be synced: %s",
+			path, strerror(-rc));
+	return 0;
+}
+
 static int find_default(char path[PATH_MAX])
 {
 	int rc = yd_key_default_path(path);
 
 	if (rc || !access(path, F_OK))
 		return rc;
-	rc = create_key(path);
-	if (rc)
+	rc = make_parents(path);
+	if (!rc)
+		rc = create_key(path);
+	if (rc && rc != -EEXIST)
 		return yd_fail(
 			rc,
 			"cannot make the key file %s: %s; set XDG_CONFIG_HOME or name a key file",
@@ -189,7 +225,7 @@ static const uint8_t *trim(const uint8_t *text, ssize_t *length)
 }
 
 /* No MAC of the handshake begins as these labels do, so none can reveal the results. */
-static int derive_for_tls(struct yd_key *key)
+__attribute__((nonnull)) static int derive_for_tls(struct yd_key *key)
 {
 	static const char psk_label[] = "yonder tls 1 key", id_label[] = "yonder tls 1 identity";
 	uint8_t id[DIGEST_SIZE];

@@ -25,6 +25,8 @@ enum yd_role { YD_ROLE_CLIENT = 'C', YD_ROLE_SERVER = 'S' };
 int yd_key_default_path(char path[PATH_MAX]);
 /* A NULL path means the default file, which is made if it is missing. */
 int yd_key_load(const char *path, struct yd_key *key);
+/* Makes a durable file of mode 0600 with a random key. -EEXIST if anything has that name. */
+int yd_key_create(const char *path);
 void yd_key_wipe(struct yd_key *key);
 bool yd_key_has_id(const struct yd_key *key, const uint8_t id[YD_KEY_ID_SIZE]);
 

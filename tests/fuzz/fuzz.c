@@ -19,6 +19,7 @@ const struct target targets[] = {
 	{ "heap", fuzz_heap },
 	{ "iwarp", fuzz_iwarp },
 	{ "journal", fuzz_journal },
+	{ "keys", fuzz_keys },
 	{ "nc", fuzz_nc },
 	{ "reply", fuzz_reply },
 	{ "request", fuzz_request },

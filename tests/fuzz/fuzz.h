@@ -32,6 +32,7 @@ void fuzz_fault(struct input input);
 void fuzz_heap(struct input input);
 void fuzz_iwarp(struct input input);
 void fuzz_journal(struct input input);
+void fuzz_keys(struct input input);
 void fuzz_nc(struct input input);
 void fuzz_reply(struct input input);
 void fuzz_request(struct input input);

@@ -18,6 +18,7 @@
 #include "cli/commands.h"
 #include "cli/io.h"
 #include "cli/network.h"
+#include "cli/store/keys_file.h"
 #include "copy/copy.h"
 
 /* ---- The log. No peer can flood it, and a stalled reader stalls no peer ---- */
@@ -159,6 +160,7 @@ static void log_stop(void)
 /* ---- The server ---- */
 
 static const char *address = "127.0.0.1";
+static const char *keys_file;
 static bool read_only;
 static uint64_t max_clients, max_open, max_commit, quota;
 static enum yd_recovery recovery;
@@ -200,7 +202,22 @@ static int parse_recovery(const char *text, void *value)
 	return 0;
 }
 
-static int serve(const char *directory, const sigset_t *stop)
+static void reload_keys(struct yd_copy_server *server, const char *directory,
+			struct yd_keyring *keys)
+{
+	size_t count;
+
+	if (cli_keys_load(keys_file, directory, keys, &count))
+		yd_log(YD_LOG_WARN, "the old keys stay: %s", yd_error_text());
+	else if (yd_copy_server_apply_keys(server))
+		yd_log(YD_LOG_WARN, "cannot drop the old keys' clients: %s", yd_error_text());
+	else
+		yd_log(YD_LOG_WARN, "reloaded %s: %zu %s", keys_file, count,
+		       count == 1 ? "key" : "keys");
+}
+
+/* keys is NULL without a keys file. */
+static int serve(const char *directory, struct yd_keyring *keys, sigset_t *signals)
 {
 	struct yd_copy_server *server;
 	struct yd_server_options settings = cli_server_options(directory);
@@ -214,7 +231,7 @@ static int serve(const char *directory, const sigset_t *stop)
 	settings.max_commit = max_commit;
 	settings.quota = quota;
 	settings.recovery = recovery;
-	rc = yd_copy_server_start(address, &settings, &server);
+	rc = yd_copy_server_start_with(address, &settings, keys, &server);
 	if (rc)
 		return cli_report(rc);
 	log_start_batching();
@@ -222,30 +239,57 @@ static int serve(const char *directory, const sigset_t *stop)
 	if (!rc && (printf("listening on %s\n", bound) < 0 || fflush(stdout)))
 		rc = yd_fail(-EIO, "cannot write to standard output: %m");
 	status = cli_report(rc);
-	if (status == CLI_DONE && !sigwait(stop, &received))
-		yd_log(YD_LOG_WARN, "stopping on %s", received == SIGINT ? "SIGINT" : "SIGTERM");
-	pthread_sigmask(SIG_UNBLOCK, stop, NULL); /* a second signal does not wait for the disk */
+	while (status == CLI_DONE && !sigwait(signals, &received)) {
+		if (received != SIGHUP) {
+			yd_log(YD_LOG_WARN, "stopping on %s",
+			       received == SIGINT ? "SIGINT" : "SIGTERM");
+			break;
+		}
+		reload_keys(server, directory, keys);
+	}
+	sigdelset(signals, SIGHUP);
+	pthread_sigmask(SIG_UNBLOCK, signals,
+			NULL); /* a second signal does not wait for the disk */
 	rc = yd_copy_server_stop(server);
 	return rc ? cli_report(rc) : status;
 }
 
+static int serve_with_keys(const char *directory, sigset_t *signals)
+{
+	struct yd_keyring *keys = NULL;
+	size_t count;
+	int status, rc = yd_keyring_create(&keys);
+
+	if (!rc)
+		rc = cli_keys_load(keys_file, directory, keys, &count);
+	status = rc ? cli_report(rc) : serve(directory, keys, signals);
+	yd_keyring_release(keys);
+	return status;
+}
+
 static int run(char **operands)
 {
-	sigset_t stop;
+	sigset_t signals;
 	int status;
 
 	if (!*operands[0])
 		return cli_usage("DIR is empty");
+	if (keys_file && cli_network.key_file)
+		return cli_usage(
+			"--keys and --key-file exclude each other; list that key in the keys file");
 	cli_raise_file_limit();
 	signal(SIGPIPE, SIG_IGN); /* the server outlives whoever reads its log */
-	sigemptyset(&stop);
-	sigaddset(&stop, SIGINT);
-	sigaddset(&stop, SIGTERM);
-	pthread_sigmask(SIG_BLOCK, &stop, NULL);
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	if (keys_file)
+		sigaddset(&signals, SIGHUP);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	status = cli_report(log_start());
 	if (status != CLI_DONE)
 		return status;
-	status = serve(operands[0], &stop);
+	status = keys_file ? serve_with_keys(operands[0], &signals)
+			   : serve(operands[0], NULL, &signals);
 	log_stop();
 	return status;
 }
@@ -253,6 +297,8 @@ static int run(char **operands)
 static const struct cli_option options[] = {
 	{ "listen", "HOST:PORT", "port 0 picks a free one (default: 127.0.0.1:7477)",
 	  cli_parse_text, (void *)&address },
+	{ "keys", "FILE", "accept only its keys; SIGHUP reloads it", cli_parse_text,
+	  (void *)&keys_file },
 	{ "read-only", NULL, "refuse every change", cli_parse_flag, &read_only },
 	{ "max-clients", "N", "clients at once (default: 4096)", parse_clients, &max_clients },
 	{ "max-open", "N", "open regions of one client (default and most: 4096)", parse_open,
@@ -268,10 +314,11 @@ const struct cli_command cli_serve = {
 	.name = "yonder serve",
 	.operands = "DIR",
 	.summary = "Serve the files of a directory as regions, and to 'yonder cp'",
-	.details = "Prints 'listening on HOST:PORT' once clients can connect, and runs until\n"
-		   "SIGINT or SIGTERM. Clients on other hosts need --listen 0.0.0.0 or [::], and\n"
-		   "a copy of the key file. Data is not encrypted. Refusals and lost clients are\n"
-		   "logged on standard error.\n",
+	.details =
+		"Prints 'listening on HOST:PORT' once clients can connect, and runs until\n"
+		"SIGINT or SIGTERM. Clients on other hosts need --listen 0.0.0.0 or [::], and\n"
+		"a copy of the key file. Refusals and lost clients are logged on standard error.\n"
+		"The file of --keys has a line for each key: NAME ro|rw KEY_FILE [PREFIX].\n",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },

@@ -135,6 +135,8 @@ static int publish_file(struct yd_sink *sink, struct yd_item *item, struct stat 
 
 	yd_partial_name(dirent->name, partial);
 	rc = item->replaces ? 1 : create_file(item, partial, status);
+	if (!rc)
+		yd_item_note_change(sink, item, "created");
 	/* In the usual case, one lstat() shows that nobody wrote and that the name is ours. */
 	if (!rc && has_file(dirent->dir, partial, status) && !unlinkat(dirent->dir->fd, partial, 0))
 		return 0;
@@ -143,6 +145,8 @@ static int publish_file(struct yd_sink *sink, struct yd_item *item, struct stat 
 		if (rc)
 			return rc;
 		rc = replace_file(sink, item, partial, status);
+		if (!rc)
+			yd_item_note_change(sink, item, "replaced");
 		if (!rc && !has_file(dirent->dir, dirent->name, status))
 			rc = fail_changed();
 		end_replace(sink, item);
@@ -196,6 +200,8 @@ static int publish_link(struct yd_sink *sink, const struct yd_item *item, const 
 	char temporary[YD_TEMPORARY_MAX];
 	int rc = make_link(sink, item, dirent->name, origin);
 
+	if (!rc)
+		yd_item_note_change(sink, item, "created");
 	if (rc != -EEXIST)
 		return rc;
 	rc = begin_replace(sink, item);
@@ -206,6 +212,8 @@ static int publish_link(struct yd_sink *sink, const struct yd_item *item, const 
 	rc = make_link(sink, item, temporary, origin);
 	if (!rc)
 		rc = rename_over(sink, dirent, temporary);
+	if (!rc)
+		yd_item_note_change(sink, item, "replaced");
 	end_replace(sink, item);
 	/* Also after a success: rename() keeps both names if they are of one file. */
 	(void)yd_sink_unlink(sink, dirent->dir, temporary);

@@ -209,6 +209,12 @@ void yd_item_release(struct yd_sink *sink, struct yd_item *item)
 	item->path = item->region = item->text = NULL;
 }
 
+void yd_item_note_change(const struct yd_sink *sink, const struct yd_item *item, const char *verb)
+{
+	if (sink->env->changed)
+		sink->env->changed(sink->env->context, verb, item->region);
+}
+
 int yd_item_fail_changed(const struct yd_item *item)
 {
 	if (item->kind == YD_ITEM_KEEP)

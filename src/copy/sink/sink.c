@@ -35,9 +35,10 @@ static size_t depth_of(const struct yd_copy_record *record)
  * Makes the directory, or finds it, and lets its owner write to it. *final_mode is the mode to
  * restore when it is left without -a, or -1.
  */
-static int make_directory(struct yd_sink *sink, const struct yd_dirent_ref *dirent, mode_t mode,
+static int make_directory(struct yd_sink *sink, const struct yd_item *item, mode_t mode,
 			  mode_t *final_mode)
 {
+	const struct yd_dirent_ref *dirent = &item->dirent;
 	mode_t first = sink->flags & YD_COPY_ARCHIVE ? S_IRWXU : (mode & 0777) | S_IRWXU;
 	bool made = !mkdirat(dirent->dir->fd, dirent->name, first);
 	struct stat status;
@@ -45,6 +46,8 @@ static int make_directory(struct yd_sink *sink, const struct yd_dirent_ref *dire
 
 	if (!made && errno != EEXIST)
 		return yd_fail_errno("make the directory");
+	if (made)
+		yd_item_note_change(sink, item, "created");
 	rc = yd_dir_lstat(dirent->dir, dirent->name, &status);
 	if (rc)
 		return rc;
@@ -91,7 +94,7 @@ static int handle_directory(struct yd_sink *sink, const struct yd_copy_record *r
 	if (!rc)
 		rc = check_not_own_copy(sink, record, &item.dirent);
 	if (!rc)
-		rc = make_directory(sink, &item.dirent, record->mode, &sink->final_modes[depth]);
+		rc = make_directory(sink, &item, record->mode, &sink->final_modes[depth]);
 	if (!rc && !depth) /* only now may it exist */
 		rc = check_not_own_copy(sink, record, &item.dirent);
 	if (rc) {
@@ -346,7 +349,7 @@ int yd_sink_run(struct yd_copy_transport *transport, const struct yd_copy_option
 	if (env->confined && fstatat(env->root, ".", &sink->root, 0))
 		rc = yd_fail_errno("examine the served directory");
 	else
-		rc = yd_target_open(&sink->target, options, env->root, env->confined);
+		rc = yd_target_open(&sink->target, options, env->root, env->confined, env->key);
 	if (!rc)
 		rc = receive_and_commit(sink);
 	yd_target_close(&sink->target);

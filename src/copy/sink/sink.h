@@ -8,6 +8,7 @@
 #include "copy/copy.h"
 #include "copy/transport.h"
 
+struct yd_credential;
 struct yd_disk_quota;
 
 /* Where one end of a copy works, and what a server demands of it there. */
@@ -20,7 +21,8 @@ struct yd_copy_env {
 	 */
 	bool confined;
 	bool read_only;
-	struct yd_disk_quota *quota; /* may be NULL */
+	struct yd_disk_quota *quota;	 /* may be NULL */
+	const struct yd_credential *key; /* whose rights apply, if confined; may be NULL */
 
 	/*
 	 * Both or neither, and only if confined. The sink calls them around each rename that may
@@ -32,6 +34,9 @@ struct yd_copy_env {
 	void (*end_replace)(void *context, const char *name);
 	/* May be NULL. Fails with a message if the file's cached contents may not be on disk. */
 	int (*check_synced)(void *context, const struct stat *file);
+	/* May be NULL; only if confined. Says, from any thread, that a name was created or
+	 * replaced. */
+	void (*changed)(void *context, const char *verb, const char *name);
 	void *context;
 };
 

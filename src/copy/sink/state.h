@@ -112,6 +112,8 @@ int yd_sink_report(struct yd_sink *sink, const char *path, size_t length, int rc
 int yd_item_init(struct yd_sink *sink, enum yd_item_kind kind, const struct yd_copy_record *record,
 		 struct yd_item *item);
 void yd_item_release(struct yd_sink *sink, struct yd_item *item);
+/* Tells a server that the item's name was "created" or "replaced". */
+void yd_item_note_change(const struct yd_sink *sink, const struct yd_item *item, const char *verb);
 /* Examines what has the item's name, and fails unless a file or link may replace it. */
 int yd_item_check_replaceable(const struct yd_item *item, struct stat *old);
 /* Fails if the record's source is the very file or directory that has this identity. */

@@ -17,6 +17,7 @@
 #include "base/util.h"
 #include "copy/sink/partial.h"
 #include "store/name.h"
+#include "store/rights.h"
 
 static void detect_file_system(struct yd_target_dir *dir)
 {
@@ -244,7 +245,7 @@ static int compare_top_names(const void *left, const void *right)
 }
 
 int yd_target_open(struct yd_target *target, const struct yd_copy_options *options, int root,
-		   bool confined)
+		   bool confined, const struct yd_credential *key)
 {
 	bool exact = options->flags & YD_COPY_NO_TARGET_DIRECTORY;
 	int fd, rc;
@@ -253,6 +254,7 @@ int yd_target_open(struct yd_target *target, const struct yd_copy_options *optio
 	target->options = options;
 	target->root = root;
 	target->confined = confined;
+	target->key = key;
 	if (exact && options->source_count > 1)
 		return yd_fail(-EINVAL, "-T takes one source");
 	fd = open_operand(target, root, strlen(options->target));
@@ -385,12 +387,27 @@ static int cache_parent(struct yd_target *target, struct yd_parent_cache *last, 
 	return 0;
 }
 
+static int check_rights(const struct yd_target *target, const char *path, size_t length)
+{
+	char *name;
+	int rc;
+
+	if (!target->key || !target->key->prefix)
+		return 0;
+	name = path_from_root(target, path, length);
+	rc = name ? yd_rights_check_path(target->key, name) : yd_fail_memory();
+	free(name);
+	return rc;
+}
+
 static int find(struct yd_target *target, struct yd_parent_cache *last, const char *path,
 		size_t length, struct yd_dirent_ref *dirent)
 {
 	const char *slash = memrchr(path, '/', length);
-	int rc;
+	int rc = check_rights(target, path, length);
 
+	if (rc)
+		return rc;
 	if (slash) {
 		size_t parent = (size_t)(slash - path);
 

@@ -10,6 +10,8 @@
 
 #include "copy/record.h"
 
+struct yd_credential;
+
 /* An open directory. Any thread may drop its reference. */
 struct yd_target_dir {
 	atomic_uint references;
@@ -38,7 +40,8 @@ struct yd_target {
 	const struct yd_copy_options *options;
 	int root;
 	bool confined;
-	bool wants_directory; /* it does not exist, and was typed with a final slash */
+	const struct yd_credential *key; /* every path must land within its prefix; may be NULL */
+	bool wants_directory;		 /* it does not exist, and was typed with a final slash */
 	struct yd_target_dir *base;
 	size_t base_length;	   /* of the operand's part that names base */
 	char rename[NAME_MAX + 1]; /* what replaces a path's first part; empty to keep it */
@@ -48,7 +51,7 @@ struct yd_target {
 
 /* Changes nothing on disk. target must be zeroed. Fails with a message. */
 int yd_target_open(struct yd_target *target, const struct yd_copy_options *options, int root,
-		   bool confined);
+		   bool confined, const struct yd_credential *key);
 void yd_target_close(struct yd_target *target);
 
 /* Checks a record's path: 0 if a correct source could have sent it, else -EPROTO. */

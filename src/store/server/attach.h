@@ -11,6 +11,7 @@
 
 struct yd_copy_acceptor;
 struct yd_disk_quota;
+struct yd_keyring;
 
 /* One connection of the service. It counts as a client of the server. */
 struct yd_attachment {
@@ -22,9 +23,14 @@ struct yd_attachment {
 /*
  * As yd_server_start(), but the server's network thread calls acceptor for each connection that
  * asks for a copy. *out is set before the first such call; it is not to be used if this fails.
+ * keys, unless it is NULL, replaces the key file, and limits each client to its key's rights.
  */
 int yd_server_start_with(const char *address, const struct yd_server_options *given,
-			 struct yd_copy_acceptor *acceptor, struct yd_server **out);
+			 struct yd_keyring *keys, struct yd_copy_acceptor *acceptor,
+			 struct yd_server **out);
+
+/* After a change to the keyring: drops the clients whose key has gone or has other rights. */
+int yd_server_apply_keys(struct yd_server *server);
 
 /* Only from the acceptor, on a server that has a directory. -EUSERS at the limit of clients. */
 int yd_server_attach(struct yd_server *server, struct yd_attachment **out);

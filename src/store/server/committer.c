@@ -361,7 +361,12 @@ static void on_synced(struct yd_sync_waiter *waiter, struct yd_export *file)
 {
 	struct yd_commit_group *group = waiter->owner;
 
-	if (file->failure)
+	/* Every commit of the group gets the error, and its key may not reach this name. */
+	if (file->failure && file->server->keys)
+		yd_error_save(&group->error,
+			      yd_fail(file->failure, "the server cannot sync a region: %s",
+				      strerror(-file->failure)));
+	else if (file->failure)
 		yd_error_save(&group->error,
 			      yd_fail(file->failure, "the server cannot sync " YD_QUOTED ": %s",
 				      file->member->changed_as, strerror(-file->failure)));

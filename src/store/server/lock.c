@@ -222,6 +222,8 @@ int yd_serve_lock(struct yd_session *session, const struct yd_request *request)
 		return rc;
 	if (request->length != YD_SHARED && request->length != YD_EXCLUSIVE)
 		return yd_fail(-EINVAL, "a lock is either YD_SHARED or YD_EXCLUSIVE");
+	if (request->length == YD_EXCLUSIVE && yd_rights_check_change(session->key))
+		return yd_fail(-EACCES, "%s, so it takes only shared locks", yd_error_text());
 	if (request->length == YD_EXCLUSIVE && !handle->may_lock_exclusively)
 		return yd_fail(-EACCES,
 			       "an exclusive lock needs a region that is open for writing");

@@ -43,6 +43,7 @@ struct task {
 			struct yd_handle *handle;
 			struct yd_export *share;
 			struct yd_opened_file file;
+			bool creation_denied; /* it has YD_CREATE, but a read-only key */
 		} open;
 		struct {
 			uint64_t limit;
@@ -120,7 +121,9 @@ static int read_name(struct task *task, const struct yd_request *request)
 {
 	int rc = yd_name_decode(request->payload, request->payload_length, task->name);
 
-	return rc ? rc : yd_name_check(task->name);
+	if (!rc)
+		rc = yd_name_check(task->name);
+	return rc ? rc : yd_rights_check_path(task->deferred.session->key, task->name);
 }
 
 static int no_such_region(const struct task *task)
@@ -199,6 +202,10 @@ static void reply_to_open(struct task *task, int rc)
 	uint8_t payload[YD_OPEN_REPLY_SIZE];
 	struct yd_open_reply reply;
 
+	if (task->open.file.created)
+		yd_session_log_change(task->deferred.session, "created", task->name);
+	if (rc == -ENOENT && task->open.creation_denied)
+		rc = yd_rights_check_change(task->deferred.session->key);
 	if (!rc)
 		rc = task->open.share ? open_share_handle(task, task->open.share, &reply)
 				      : open_file_handle(task, &reply);
@@ -215,6 +222,22 @@ static void reply_to_open(struct task *task, int rc)
 	yd_deferred_reply_send(&task->deferred, 0, payload, sizeof(payload));
 }
 
+/* As on a read-only server, YD_CREATE alone may still open a region that exists. */
+static int limit_to_reading(struct task *task)
+{
+	const struct yd_credential *key = task->deferred.session->key;
+	struct yd_open_options *options = &task->open.options;
+
+	if (!key || !key->read_only)
+		return 0;
+	if ((options->access & ~(unsigned)YD_READ) || (options->flags & YD_EXCL))
+		return yd_rights_check_change(key);
+	task->open.creation_denied = options->flags & YD_CREATE;
+	options->flags &= ~(unsigned)YD_CREATE;
+	options->access = YD_READ;
+	return 0;
+}
+
 static int prepare_open(struct task *task, const struct yd_request *request)
 {
 	struct yd_server *server = task->server;
@@ -228,6 +251,9 @@ static int prepare_open(struct task *task, const struct yd_request *request)
 	if (rc)
 		return rc;
 	task->open.options.flags = request->flags;
+	rc = limit_to_reading(task);
+	if (rc)
+		return rc;
 	if (server->read_only && (request->access & ~(unsigned)YD_READ))
 		return yd_fail(-EROFS, "cannot change " YD_QUOTED ": the server is read-only",
 			       task->name);
@@ -287,6 +313,7 @@ static void reply_to_remove(struct task *task, int rc)
 		yd_deferred_reply_refuse(&task->deferred, rc);
 		return;
 	}
+	yd_session_log_change(task->deferred.session, "removed", task->name);
 	yd_export_forget_failures(task->server, false);
 	yd_deferred_reply_send(&task->deferred, 0, NULL, 0);
 }
@@ -300,6 +327,8 @@ int yd_serve_remove(struct yd_session *session, const struct yd_request *request
 	if (!task)
 		return yd_server_fail_memory();
 	rc = read_name(task, request);
+	if (!rc)
+		rc = yd_rights_check_change(session->key);
 	if (!rc && yd_export_find_share(task->server, task->name))
 		rc = yd_fail(-EPERM, "cannot remove " YD_QUOTED ": the server's program shares it",
 			     task->name);
@@ -411,6 +440,15 @@ static void reply_to_list(struct task *task, int rc)
 	free(state);
 }
 
+/* A listing from above the key's prefix starts at the prefix, so it reads no other directory. */
+static int limit_to_prefix(const struct yd_credential *key, struct yd_listing_query *query)
+{
+	if (yd_rights_reach(key, query->path) == YD_REACH_ABOVE &&
+	    !strncmp(key->prefix, query->path, strlen(query->path)))
+		memcpy(query->path, key->prefix, strlen(key->prefix) + 1);
+	return yd_rights_check_path(key, query->path);
+}
+
 int yd_serve_list(struct yd_session *session, const struct yd_request *request)
 {
 	static const struct task_type type = { list_directory, reply_to_list };
@@ -423,6 +461,8 @@ int yd_serve_list(struct yd_session *session, const struct yd_request *request)
 	task->list.state = calloc(1, sizeof(*task->list.state));
 	rc = task->list.state ? yd_listing_query_decode(request, &task->list.state->query)
 			      : yd_server_fail_memory();
+	if (!rc)
+		rc = limit_to_prefix(session->key, &task->list.state->query);
 	if (rc || !task->server->directory) {
 		complete_task(task, rc);
 		return 0;

@@ -85,11 +85,13 @@ static void free_server(struct yd_server *server)
 	yd_disk_quota_destroy(server->quota);
 	yd_directory_close(server->directory);
 	yd_app_queue_destroy(server->app_queue);
+	yd_keyring_release(server->keys);
 	free(server);
 }
 
 int yd_server_start_with(const char *address, const struct yd_server_options *given,
-			 struct yd_copy_acceptor *acceptor, struct yd_server **out)
+			 struct yd_keyring *keys, struct yd_copy_acceptor *acceptor,
+			 struct yd_server **out)
 {
 	struct yd_server_options options;
 	struct yd_server *server;
@@ -106,6 +108,7 @@ int yd_server_start_with(const char *address, const struct yd_server_options *gi
 	server = calloc(1, sizeof(*server));
 	if (!server)
 		return yd_fail_memory();
+	server->keys = yd_keyring_hold(keys);
 	server->read_only = options.read_only;
 	server->no_messages = options.no_messages;
 	server->max_clients = options.max_clients ? options.max_clients : DEFAULT_MAX_CLIENTS;
@@ -136,7 +139,7 @@ int yd_server_start(const char *address, const struct yd_server_options *options
 
 	if (!out)
 		return yd_fail_null(__func__);
-	rc = yd_server_start_with(address, options, NULL, &server);
+	rc = yd_server_start_with(address, options, NULL, NULL, &server);
 	if (!rc)
 		*out = server;
 	return rc;
@@ -236,6 +239,17 @@ int yd_server_unshare(struct yd_server *server, const char *name)
 		return yd_fail_null(__func__);
 	return yd_workers_call(server->workers, remove_share,
 			       &(struct share_call){ .server = server, .name = name });
+}
+
+static int drop_revoked(void *server)
+{
+	yd_sessions_drop_revoked(server);
+	return 0;
+}
+
+int yd_server_apply_keys(struct yd_server *server)
+{
+	return yd_workers_call(server->workers, drop_revoked, server);
 }
 
 static int drop_clients_and_shares(void *argument)

@@ -26,6 +26,7 @@ struct yd_server {
 	struct yd_directory *directory; /* NULL: only shared memory */
 	struct yd_committer *committer; /* NULL without a directory */
 	struct yd_disk_quota *quota;	/* NULL: none */
+	struct yd_keyring *keys;	/* of a keys file; NULL without one */
 	bool read_only, no_messages;
 	unsigned max_clients, max_open;
 	uint64_t max_commit;

@@ -31,10 +31,32 @@ static void log_session(struct yd_session *session, enum yd_log_level level, con
 		return;
 	session->last_logged = hash;
 	yd_address_format(&session->address, peer);
-	if (session->peer)
+	if (session->key && session->peer)
+		yd_log(level, "%s client %" PRIu64 " at %s with key '%s': %s", what, session->peer,
+		       peer, session->key->name, why);
+	else if (session->peer)
 		yd_log(level, "%s client %" PRIu64 " at %s: %s", what, session->peer, peer, why);
 	else
 		yd_log(level, "%s %s: %s", what, peer, why);
+}
+
+void yd_session_log_change(const struct yd_session *session, const char *verb, const char *name)
+{
+	char peer[YD_ADDRESS_TEXT_MAX];
+
+	if (session->key)
+		yd_log(YD_LOG_WARN, "client %" PRIu64 " at %s with key '%s' %s '%s'", session->peer,
+		       yd_address_format(&session->address, peer), session->key->name, verb, name);
+}
+
+static void log_connection(const struct yd_session *session)
+{
+	char peer[YD_ADDRESS_TEXT_MAX];
+
+	if (session->key)
+		yd_log(YD_LOG_WARN, "client %" PRIu64 " at %s with key '%s' connected",
+		       session->peer, yd_address_format(&session->address, peer),
+		       session->key->name);
 }
 
 static void send_reply(struct yd_session *session, const struct yd_reply *reply)
@@ -102,6 +124,7 @@ static void free_if_unused(struct yd_session *session)
 		free(session->handles[i]);
 	yd_pool_close(&session->staging);
 	yd_list_remove(&session->node);
+	yd_credential_release(session->key);
 	free(session->handles);
 	free(session);
 }
@@ -490,11 +513,20 @@ static void on_ready(void *owner, struct yd_channel *channel)
 	yd_list_init(&session->job_limit.waiting);
 	yd_timer_init(&session->reject_timer, on_reject_timer);
 	yd_list_append(&server->sessions, &session->node);
+	if (server->keys)
+		session->key = yd_credential_hold(yd_channel_credential(channel));
+	/* The keys may have been reloaded during the handshake. */
+	rc = yd_rights_check_current(session->key, server->keys);
+	if (rc) {
+		yd_service_fail(channel, rc);
+		return;
+	}
 	if (!yd_server_has_room(server)) {
 		yd_timer_start(server->queue, &session->reject_timer, REJECT_MS);
 		return;
 	}
 	session->peer = ++server->last_peer;
+	log_connection(session);
 	if (tsearch(session, &server->peers, compare_peers))
 		rc = yd_app_queue_add_client(server->app_queue, session->peer,
 					     &session->app_client);
@@ -517,7 +549,7 @@ int yd_sessions_listen(struct yd_server *server, const char *address,
 		.closed = on_closed,
 	};
 
-	return yd_service_listen(address, options, NULL, &ops, server, &server->listener);
+	return yd_service_listen(address, options, server->keys, &ops, server, &server->listener);
 }
 
 void yd_sessions_end(struct yd_server *server)
@@ -529,6 +561,27 @@ void yd_sessions_end(struct yd_server *server)
 
 		if (session->channel)
 			yd_session_drop(session, yd_fail(-ESHUTDOWN, "the server is stopping"));
+	}
+}
+
+void yd_sessions_drop_revoked(struct yd_server *server)
+{
+	struct yd_list *node = server->sessions.next;
+
+	while (node != &server->sessions) {
+		struct yd_session *session = container_of(node, struct yd_session, node);
+		int rc = session->channel ? yd_rights_check_current(session->key, server->keys) : 0;
+
+		/* Dropping a session can free it and others, so it is held until the next is known.
+		 */
+		yd_session_hold(session);
+		if (rc) {
+			log_session(session, YD_LOG_WARN, "dropped", yd_error_text());
+			yd_session_drop(session, rc);
+		}
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the hold. */
+		node = node->next;
+		yd_session_release(session);
 	}
 }
 
@@ -653,6 +706,8 @@ int yd_handle_check(struct yd_session *session, const struct yd_request *request
 		return yd_fail(-EINVAL, "no region is open as number %" PRIu32, request->handle);
 	if (!handle->export)
 		return yd_fail(-EACCES, "the server has stopped sharing the region");
+	if (access & ~(unsigned)YD_READ && yd_rights_check_change(session->key))
+		return -EACCES;
 	if (access & ~handle->access)
 		return yd_fail(-EACCES, "the region was not opened with the right to do that");
 	if (!yd_range_fits(handle->length, request->offset, length))

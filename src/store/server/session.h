@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "core/ulp.h"
 #include "store/protocol.h"
+#include "store/rights.h"
 #include "store/server/export.h"
 
 /* A region that a session has open, with an MR of its own in the session's PD. */
@@ -46,6 +47,7 @@ struct yd_session {
 	struct yd_server *server;
 	struct yd_channel *channel; /* NULL once it has ended */
 	struct yd_conn *conn;
+	struct yd_credential *key; /* NULL unless the server has a keys file */
 	uint64_t peer;
 	union yd_address address;
 	enum yd_link link_used;
@@ -107,6 +109,11 @@ int yd_sessions_listen(struct yd_server *server, const char *address,
 		       const struct yd_conn_options *options);
 /* Stops listening, and drops every client. */
 void yd_sessions_end(struct yd_server *server);
+/* Drops the clients whose key is no longer among the server's, with the same rights. */
+void yd_sessions_drop_revoked(struct yd_server *server);
+
+/* If the server has a keys file, logs that the session's key did this to a name. */
+void yd_session_log_change(const struct yd_session *session, const char *verb, const char *name);
 
 /* NULL unless that client was admitted, and is still here. */
 struct yd_session *yd_session_find(struct yd_server *server, uint64_t peer);

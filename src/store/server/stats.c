@@ -110,6 +110,8 @@ int yd_serve_peer_list(struct yd_session *session, const struct yd_request *requ
 		struct yd_session *other = container_of(node, struct yd_session, node);
 		bool listed = other->channel ? other->app_client != NULL : other->locks > 0;
 
+		if (!yd_rights_may_see(session->key, other->key))
+			continue;
 		if (listed && other->peer >= writer->after_client && !writer->page.more)
 			append_client(writer, other);
 	}

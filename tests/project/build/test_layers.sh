@@ -18,6 +18,7 @@ device   core                    device.h shm.h software.h
 device   channel                 shm.h
 device   cli                     adapter.h capture.h debug.h device.h
 crypto   core,channel,store,cli  key.h keyring.h
+crypto   copy                    keyring.h
 core     *                       options.h
 core     channel,store,copy,cli  ulp.h
 core     python                  ulp.h
@@ -26,7 +27,8 @@ channel  cli                     protocol.h
 channel  python                  nonblocking.h service.h
 store    heap,python,cli         client/client.h
 store    python                  server/message.h
-store    copy                    disk/quota.h name.h server/attach.h
+store    copy                    disk/quota.h rights.h server/attach.h
+store    copy,cli                name.h
 heap
 copy     cli                     copy.h
 forward
