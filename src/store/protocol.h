@@ -198,7 +198,12 @@ enum yd_stat {
 };
 
 /* The peer list has an entry for each client, then one for each lock that it holds or awaits. */
-enum yd_peer_list_kind { YD_PEER_LIST_CLIENT = 1, YD_PEER_LIST_HOLDER, YD_PEER_LIST_WAITER };
+enum yd_peer_list_kind {
+	YD_PEER_LIST_CLIENT = 1,
+	YD_PEER_LIST_HOLDER,
+	YD_PEER_LIST_WAITER,
+	YD_PEER_LIST_PROTECTION,
+};
 
 #define YD_PEER_LIST_HEADER_SIZE 20
 
@@ -207,7 +212,7 @@ struct yd_peer_list_entry {
 	uint32_t place; /* orders one client's entries, from 0 */
 	uint32_t open;	/* the number of regions that a client has open */
 	uint8_t kind;
-	uint8_t detail;		/* a client's enum yd_link, or a lock's enum yd_lock_mode */
+	uint8_t detail;		/* by kind, an enum yd_link, yd_lock_mode or yd_protection */
 	char text[YD_NAME_MAX]; /* a client's address, or a lock's region */
 };
 

@@ -72,7 +72,8 @@ static void append(struct page_writer *writer, uint64_t client, const struct pee
 	page->length += YD_PEER_LIST_HEADER_SIZE + length;
 }
 
-/* Appends an entry for the client, and one for each lock that it holds or awaits. */
+/* Appends an entry for the client, for each lock that it holds or awaits, and for its protection.
+ */
 static void append_client(struct page_writer *writer, struct yd_session *session)
 {
 	char address[YD_ADDRESS_TEXT_MAX];
@@ -93,6 +94,16 @@ static void append_client(struct page_writer *writer, struct yd_session *session
 								: YD_PEER_LIST_WAITER;
 		entry.detail = (uint8_t)handle->lock.mode;
 		entry.text = handle->name;
+		append(writer, session->peer, &entry);
+	}
+	if (session->channel) {
+		struct peer_entry entry = {
+			.place = UINT32_MAX,
+			.kind = YD_PEER_LIST_PROTECTION,
+			.detail = (uint8_t)yd_conn_attr(session->conn)->protection,
+			.text = ""
+		};
+
 		append(writer, session->peer, &entry);
 	}
 }

@@ -168,7 +168,7 @@ static void test_the_peer_list_spans_pages(void **state)
 	struct fixture fixture = { 0 };
 	struct yd_server *server = start_server((struct yd_server_options){ 0 }, &fixture);
 	struct yd_client *clients[] = { fixture_connect(&fixture), fixture_connect(&fixture) };
-	unsigned counts[YD_PEER_LIST_WAITER + 1] = { 0 };
+	unsigned counts[YD_PEER_LIST_PROTECTION + 1] = { 0 };
 	char name[16 * 250] = "";
 	struct yd_lock *lock;
 
@@ -181,6 +181,7 @@ static void test_the_peer_list_spans_pages(void **state)
 	}
 	assert_ok(yd_client_list_peers(clients[0], count_entry, counts));
 	assert_int_equal(counts[YD_PEER_LIST_CLIENT], 2);
+	assert_int_equal(counts[YD_PEER_LIST_PROTECTION], 2);
 	assert_int_equal(counts[YD_PEER_LIST_HOLDER], MANY_CLIENTS);
 	assert_ok(yd_client_close(clients[0]));
 	assert_ok(yd_client_close(clients[1]));
