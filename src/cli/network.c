@@ -22,9 +22,21 @@ static int parse_link(const char *text, void *value)
 	return rc;
 }
 
+static int parse_encrypt(const char *text, void *value)
+{
+	unsigned index;
+	int rc = cli_parse_choice(text, yd_encrypt_names, YD_ENCRYPT_MODES, &index);
+
+	if (rc == 0)
+		*(enum yd_encrypt *)value = (enum yd_encrypt)index;
+	return rc;
+}
+
 const struct cli_option cli_network_options[] = {
 	{ "link", "LINK", "shm, tcp, hardware or auto (default: $YONDER_LINK, or auto)", parse_link,
 	  &cli_network.link },
+	{ "encrypt", "MODE", "require, off or auto (default: $YONDER_ENCRYPT, or auto)",
+	  parse_encrypt, &cli_network.encrypt },
 	{ "key-file", "FILE", "the shared key (default: ~/.config/yonder/key)", cli_parse_text,
 	  &cli_network.key_file },
 	{ "timeout", "SECONDS", "the longest time without progress (default: 10)",
@@ -36,18 +48,25 @@ struct yd_conn_options cli_conn_options(struct yd_queue *queue)
 {
 	return *YD_OPTIONS(yd_conn_options, .queue = queue, .link = cli_network.link,
 			   .key_file = cli_network.key_file, .timeout_ms = cli_network.timeout_ms,
-			   .depth = CLI_DEPTH);
+			   .depth = CLI_DEPTH, .encrypt = cli_network.encrypt);
 }
 
 struct yd_server_options cli_server_options(const char *directory)
 {
 	return *YD_OPTIONS(yd_server_options, .directory = directory, .link = cli_network.link,
-			   .key_file = cli_network.key_file, .timeout_ms = cli_network.timeout_ms);
+			   .key_file = cli_network.key_file, .timeout_ms = cli_network.timeout_ms,
+			   .encrypt = cli_network.encrypt);
 }
 
 const char *cli_link_name(enum yd_link link)
 {
 	return (size_t)link < YD_LINKS ? yd_link_names[link] : "unknown";
+}
+
+const char *cli_protection_name(enum yd_protection protection)
+{
+	return (size_t)protection <= YD_PROTECTION_TLS ? yd_protection_names[protection]
+						       : "unknown";
 }
 
 int cli_event_failure(struct yd_conn *conn, const struct yd_event *event)

@@ -13,11 +13,12 @@
 
 struct cli_network {
 	enum yd_link link;
+	enum yd_encrypt encrypt;
 	const char *key_file;
 	int timeout_ms;
 };
 
-/* --link, --key-file and --timeout, and their values. */
+/* --link, --encrypt, --key-file and --timeout, and their values. */
 extern const struct cli_option cli_network_options[];
 extern struct cli_network cli_network;
 
@@ -25,6 +26,7 @@ extern struct cli_network cli_network;
 struct yd_conn_options cli_conn_options(struct yd_queue *queue);
 struct yd_server_options cli_server_options(const char *directory);
 const char *cli_link_name(enum yd_link link);
+const char *cli_protection_name(enum yd_protection protection);
 /* Turns an event that reports a failure into an error, with the connection's message. */
 int cli_event_failure(struct yd_conn *conn, const struct yd_event *event);
 

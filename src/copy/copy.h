@@ -81,6 +81,7 @@ int yd_copy_connect(const char *address, const struct yd_conn_options *options,
 		    struct yd_copy_transport **out);
 
 enum yd_link yd_copy_transport_link(const struct yd_copy_transport *transport);
+enum yd_protection yd_copy_transport_protection(const struct yd_copy_transport *transport);
 
 /*
  * Runs the one copy that a transport carries. 0 means that it ran to its end, and that whatever was

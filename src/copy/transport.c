@@ -44,6 +44,7 @@ struct yd_copy_transport {
 	struct yd_context *context;
 	struct yd_queue *queue;
 	enum yd_link link;
+	enum yd_protection protection;
 	char peer[YD_ADDRESS_MAX];
 	struct yd_credential *key;
 	uint8_t *memory;
@@ -473,6 +474,11 @@ enum yd_link yd_copy_transport_link(const struct yd_copy_transport *transport)
 	return transport->link;
 }
 
+enum yd_protection yd_copy_transport_protection(const struct yd_copy_transport *transport)
+{
+	return transport->protection;
+}
+
 const char *yd_copy_transport_peer(const struct yd_copy_transport *transport)
 {
 	return transport->peer;
@@ -779,6 +785,7 @@ static int start_thread(struct yd_copy_transport *transport)
 	if (rc)
 		return rc;
 	transport->link = yd_conn_attr(transport->conn)->link;
+	transport->protection = yd_conn_attr(transport->conn)->protection;
 	yd_address_format(&yd_conn_attr(transport->conn)->peer, transport->peer);
 	rc = yd_thread_start("yonder-cp-net", transport_thread, transport, &transport->thread);
 	transport->running = !rc;

@@ -13,6 +13,7 @@
 #include "cli/io.h"
 #include "cli/network.h"
 #include "copy/copy.h"
+#include "core/options.h"
 
 #define EXCLUDES_MAX 1024
 
@@ -80,7 +81,8 @@ static int copy_over(struct yd_copy_transport *transport)
 	int rc;
 
 	cli_raise_file_limit(); /* files share a sync only while they are open */
-	cp_report_start(&report, yd_copy_transport_link(transport));
+	cp_report_start(&report, yd_copy_transport_link(transport),
+			yd_copy_transport_protection(transport));
 	rc = yd_copy_run(transport, &copy, &report.observer);
 	cp_report_stop(&report);
 	yd_error_save(&error, rc);
@@ -99,11 +101,14 @@ static int copy_with_server(const char *address)
 
 static int copy_with_ssh(const char *login)
 {
-	struct yd_conn_options settings = cli_conn_options(NULL);
+	struct yd_conn_options settings = cli_conn_options(NULL), in_force;
 	struct yd_copy_transport *transport;
 	struct cp_ssh ssh;
-	int rc;
+	int rc = yd_conn_options_read(&settings, &in_force);
 
+	if (rc)
+		return rc;
+	ssh_options.encrypt = in_force.encrypt;
 	ssh_options.rsh = ssh_options.rsh ? ssh_options.rsh : "ssh";
 	ssh_options.program = ssh_options.program ? ssh_options.program : "yonder";
 	rc = cp_ssh_start(&ssh_options, login, &ssh);
@@ -192,12 +197,13 @@ const struct cli_command cli_cp = {
 	.name = "yonder cp",
 	.operands = "SOURCE... TARGET",
 	.summary = "Copy files to or from a server or an ssh host",
-	.details = "One side is local. The other is yonder://HOST[:PORT]/PATH, below a running\n"
-		   "server's directory, or [USER@]HOST:PATH, where ssh starts yonder for this one\n"
-		   "copy. Data is not encrypted, even then: ssh carries only a one-time key.\n"
-		   "Exit status 0 means that every file is verified and on the target's disk.\n\n"
-		   "  yonder cp -a checkpoint node2:/scratch/\n"
-		   "  yonder cp -aT --resume yonder://node2/checkpoint checkpoint\n",
+	.details =
+		"One side is local. The other is yonder://HOST[:PORT]/PATH, below a running\n"
+		"server's directory, or [USER@]HOST:PATH, where ssh starts yonder for this one\n"
+		"copy. ssh carries only a one-time key; the data is encrypted as --encrypt says.\n"
+		"Exit status 0 means that every file is verified and on the target's disk.\n\n"
+		"  yonder cp -a checkpoint node2:/scratch/\n"
+		"  yonder cp -aT --resume yonder://node2/checkpoint checkpoint\n",
 	.max_operands = INT_MAX,
 	.options = { options, cli_network_options },
 	.letters = "raTnq",

@@ -169,13 +169,14 @@ static void *update_bar(void *argument)
 	return NULL;
 }
 
-void cp_report_start(struct cp_report *report, enum yd_link link)
+void cp_report_start(struct cp_report *report, enum yd_link link, enum yd_protection protection)
 {
 	const char *terminal = secure_getenv("TERM");
 	bool wants_bar = !report->quiet && !report->json && !(report->flags & YD_COPY_DRY_RUN) &&
 			 isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
 
 	report->link = link;
+	report->protection = protection;
 	report->started = yd_now();
 	report->has_bar =
 		wants_bar && pthread_create(&report->bar_thread, NULL, update_bar, report) == 0;
@@ -206,9 +207,10 @@ static void print_json_summary(const struct cp_report *report, int rc, bool ok)
 	else
 		fputs("null", stdout);
 	if (report->link == YD_LINK_AUTO)
-		fputs(", \"link\": null", stdout);
+		fputs(", \"link\": null, \"protection\": null", stdout);
 	else
-		printf(", \"link\": \"%s\"", cli_link_name(report->link));
+		printf(", \"link\": \"%s\", \"protection\": \"%s\"", cli_link_name(report->link),
+		       cli_protection_name(report->protection));
 	printf(", \"files\": %" PRIu64 ", \"directories\": %" PRIu64 ", \"skipped\": %" PRIu64
 	       ", \"bytes\": %" PRIu64 ", \"sent\": %" PRIu64 ", \"problems\": %" PRIu64
 	       ", \"differences\": %" PRIu64 ", \"seconds\": %.6f}\n",
@@ -238,6 +240,10 @@ static void print_summary(const struct cp_report *report)
 		printf(" in %.1f s (%s/s)", seconds,
 		       format_size(moved / YD_MAX(seconds, 1e-6), text));
 	printf(" over %s", cli_link_name(report->link));
+	if (report->protection == YD_PROTECTION_TLS)
+		fputs(", encrypted", stdout);
+	else if (report->protection == YD_PROTECTION_CRC)
+		fputs(", in clear text with CRC", stdout);
 	if (checks)
 		print_count("; ", report->differences, "difference");
 	if (!lists && (report->flags & YD_COPY_RESUME))

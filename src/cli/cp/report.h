@@ -14,6 +14,7 @@ struct cp_report {
 
 	struct yd_copy_observer observer;
 	enum yd_link link; /* YD_LINK_AUTO until there is a connection */
+	enum yd_protection protection;
 	uint64_t started, ended;
 
 	pthread_mutex_t lock; /* for the output, and for what follows */
@@ -25,7 +26,7 @@ struct cp_report {
 
 void cp_report_open(struct cp_report *report);
 /* These two go around the copy. They time it, and show a progress bar if stderr is a terminal. */
-void cp_report_start(struct cp_report *report, enum yd_link link);
+void cp_report_start(struct cp_report *report, enum yd_link link, enum yd_protection protection);
 void cp_report_stop(struct cp_report *report);
 /* rc is the copy's result, with its error message. Returns the exit status. */
 int cp_report_close(struct cp_report *report, int rc);

@@ -21,6 +21,7 @@
 #include "cli/io.h"
 #include "cli/network.h"
 #include "copy/copy.h"
+#include "core/options.h"
 
 #define GREETING "yonder cp, version 1, listening on "
 #define KEY_LINE 65 /* 64 hexadecimal digits and a newline */
@@ -201,6 +202,13 @@ static char *far_command(const struct cp_ssh_options *options)
 
 	if (!out)
 		return NULL;
+	/*
+	 * The first release would refuse --encrypt, but ignores the variable. csh needs env to set
+	 * one, and env needs sh to start a program whose path contains '='.
+	 */
+	if (options->encrypt != YD_ENCRYPT_AUTO)
+		fprintf(out, "env YONDER_ENCRYPT=%s sh -c 'exec \"$0\" \"$@\"' ",
+			yd_encrypt_names[options->encrypt]);
 	write_quoted(out, options->program);
 	fprintf(out, " cp --far-end %s", options->data_host ? "any" : "ssh");
 	if (options->ports.first)

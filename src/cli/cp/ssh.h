@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <yonder/core.h>
 
 /* Both are 0 for any free port. */
 struct cp_ports {
@@ -30,6 +31,7 @@ struct cp_ssh_options {
 	const char *program;   /* yonder's name or path at the far end */
 	const char *data_host; /* may be NULL */
 	struct cp_ports ports;
+	enum yd_encrypt encrypt;
 };
 
 struct cp_ssh {

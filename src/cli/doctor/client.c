@@ -32,10 +32,12 @@ static const char *why_not_hardware(const struct doctor_target *target)
 {
 	if (yd_address_is_loopback(&target->server))
 		return "no adapter serves a loopback address";
+	if (target->options.encrypt == YD_ENCRYPT_REQUIRE)
+		return "encryption is required, and an adapter's traffic cannot be encrypted";
 	if (!yd_adapter_reaches(yd_queue_context(target->options.queue), &target->server))
 		return "no adapter of this host is on the route to the server";
 	if (!target->challenge.adapter_port)
-		return "the server has no adapter at its address, or forces another link";
+		return "the server has no adapter at its address, or forces another link or encryption";
 	return NULL;
 }
 
@@ -250,6 +252,8 @@ static bool check_key_and_link(const struct doctor_target *target, struct yd_cli
 	if (rc == -EACCES) {
 		doctor_report(DOCTOR_FAIL, "key", "the server holds another one");
 		doctor_hint(COPY_THE_KEY "; a server reads it only when it starts");
+	} else if (rc == -ECONNREFUSED && doctor_explain_encryption_conflict(target)) {
+		return false;
 	} else if (rc) {
 		explain_no_link(target, rc);
 	} else {
@@ -257,6 +261,7 @@ static bool check_key_and_link(const struct doctor_target *target, struct yd_cli
 			      info.link == YD_LINK_SHM ? "one user's processes need none on shm"
 						       : "both ends hold the same");
 		explain_link(target, info.link);
+		doctor_explain_protection(target, &info);
 	}
 	return rc == 0;
 }

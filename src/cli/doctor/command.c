@@ -19,6 +19,7 @@ static void check_this_host(struct doctor_target *target)
 	doctor_check_locked_memory(has_adapter, link == YD_LINK_HARDWARE);
 	target->has_key =
 		doctor_check_key(cli_network.key_file || (no_server && link != YD_LINK_SHM));
+	doctor_check_encryption(target->options.encrypt, no_server && link != YD_LINK_SHM);
 }
 
 static int check_server(struct doctor_target *target)
@@ -70,9 +71,10 @@ const struct cli_command cli_doctor = {
 	.operands = "[HOST[:PORT] | URL]",
 	.summary = "Check this host, and the way to a server",
 	.details =
-		"Checks process_vm, the RDMA adapters, the locked-memory limit and the key. With\n"
-		"a server, also each stage of connecting, the link that is chosen and why, and\n"
-		"the speed. Each problem comes with a hint. No file is changed at either end.\n\n"
+		"Checks process_vm, the RDMA adapters, the locked-memory limit, the key and\n"
+		"OpenSSL. With a server, also each stage of connecting, the link that is chosen\n"
+		"and why, its protection, and the speed. Each problem comes with a hint. No file\n"
+		"is changed at either end.\n\n"
 		"The exit status is 0 if Yonder will work, which needs no adapter.\n\n"
 		"  yonder doctor\n"
 		"  yonder doctor node2:7477\n",

@@ -38,7 +38,7 @@ bool doctor_check_key(bool needed);
 
 /* The server that is being checked, and how to connect to it. */
 struct doctor_target {
-	struct yd_conn_options options; /* with defaults, a queue, and the link of YONDER_LINK */
+	struct yd_conn_options options; /* with defaults, a queue, and the variables' values */
 	const char *host, *region;	/* as typed; the region may be "" */
 	bool has_key;
 
@@ -53,5 +53,13 @@ struct doctor_target {
 bool doctor_check_listener(struct doctor_target *target);
 /* client.c: the stages key, link, store, region, latency and bandwidth. */
 void doctor_check_as_client(const struct doctor_target *target);
+
+/* ---- Encryption (encryption.c) ---- */
+
+/* Reports this host's setting, and whether OpenSSL works. */
+void doctor_check_encryption(enum yd_encrypt mode, bool needed);
+/* After a refusal: if the server cannot encrypt as this end requires, says so and returns true. */
+bool doctor_explain_encryption_conflict(const struct doctor_target *target);
+void doctor_explain_protection(const struct doctor_target *target, const struct yd_conn_info *info);
 
 #endif

@@ -114,13 +114,16 @@ static int reach_by_tcp(const union yd_address *server, uint64_t deadline)
 static int send_hello(const struct doctor_target *target, enum yd_link link, uint64_t deadline,
 		      struct attempt *attempt)
 {
-	const struct yd_hello hello = { .flags = YD_HELLO_SERVICE | YD_HELLO_NEEDS_ADAPTER };
+	struct yd_hello hello = { .flags = YD_HELLO_SERVICE | YD_HELLO_NEEDS_ADAPTER };
 	struct yd_conn_options options = target->options;
 	const struct yd_conn_attr *attr;
 	uint8_t wire[YD_HELLO_SIZE];
 	struct yd_conn *conn;
 	int rc;
 
+	if (options.encrypt != YD_ENCRYPT_OFF)
+		hello.flags |= YD_HELLO_CAN_ENCRYPT;
+	options.encrypt = YD_ENCRYPT_OFF; /* a channel's first hello is always in clear text */
 	options.link = link;
 	options.timeout_ms = YD_MAX(yd_ms_until(deadline), 1);
 	rc = yd_conn_create(attempt->address, &options, &conn);
@@ -247,6 +250,11 @@ static bool check_protocol(const struct attempt *attempt)
 		doctor_report(DOCTOR_FAIL, "protocol",
 			      "a Yonder listener, such as 'yonder nc', but no memory server");
 		doctor_hint("give the port of a 'yonder serve'");
+	} else if (result == YD_HELLO_STATUS_WRONG_VERSION &&
+		   attempt->answer.flags & YD_HELLO_REPLY_NEEDS_ENCRYPTION) {
+		doctor_report(DOCTOR_FAIL, "protection",
+			      "the server requires encryption, but it is off here");
+		doctor_hint("leave out --encrypt off, and unset YONDER_ENCRYPT");
 	} else if (result == YD_HELLO_STATUS_WRONG_VERSION || status == -EPROTONOSUPPORT) {
 		doctor_report(DOCTOR_FAIL, "protocol", "another version of Yonder's protocol");
 		doctor_hint("use one release at both ends; this is " YD_BUILD_VERSION);

@@ -111,7 +111,7 @@ const struct cli_command cli_nc = {
 	.summary = "Join standard input and output to another yonder nc",
 	.details = "Carries any bytes both ways at once. The end of the input closes the peer's\n"
 		   "output, and the other direction carries on. Exit status 0 means that each end\n"
-		   "has written all that the other read. Data is not encrypted.\n\n"
+		   "has written all that the other read.\n\n"
 		   "  yonder nc -l localhost:9000 | tar x\n"
 		   "  tar c src | yonder nc localhost:9000\n",
 	.min_operands = 1,

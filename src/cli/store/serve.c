@@ -317,8 +317,9 @@ const struct cli_command cli_serve = {
 	.details =
 		"Prints 'listening on HOST:PORT' once clients can connect, and runs until\n"
 		"SIGINT or SIGTERM. Clients on other hosts need --listen 0.0.0.0 or [::], and\n"
-		"a copy of the key file. Refusals and lost clients are logged on standard error.\n"
-		"The file of --keys has a line for each key: NAME ro|rw KEY_FILE [PREFIX].\n",
+		"a copy of the key file. Refusals and lost clients are logged on standard\n"
+		"error. The file of --keys has a line for each key:\n"
+		"NAME ro|rw KEY_FILE [PREFIX].\n",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },

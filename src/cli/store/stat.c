@@ -33,6 +33,7 @@ struct row {
 	uint64_t client;
 	uint32_t open;
 	const char *detail, *state;
+	const char *protection; /* a client's; NULL if the server does not say */
 	char text[];
 };
 
@@ -40,7 +41,20 @@ struct server_status {
 	uint64_t stats[YD_STAT_COUNT];
 	struct yd_list clients, locks;
 	size_t bytes;
+	const char *protection; /* of this connection */
 };
+
+static struct row *row_of(struct yd_list *node)
+{
+	return container_of(node, struct row, link);
+}
+
+static void set_protection(struct yd_list *clients, const struct yd_peer_list_entry *entry)
+{
+	if (clients->prev != clients && row_of(clients->prev)->client == entry->client)
+		row_of(clients->prev)->protection =
+			cli_protection_name((enum yd_protection)entry->detail);
+}
 
 static int add_row(void *context, const struct yd_peer_list_entry *entry)
 {
@@ -48,8 +62,10 @@ static int add_row(void *context, const struct yd_peer_list_entry *entry)
 	size_t length = strlen(entry->text) + 1;
 	struct row *row;
 
+	if (entry->kind == YD_PEER_LIST_PROTECTION)
+		set_protection(&status->clients, entry);
 	if (entry->kind < YD_PEER_LIST_CLIENT || entry->kind > YD_PEER_LIST_WAITER)
-		return 0; /* from a newer server */
+		return 0; /* not a row, or from a newer server */
 	status->bytes += sizeof(*row) + length;
 	row = status->bytes < ROWS_BYTES_MAX ? malloc(sizeof(*row) + length) : NULL;
 	if (!row)
@@ -65,11 +81,6 @@ static int add_row(void *context, const struct yd_peer_list_entry *entry)
 		yd_list_append(&status->locks, &row->link);
 	}
 	return 0;
-}
-
-static struct row *row_of(struct yd_list *node)
-{
-	return container_of(node, struct row, link);
 }
 
 static void print_json_stats(const char *group, const uint64_t *stats, size_t from, size_t to)
@@ -94,8 +105,11 @@ static void print_json_rows(const char *group, struct yd_list *rows)
 		} else {
 			fputs("\"address\": ", stdout);
 			cli_print_json_string(row->text);
-			printf(", \"link\": \"%s\", \"open\": %" PRIu32 "}", row->detail,
-			       row->open);
+			printf(", \"link\": \"%s\", \"open\": %" PRIu32, row->detail, row->open);
+			if (row->protection)
+				printf(", \"protection\": \"%s\"}", row->protection);
+			else
+				fputs(", \"protection\": null}", stdout);
 		}
 	}
 	putchar(']');
@@ -105,9 +119,10 @@ static void print_server_json(struct server_status *status)
 {
 	const uint64_t *stats = status->stats;
 
-	printf("{\"epoch\": %" PRIu64 ", \"uptime_s\": %" PRIu64 ", \"read_only\": %s,\n",
+	printf("{\"epoch\": %" PRIu64 ", \"uptime_s\": %" PRIu64
+	       ", \"read_only\": %s, \"protection\": \"%s\",\n",
 	       stats[YD_STAT_EPOCH], stats[YD_STAT_UPTIME],
-	       stats[YD_STAT_READ_ONLY] ? "true" : "false");
+	       stats[YD_STAT_READ_ONLY] ? "true" : "false", status->protection);
 	print_json_stats("limits", stats, YD_STAT_MAX_CLIENTS, YD_STAT_CONNECTIONS);
 	print_json_stats("counters", stats, YD_STAT_CONNECTIONS, YD_STAT_COUNT);
 	print_json_rows("clients", &status->clients);
@@ -132,6 +147,8 @@ static void print_text_rows(const char *group, struct yd_list *rows)
 		else
 			printf("%4" PRIu32 " open  ", row->open);
 		cli_print_name(row->text);
+		if (row->protection && strcmp(row->protection, "none") != 0)
+			printf("  %s", row->protection);
 		putchar('\n');
 	}
 }
@@ -149,6 +166,7 @@ static void print_server_text(struct server_status *status)
 		else
 			printf("%" PRIu64 "\n", value);
 	}
+	printf("protection:  %s\n", status->protection);
 	print_text_rows("clients:", &status->clients);
 	print_text_rows("locks:", &status->locks);
 }
@@ -160,10 +178,11 @@ static void free_rows(struct yd_list *rows)
 }
 
 /* Prints nothing if it fails. */
-static int describe_server(struct yd_client *client, bool as_json)
+static int describe_server(struct yd_client *client, const struct yd_conn_info *conn, bool as_json)
 {
 	struct server_status status = { .clients = YD_LIST_INIT(status.clients),
-					.locks = YD_LIST_INIT(status.locks) };
+					.locks = YD_LIST_INIT(status.locks),
+					.protection = cli_protection_name(conn->protection) };
 	int rc = yd_client_stats(client, status.stats);
 
 	if (!rc)
@@ -192,17 +211,20 @@ static const char *durability_name(const struct yd_remote_info *info)
 }
 
 /* The id is a string, because many readers of JSON round numbers above 2^53. */
-static void print_region_json(const char *name, const struct yd_remote_info *info, const char *link)
+static void print_region_json(const char *name, const struct yd_remote_info *info,
+			      const struct yd_conn_info *conn)
 {
 	putchar('{');
 	cli_print_json_name(name);
 	printf(", \"size\": %" PRIu64, info->length);
 	printf(", \"durability\": \"%s\", \"staged\": %s, \"id\": \"%016" PRIx64
-	       "\", \"epoch\": %" PRIu64 ", \"link\": \"%s\"}\n",
-	       durability_name(info), info->staged ? "true" : "false", info->id, info->epoch, link);
+	       "\", \"epoch\": %" PRIu64 ", \"link\": \"%s\", \"protection\": \"%s\"}\n",
+	       durability_name(info), info->staged ? "true" : "false", info->id, info->epoch,
+	       cli_link_name(conn->link), cli_protection_name(conn->protection));
 }
 
-static void print_region_text(const char *name, const struct yd_remote_info *info, const char *link)
+static void print_region_text(const char *name, const struct yd_remote_info *info,
+			      const struct yd_conn_info *conn)
 {
 	fputs("name:       ", stdout);
 	cli_print_name(name);
@@ -211,12 +233,12 @@ static void print_region_text(const char *name, const struct yd_remote_info *inf
 	printf("staged:     %s\n", info->staged ? "yes" : "no");
 	printf("id:         %016" PRIx64 "\n", info->id);
 	printf("epoch:      %" PRIu64 "\n", info->epoch);
-	printf("link:       %s\n", link);
+	printf("link:       %s\n", cli_link_name(conn->link));
+	printf("protection: %s\n", cli_protection_name(conn->protection));
 }
 
-static int describe_region(struct cli_client *client)
+static int describe_region(struct cli_client *client, const struct yd_conn_info *conn)
 {
-	struct yd_conn_info conn = { .size = sizeof(conn) };
 	struct yd_remote_info info;
 	struct yd_remote *remote;
 	/* Opening a file for writing would allocate its holes, and can fail where reading works. */
@@ -227,21 +249,23 @@ static int describe_region(struct cli_client *client)
 		rc = cli_client_open(client, NULL, &remote, &info);
 	if (rc)
 		return rc;
-	rc = yd_conn_query(client->conn, &conn);
-	if (rc)
-		return rc;
 	if (json)
-		print_region_json(client->url.name, &info, cli_link_name(conn.link));
+		print_region_json(client->url.name, &info, conn);
 	else
-		print_region_text(client->url.name, &info, cli_link_name(conn.link));
+		print_region_text(client->url.name, &info, conn);
 	return 0;
 }
 
 static int describe(struct cli_client *client)
 {
+	struct yd_conn_info conn = { .size = sizeof(conn) };
+	int rc = yd_conn_query(client->conn, &conn);
+
+	if (rc)
+		return rc;
 	if (*client->url.name)
-		return describe_region(client);
-	return describe_server(client->client, json);
+		return describe_region(client, &conn);
+	return describe_server(client->client, &conn, json);
 }
 
 static int run(char **operands)

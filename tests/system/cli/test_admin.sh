@@ -30,7 +30,7 @@ status_counts() {
 	serve_with --max-clients 7 --max-open 5 --max-commit 1M --quota 1G 2>log
 	yonder stat --json "$url" | json ".read_only == false and .locks == [] and
 		.limits == {max_clients: 7, max_open: 5, max_commit: 1048576, quota: 1073741824} and
-		(.clients | map(del(.address))) == [{client: 1, link: \"$YONDER_LINK\", open: 0}]"
+		(.clients | map(del(.address))) == [{client: 1, link: \"$YONDER_LINK\", open: 0, protection: \"none\"}]"
 	yonder create "$url/a" 2M
 	echo one | yonder write "$url/a"
 	echo two | yonder write --atomic "$url/a"
