@@ -23,6 +23,8 @@ class Options(TypedDict, total=False):
 
     link: Literal["auto", "shm", "tcp", "hardware"]
     """Forces a link. The default, "auto", obeys YONDER_LINK."""
+    encrypt: Literal["auto", "require", "off"]
+    """The default, "auto", obeys YONDER_ENCRYPT, or else encrypts TCP between hosts if it can."""
     key_file: Path | None
     """Default: ~/.config/yonder/key."""
     source: str | None
@@ -43,6 +45,7 @@ class ServerOptions(TypedDict, total=False):
     read_only: bool
     """Clients change nothing, and nor does the server."""
     link: Literal["auto", "shm", "tcp", "hardware"]
+    encrypt: Literal["auto", "require", "off"]
     key_file: Path | None
     timeout: float | None
     """How long a client may be silent. Default: 10."""
@@ -77,6 +80,11 @@ class Connection:
     def link(self) -> str:
         """What carries the connection: "shm", "tcp" or "hardware"."""
         return self._endpoint.link
+
+    @property
+    def protection(self) -> str:
+        """What guards the bytes: "tls", "crc" (a checksum on clear text) or "none"."""
+        return self._endpoint.protection
 
     @property
     def peer(self) -> str:

@@ -12,7 +12,7 @@ def export(tensor: Any, writable: bool) -> object:
         raise TypeError(
             f"expected bytes, an array, a tensor or another buffer, not {type(tensor).__name__}"
         )
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     is_torch = torch is not None and isinstance(tensor, torch.Tensor)
     if not (tensor.is_cpu if is_torch else tensor.__dlpack_device__()[0] in _CPU_DEVICES):
         raise BufferError("the tensor is not in the CPU's memory; copy it there first")

@@ -75,6 +75,7 @@ static PyObject *endpoint_open(struct py_endpoint *self, PyObject *arguments, Py
 				 "flush_timeout",
 				 "retry",
 				 "max_message",
+				 "encrypt",
 				 NULL };
 	struct yd_conn_options options = YD_INIT(yd_conn_options);
 	PyObject *key_file = NULL;
@@ -82,12 +83,12 @@ static PyObject *endpoint_open(struct py_endpoint *self, PyObject *arguments, Py
 	const char *address;
 	int role, rc;
 
-	if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "is|$O&O&zO&O&O&O&:connect", names,
-					 &role, &address, py_to_link, &options.link, py_to_path,
-					 &key_file, &options.source, py_to_positive_ms,
-					 &options.timeout_ms, py_to_positive_ms,
-					 &options.flush_timeout_ms, py_to_ms, &options.retry_ms,
-					 py_to_size, &options.max_message))
+	if (!PyArg_ParseTupleAndKeywords(
+		    arguments, keywords, "is|$O&O&zO&O&O&O&O&:connect", names, &role, &address,
+		    py_to_link, &options.link, py_to_path, &key_file, &options.source,
+		    py_to_positive_ms, &options.timeout_ms, py_to_positive_ms,
+		    &options.flush_timeout_ms, py_to_ms, &options.retry_ms, py_to_size,
+		    &options.max_message, py_to_encrypt, &options.encrypt))
 		return NULL;
 	if (!is_unused(self)) {
 		Py_XDECREF(key_file);
@@ -121,6 +122,7 @@ static int describe_connection(struct py_endpoint *self)
 		return rc;
 	self->attr = yd_conn_attr(conn);
 	self->link = info.link;
+	self->protection = info.protection;
 	memcpy(self->address, info.peer, sizeof(self->address));
 	return info.status ? yd_fail(info.status, "%s", info.reason) : 0;
 }
@@ -337,6 +339,12 @@ static PyObject *get_link(struct py_endpoint *self, void *unused)
 	return PyUnicode_FromString(yd_link_names[self->link]);
 }
 
+static PyObject *get_protection(struct py_endpoint *self, void *unused)
+{
+	(void)unused;
+	return PyUnicode_FromString(yd_protection_names[self->protection]);
+}
+
 static PyObject *get_address(struct py_endpoint *self, void *unused)
 {
 	(void)unused;
@@ -351,6 +359,7 @@ static PyObject *get_closed(struct py_endpoint *self, void *unused)
 
 static PyGetSetDef properties[] = {
 	{ .name = "link", .get = (getter)get_link },
+	{ .name = "protection", .get = (getter)get_protection },
 	{ .name = "address", .get = (getter)get_address },
 	{ .name = "closed", .get = (getter)get_closed },
 	{ 0 },

@@ -34,6 +34,7 @@ struct py_endpoint {
 	struct yd_conn_options options;	 /* a listener's, for its channels */
 	const struct yd_conn_attr *attr; /* once connected, or failed */
 	enum yd_link link;
+	enum yd_protection protection;
 	char address[YD_ADDRESS_MAX]; /* the peer's, or the listener's own */
 	unsigned generation;
 	bool receiving;	    /* an operation has begun on a message */

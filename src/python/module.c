@@ -145,16 +145,34 @@ int py_to_positive_ms(PyObject *seconds, void *ms)
 	return *(int *)ms != 0;
 }
 
+/* Gives the index of name, or -1 with a ValueError that quotes the rule. */
+static int find_choice(PyObject *name, const char *const *names, int count, const char *rule)
+{
+	for (int i = 0; PyUnicode_Check(name) && i < count; i++)
+		if (!PyUnicode_CompareWithASCIIString(name, names[i]))
+			return i;
+	PyErr_Format(PyExc_ValueError, "%s, not %R", rule, name);
+	return -1;
+}
+
 int py_to_link(PyObject *name, void *link)
 {
-	for (int i = 0; PyUnicode_Check(name) && i < YD_LINKS; i++) {
-		if (!PyUnicode_CompareWithASCIIString(name, yd_link_names[i])) {
-			*(enum yd_link *)link = (enum yd_link)i;
-			return 1;
-		}
-	}
-	PyErr_Format(PyExc_ValueError, "link is 'auto', 'shm', 'tcp' or 'hardware', not %R", name);
-	return 0;
+	int index = find_choice(name, yd_link_names, YD_LINKS,
+				"link is 'auto', 'shm', 'tcp' or 'hardware'");
+
+	if (index >= 0)
+		*(enum yd_link *)link = (enum yd_link)index;
+	return index >= 0;
+}
+
+int py_to_encrypt(PyObject *name, void *encrypt)
+{
+	int index = find_choice(name, yd_encrypt_names, YD_ENCRYPT_MODES,
+				"encrypt is 'auto', 'require' or 'off'");
+
+	if (index >= 0)
+		*(enum yd_encrypt *)encrypt = (enum yd_encrypt)index;
+	return index >= 0;
 }
 
 int py_to_path(PyObject *path, void *bytes)

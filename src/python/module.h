@@ -58,6 +58,7 @@ int py_to_ms(PyObject *seconds, void *ms); /* None is -1 */
 /* For an option, where the library would take 0 for its default. */
 int py_to_positive_ms(PyObject *seconds, void *ms);
 int py_to_link(PyObject *name, void *link);
+int py_to_encrypt(PyObject *name, void *encrypt);
 /* Gives new bytes, or NULL for None. */
 int py_to_path(PyObject *path, void *bytes);
 

@@ -287,18 +287,18 @@ static PyObject *server_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 {
 	static char *names[] = { "",	     "",	"directory",   "read_only",   "link",
 				 "key_file", "timeout", "max_clients", "max_message", "quota",
-				 NULL };
+				 "encrypt",  NULL };
 	struct yd_server_options options = YD_INIT(yd_server_options);
 	PyObject *endpoint, *directory = NULL, *key_file = NULL;
 	struct py_server *self;
 	const char *address;
 
-	if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO|$O&pO&O&O&O&O&O&:Server", names,
-					 &address, &endpoint, py_to_path, &directory,
-					 &options.read_only, py_to_link, &options.link, py_to_path,
-					 &key_file, py_to_positive_ms, &options.timeout_ms,
-					 py_to_unsigned, &options.max_clients, py_to_size,
-					 &options.max_message, py_to_u64, &options.quota))
+	if (!PyArg_ParseTupleAndKeywords(
+		    arguments, keywords, "sO|$O&pO&O&O&O&O&O&O&:Server", names, &address, &endpoint,
+		    py_to_path, &directory, &options.read_only, py_to_link, &options.link,
+		    py_to_path, &key_file, py_to_positive_ms, &options.timeout_ms, py_to_unsigned,
+		    &options.max_clients, py_to_size, &options.max_message, py_to_u64,
+		    &options.quota, py_to_encrypt, &options.encrypt))
 		return NULL;
 	options.directory = py_path_text(directory);
 	options.key_file = py_path_text(key_file);

@@ -47,6 +47,7 @@ MISTAKES = {
     "negative time": (lambda c, r: c.recv(-1), ValueError),
     "no time": (lambda c, r: r.lock(timeout=math.nan).acquire(), ValueError),
     "not held": (lambda c, r: r.lock().release(), RuntimeError),
+    "encrypt": (lambda c, r: yonder.connect(c.peer, encrypt=True), ValueError),
     "link": (lambda c, r: yonder.connect(c.peer, link="udp"), ValueError),
     "option": (lambda c, r: yonder.connect(c.peer, colour=1), TypeError),
     "no patience": (lambda c, r: yonder.connect(c.peer, timeout=0), ValueError),
