@@ -85,6 +85,21 @@ exported=$(nm -D --defined-only "$libdir"/libyonder*.so | awk 'NF == 3 && $2 != 
 expect_none "names that are only declared (<) or only exported (>)" \
 	"$(diff <(echo "$declared") <(echo "$exported") || true)"
 
+# `yonder run` must not bring a second OpenSSL into a program.
+preloaded=$(find "$prefix" -type f -name libibverbs.so.1)
+[[ $preloaded ]] || fail "no library to preload is installed"
+needs=$(ldd "$preloaded" && nm -D "$preloaded")
+expect_none "uses of OpenSSL in the preloaded library" \
+	"$(grep -E 'lib(ssl|crypto)\.|\b(SSL|EVP|BIO|OPENSSL|CRYPTO)_' <<<"$needs")"
+
+links=$(grep -roE --include '*.md' '\]\([^)#:]+[)#]' "$prefix/share/doc/yonder")
+matches "$links" 'python\.md:.*examples/python/'
+matches "$links" 'heap\.md:.*include/yonder/heap\.h'
+expect_none "dead links in the installed manual" "$(while IFS=: read -r page link; do
+	[[ -e ${page%/*}/${link:2:-1} || ($link == */forward.h? && ! -e $YONDER_BUILD/libyonder-forward.so) ]] ||
+		echo "$page: $link"
+done <<<"$links")"
+
 # A static library cannot hide its internal names, so they must not collide with a program's.
 expect_none "global names without a prefix" \
 	"$(nm -g --defined-only "$libdir/libyonder.a" | awk 'NF == 3 && $3 !~ /^(yd_|soft_|_)|\./')"

@@ -47,7 +47,7 @@ expect_none "words of docs/command.md that yonder.1 lacks" "$(comm -23 \
 	<(tac "$top/docs/command.md" | sed -E '/^\|[-|:]+$/{N;d}; /^(```|<!--)/d; s/\]\([^)]*\)//g' | words) \
 	<(render "$man/man1/yonder.1" | words))"
 expect_none "words of the headers' comments that no page has" "$(comm -23 \
-	<(find "$work/prefix" -path '*/yonder/*.h' -exec grep -hE '^\s*/?\*|/\*' {} + |
+	<(find "$work/prefix" -path '*/include/yonder/*.h' -exec grep -hE '^\s*/?\*|/\*' {} + |
 		grep -vE '^struct yd_\w*;|clang-format o' | words) \
 	<(render "$man"/man[37]/* | words))"
 expect_none "marks left from Markdown or comments" \

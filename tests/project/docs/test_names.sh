@@ -58,7 +58,7 @@ unknown_internal_names() {
 }
 
 unknown_functions() {
-	comm -23 <(names '\w+\(\)' "$@" | tr -d '()') <(names -r '\w+\(' "$top/src" | tr -d '(')
+	comm -23 <(names '\w+\(\)' "$@" | tr -d '()') <(names -r '\w+\(' "$top"/{src,python} | tr -d '(')
 }
 
 catches broken_links 'no file' '[a](absent.md)'
