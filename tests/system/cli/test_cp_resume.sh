@@ -25,7 +25,7 @@ make_tree() {
 
 # The server's directory holds both the sources and the target's disk.
 start_server() {
-	start "${far[@]}" "$YONDER" serve . --listen "$far_host:0" 2>>server.log
+	start "${far[@]}" env YONDER_CRC=off "$YONDER" serve . --listen "$far_host:0" 2>>server.log
 }
 
 # Sets operands, for $direction and $far_end.
@@ -128,15 +128,25 @@ fill_disk() {
 	resize_disk 1G
 }
 
-flip_bit() {
+# copy_with_flipped_bit PATTERN
+copy_with_flipped_bit() {
 	local relay relay_process
 
 	filter return
 	read -r -t 60 relay < <(exec /usr/bin/python3 "$here/corrupt.py" "$address" "$point")
 	relay_process=$!
 	address=$relay aim
-	exits 1 'corrupt|damaged|checksum|hash|CRC' "$YONDER" cp "${operands[@]}"
+	exits 1 "$1" "$YONDER" cp "${operands[@]}"
 	kill "$relay_process"
+}
+
+flip_encrypted_bit() {
+	copy_with_flipped_bit 'encrypted bytes were changed'
+}
+
+# With neither TLS nor CRC, the copy's own hashes must notice.
+flip_bit() {
+	YONDER_ENCRYPT=off YONDER_CRC=off copy_with_flipped_bit 'corrupt|damaged|checksum|hash'
 }
 
 # Under its own name, a file is the old one or the whole new one.
@@ -214,6 +224,7 @@ every_round() {
 	make_tree mixed $((150 * MiB)) 600 $((256 << 10))
 	for direction in push pull; do
 		round flip_bit $direction server mixed
+		round flip_encrypted_bit $direction server mixed
 		for fault in kill_near_end kill_far_end cut_link fill_disk; do
 			for far_end in server ssh; do
 				round $fault $direction $far_end mixed
@@ -230,6 +241,7 @@ some_rounds() {
 	round fill_disk push server mixed
 	round fill_disk pull server mixed
 	round flip_bit push server mixed
+	round flip_encrypted_bit push server mixed
 	resume_finished_copy mixed
 
 	# Starting these two over would send more than 64 MiB twice.
