@@ -161,12 +161,11 @@ static int start_session(struct yd_copy_server *server, struct yd_listener *list
 		       yd_copy_transport_peer(session->transport), session->key->name);
 	}
 	/* A copy that is refused has a thread too, to tell the client why. */
-	if (yd_rights_check_current(session->key, server->keys))
-		rc = -EACCES;
-	else if (server->copies >= COPIES_MAX)
+	rc = yd_rights_check_current(session->key, server->keys);
+	if (!rc && server->copies >= COPIES_MAX)
 		rc = yd_fail(-EUSERS, "the server has reached its limit of %u copies; try later",
 			     COPIES_MAX);
-	else
+	if (!rc)
 		rc = yd_server_attach(server->store, &session->attachment);
 	if (rc)
 		yd_copy_transport_fail(session->transport, rc);

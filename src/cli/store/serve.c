@@ -247,9 +247,9 @@ static int serve(const char *directory, struct yd_keyring *keys, sigset_t *signa
 		}
 		reload_keys(server, directory, keys);
 	}
+	/* A second SIGINT or SIGTERM does not wait for the disk. */
 	sigdelset(signals, SIGHUP);
-	pthread_sigmask(SIG_UNBLOCK, signals,
-			NULL); /* a second signal does not wait for the disk */
+	pthread_sigmask(SIG_UNBLOCK, signals, NULL);
 	rc = yd_copy_server_stop(server);
 	return rc ? cli_report(rc) : status;
 }

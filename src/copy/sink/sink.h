@@ -34,8 +34,7 @@ struct yd_copy_env {
 	void (*end_replace)(void *context, const char *name);
 	/* May be NULL. Fails with a message if the file's cached contents may not be on disk. */
 	int (*check_synced)(void *context, const struct stat *file);
-	/* May be NULL; only if confined. Says, from any thread, that a name was created or
-	 * replaced. */
+	/* May be NULL; only if confined. Any thread reports a created or replaced name. */
 	void (*changed)(void *context, const char *verb, const char *name);
 	void *context;
 };

@@ -572,8 +572,7 @@ void yd_sessions_drop_revoked(struct yd_server *server)
 		struct yd_session *session = container_of(node, struct yd_session, node);
 		int rc = session->channel ? yd_rights_check_current(session->key, server->keys) : 0;
 
-		/* Dropping a session can free it and others, so it is held until the next is known.
-		 */
+		/* A drop can free this session and others, so hold it until the next is known. */
 		yd_session_hold(session);
 		if (rc) {
 			log_session(session, YD_LOG_WARN, "dropped", yd_error_text());
