@@ -84,6 +84,12 @@ test_copies() {
 	done
 	exits 1 "$limit" with alice cp -a tree/alice2 "$url/team"
 	exits 1 "$limit" with alice cp -r --check tree/alice2 "$url/team"
+	# A dry run skips a file that is up to date, but must not reveal this outside the prefix.
+	mkdir guess
+	cp -a dir/team/alice2 guess
+	with admin cp -a --resume --dry-run guess/alice2 "$url/team" >listed
+	! grep -q alice2/b listed || fail "the dry run did not skip an equal file"
+	matches "$(with alice cp -a --resume --dry-run guess/alice2 "$url/team")" alice2/b
 	for name in link/b ../alice2/b; do
 		exits 1 "symbolic link|'\.\.'" with alice cp file "$url/team/alice/$name"
 		exits 1 "symbolic link|'\.\.'" with alice cp "$url/team/alice/$name" got
