@@ -165,6 +165,13 @@ struct py_op *py_op_new(struct py_endpoint *endpoint, const struct py_op_kind *k
 int py_op_hold_buffer(struct py_op *op, PyObject *object, bool writable);
 /* Passes NULL on. Returns op, having taken a second reference. */
 PyObject *py_op_submit(struct py_op *op);
+/*
+ * A blank operation lends its address, as a tag, to a post that is likely to finish at once. Python
+ * cannot see it. Creating one may run Python code.
+ */
+struct py_op *py_op_new_blank(void);
+/* Makes a posted operation of a blank one, and returns it as py_op_submit() does. */
+PyObject *py_op_adopt(struct py_op *op, struct py_remote *remote, const struct py_op_kind *kind);
 /* Consumes a submitted operation, which may be NULL, and returns its result. */
 PyObject *py_op_wait_and_drop(PyObject *op, uint64_t deadline);
 /* Keeps a message for the operation with this tag. Needs no GIL, only the queue. */
@@ -195,6 +202,13 @@ void py_queue_give_back(struct py_endpoint *endpoint);
 void py_endpoint_advance(struct py_endpoint *endpoint);
 /* Polls once without waiting, and advances. */
 void py_endpoint_poll(struct py_endpoint *endpoint);
+/* Whether the endpoint is idle, and has no operation, event or other thread to attend to. */
+bool py_endpoint_is_unused(const struct py_endpoint *endpoint);
+/*
+ * Polls a few times with the GIL held. Returns true if the only event was the success of this tag,
+ * and drops that event. Otherwise the caller must advance.
+ */
+bool py_endpoint_take_success(struct py_endpoint *endpoint, uint64_t tag);
 /* Polls, or waits for the poll of another thread, without the GIL. Then advances. */
 void py_endpoint_wait(struct py_endpoint *endpoint, int timeout_ms);
 /* Finishes every operation with -EBADF, once the library has let go of them. */

@@ -51,6 +51,29 @@ PyObject *py_op_submit(struct py_op *op)
 	return (PyObject *)op;
 }
 
+struct py_op *py_op_new_blank(void)
+{
+	PyObject *op = PyType_GenericAlloc(py_operation_type, 0);
+
+	if (op)
+		PyObject_GC_UnTrack(op);
+	return (struct py_op *)op;
+}
+
+PyObject *py_op_adopt(struct py_op *op, struct py_remote *remote, const struct py_op_kind *kind)
+{
+	op->kind = kind;
+	op->remote = (struct py_remote *)Py_NewRef((PyObject *)remote);
+	op->endpoint = (struct py_endpoint *)Py_NewRef((PyObject *)remote->endpoint);
+	op->serial = ++op->endpoint->submissions;
+	op->tried = op->begun = true;
+	PyObject_GC_Track(op);
+	Py_INCREF((PyObject *)op);
+	yd_list_append(&op->endpoint->posted, &op->node);
+	py_endpoint_advance(op->endpoint);
+	return (PyObject *)op;
+}
+
 /* ---- Finishing ---- */
 
 void py_op_keep_refusal(uint64_t tag, const char *message)

@@ -7,6 +7,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 
+/* Enough for a round trip on shm, and a few microseconds in all. */
+#define POLLS_WITH_GIL 32
+
 /* ---- Taking the queue ---- */
 
 static void begin_turn(struct py_endpoint *endpoint)
@@ -190,6 +193,28 @@ void py_endpoint_poll(struct py_endpoint *endpoint)
 	if (may_poll(endpoint))
 		poll_queue(endpoint, 0);
 	py_endpoint_advance(endpoint);
+}
+
+bool py_endpoint_is_unused(const struct py_endpoint *endpoint)
+{
+	return py_endpoint_is_idle(endpoint) && may_poll(endpoint) && !endpoint->takers &&
+	       !endpoint->shutting_down && yd_list_empty(&endpoint->posted) &&
+	       yd_list_empty(&endpoint->waiting);
+}
+
+bool py_endpoint_take_success(struct py_endpoint *endpoint, uint64_t tag)
+{
+	const struct yd_event *event = endpoint->events;
+
+	for (int i = 0; i < POLLS_WITH_GIL && !endpoint->event_count; i++)
+		poll_queue(endpoint, 0);
+	if (endpoint->event_count != 1 || event->type != YD_EVENT_DONE || event->tag != tag ||
+	    event->status)
+		return false;
+	endpoint->polls_with_events++;
+	endpoint->event_count = 0;
+	endpoint->must_advance = false;
+	return true;
 }
 
 void py_endpoint_wait(struct py_endpoint *endpoint, int timeout_ms)

@@ -51,10 +51,11 @@ static int step_transfer(struct py_op *op)
 	return py_posted(rc);
 }
 
+static const struct py_op_kind transfer_kind = { .step = step_transfer, .ordered = true };
+
 static struct py_op *new_transfer(struct py_remote *remote, enum yd_op_code code)
 {
-	static const struct py_op_kind kind = { .step = step_transfer, .ordered = true };
-	struct py_op *op = py_remote_new_op(remote, &kind);
+	struct py_op *op = py_remote_new_op(remote, &transfer_kind);
 
 	if (op) {
 		op->transfer.code = code;
@@ -72,6 +73,34 @@ static bool copy_now(struct py_remote *remote, enum yd_op_code code, uint64_t of
 
 	return remote->remote && !remote->closing && py_endpoint_is_idle(remote->endpoint) &&
 	       yd_block_copy_now(&block, code);
+}
+
+/* For write_short(), which uses it only with the GIL held, so one serves all endpoints. */
+static struct py_op *blank_op;
+
+/*
+ * On shm a short write takes little longer than making an operation and releasing the GIL, so both
+ * are put off until it turns out to be slow. Returns None or a posted operation; or NULL, with no
+ * exception, if it has posted nothing.
+ */
+static PyObject *write_short(struct py_remote *remote, uint64_t offset,
+			     const struct py_buffer *buffer)
+{
+	struct py_endpoint *endpoint = remote->endpoint;
+	struct py_op *op = blank_op;
+
+	if (!op || !buffer->length || buffer->length > PY_COPY_MAX || !remote->remote ||
+	    remote->closing || endpoint->link != YD_LINK_SHM || !py_endpoint_is_unused(endpoint))
+		return NULL;
+	memcpy(op->transfer.copy, buffer->data, buffer->length);
+	op->transfer.block =
+		(struct yd_block){ remote->remote, offset, op->transfer.copy, buffer->length };
+	if (yd_post_blocks(&op->transfer.block, 1, YD_OP_WRITE, py_op_tag(op)))
+		return NULL;
+	if (py_endpoint_take_success(endpoint, py_op_tag(op)))
+		return py_none();
+	blank_op = NULL;
+	return py_op_adopt(op, remote, &transfer_kind);
 }
 
 /* Takes the buffer over, unless it copies the bytes. Creating an operation may run Python code. */
@@ -96,20 +125,22 @@ static struct py_op *new_range(struct py_remote *remote, enum yd_op_code code, u
 	return op;
 }
 
-/* Returns a submitted operation, or None if a plain copy has done the work. */
+/* Returns a submitted operation, or None if the work is done. Only a blocking call may poll. */
 static PyObject *post_range(struct py_remote *remote, enum yd_op_code code, PyObject *position,
-			    PyObject *object)
+			    PyObject *object, bool blocking)
 {
 	struct py_buffer buffer;
 	uint64_t offset;
-	PyObject *result;
+	PyObject *result = NULL;
 
 	buffer.view.obj = buffer.capsule = buffer.pin = NULL;
 	if (!py_to_u64(position, &offset) || py_buffer_get(object, code == YD_OP_READ, &buffer))
 		return NULL;
 	if (copy_now(remote, code, offset, &buffer))
 		result = py_none();
-	else
+	else if (blocking && code == YD_OP_WRITE)
+		result = write_short(remote, offset, &buffer);
+	if (!result)
 		result = py_op_submit(new_range(remote, code, offset, &buffer));
 	py_buffer_release(&buffer);
 	return result;
@@ -124,7 +155,7 @@ static PyObject *transfer_range(struct py_remote *remote, enum yd_op_code code,
 		return PyErr_Format(PyExc_TypeError,
 				    "expected an offset and a buffer, but got %zd arguments",
 				    count);
-	result = post_range(remote, code, arguments[0], arguments[1]);
+	result = post_range(remote, code, arguments[0], arguments[1], true);
 	if (result == Py_None)
 		return result;
 	result = py_op_wait_and_drop(result, YD_NEVER);
@@ -134,6 +165,15 @@ static PyObject *transfer_range(struct py_remote *remote, enum yd_op_code code,
 
 PyObject *py_remote_write(struct py_remote *self, PyObject *const *arguments, Py_ssize_t count)
 {
+	if (unlikely(!blank_op)) {
+		struct py_op *op = py_op_new_blank();
+
+		if (!op)
+			return NULL;
+		/* The collector may have run a write meanwhile. */
+		Py_XDECREF((PyObject *)blank_op);
+		blank_op = op;
+	}
 	return transfer_range(self, YD_OP_WRITE, arguments, count);
 }
 
@@ -149,7 +189,7 @@ PyObject *py_remote_post_transfer(struct py_remote *self, PyObject *arguments)
 
 	if (!PyArg_ParseTuple(arguments, "pOO", &reads, &offset, &object))
 		return NULL;
-	return post_range(self, reads ? YD_OP_READ : YD_OP_WRITE, offset, object);
+	return post_range(self, reads ? YD_OP_READ : YD_OP_WRITE, offset, object, false);
 }
 
 PyObject *py_remote_post_read(struct py_remote *self, PyObject *arguments)

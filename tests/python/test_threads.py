@@ -151,6 +151,18 @@ def test_an_interrupted_write_goes_on(peer, client, remote):
     assert not is_held(data)
 
 
+def test_an_interrupted_short_write_keeps_its_bytes(peer, client, server):
+    file, shared = client.open("short", create=8), bytearray(8)
+    server.share("other", shared, writable=True)
+    with yonder.connect(server.address) as other_client:
+        other = other_client.open("other")
+        with peer.stopped():
+            interrupt(file.write, 0, b"the file")
+            other.write(0, b"a memory")
+        assert other.read(0, 8) == b"a memory"
+    assert file.read(0, 8) == b"the file"
+
+
 @pytest.mark.parametrize("crowded", [False, True])
 def test_ctrl_c_in_a_receive_or_a_lock(peer, client, remote, crowded):
     with yonder.connect(peer.address) as other:
