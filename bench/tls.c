@@ -25,13 +25,13 @@
 #define BATCH 16
 #define ECHOES 1000
 #define LATER_CONNECTIONS 9
+#define CONNECT_PAUSE_US 5000
 #define STREAM_BUFFER (128 << 10)
 
-enum subject { ENCRYPTED, CLEAR, WITH_CRC, STREAM, SUBJECTS };
+enum subject { ENCRYPTED, CLEAR, STREAM, SUBJECTS };
 enum op { WRITE, READ, SEND, ECHO, OPS };
 
-static const char *const subject_names[] = { "yonder", "clear", "clear with CRC",
-					     "OpenSSL stream" };
+static const char *const subject_names[] = { "yonder", "clear", "OpenSSL stream" };
 static const char *const op_names[] = { "write, 1 MiB x 16", "read, 1 MiB x 16",
 					"messages, 1 MiB x 16", "echo, 64 B" };
 
@@ -289,8 +289,8 @@ static double connect_channel(const char *address, enum subject subject)
 			   .encrypt = subject == ENCRYPTED ? YD_ENCRYPT_REQUIRE : YD_ENCRYPT_OFF);
 	uint64_t start;
 
-	check_system(!setenv("YONDER_CRC", subject == WITH_CRC ? "on" : "off", 1),
-		     "set YONDER_CRC");
+	/* Back to back, connections wait for the scheduler's tick, which hides their cost. */
+	usleep(CONNECT_PAUSE_US);
 	start = yd_now();
 	exit_on_error(yd_channel_connect(address, options, &channels[subject]));
 	return (double)(yd_now() - start) / 1e6;
@@ -324,14 +324,14 @@ static void time_connections(const char *address, enum subject subject, struct c
 
 static void measure_connecting(const char *address)
 {
-	struct connect_times *times = mmap(NULL, WITH_CRC * sizeof(*times), PROT_READ | PROT_WRITE,
+	struct connect_times *times = mmap(NULL, STREAM * sizeof(*times), PROT_READ | PROT_WRITE,
 					   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
 	check_system(times != MAP_FAILED, "map shared memory");
 	for (unsigned round = 0; round < rounds_wanted; round++)
-		for (enum subject subject = 0; subject < WITH_CRC; subject++)
+		for (enum subject subject = 0; subject < STREAM; subject++)
 			time_connections(address, subject, &times[subject]);
-	for (enum subject subject = 0; subject < WITH_CRC; subject++) {
+	for (enum subject subject = 0; subject < STREAM; subject++) {
 		print_sample("a process's first connection", YD_LINK_AUTO, subject_names[subject],
 			     rounds_median(&times[subject].first), "ms");
 		print_sample("a later connection", YD_LINK_AUTO, subject_names[subject],
@@ -343,7 +343,7 @@ static void measure_connecting(const char *address)
 
 static int run_server(struct bench_peer *peer, const void *unused)
 {
-	unsigned timed = rounds_wanted * WITH_CRC * (1 + LATER_CONNECTIONS);
+	unsigned timed = rounds_wanted * STREAM * (1 + LATER_CONNECTIONS);
 	struct yd_conn_options *options =
 		YD_OPTIONS(yd_conn_options, .link = YD_LINK_TCP, .encrypt = YD_ENCRYPT_AUTO);
 	struct yd_listener *listener;
@@ -355,7 +355,6 @@ static int run_server(struct bench_peer *peer, const void *unused)
 	check_system(!sched_getaffinity(0, sizeof(own_cpu), &own_cpu), "read this process's CPUs");
 	unpin();
 	is_server = true;
-	unsetenv("YONDER_CRC");
 	create_queue();
 	options->queue = queue;
 	exit_on_error(yd_channel_listen("127.0.0.1:0", options, &listener));
