@@ -10,7 +10,8 @@
 #include "soft/soft.h"
 #include "soft/verbs/sgl.h"
 
-#define IWARP_BUFFER_SIZE (128U << 10)
+/* Two of the longest frames, so that copied or sealed ones share a system call. */
+#define IWARP_BUFFER_SIZE (132U << 10)
 /* Of each buffer, what an idle link may keep. */
 #define IWARP_BUFFER_KEPT 4096U
 #define IWARP_PAYLOAD_MAX 65472U

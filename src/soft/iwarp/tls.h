@@ -10,7 +10,7 @@
 #include "base/cipher.h"
 
 /* The most that one soft_tls_send() takes. */
-#define SOFT_TLS_SEND_MAX (128U << 10)
+#define SOFT_TLS_SEND_MAX (132U << 10)
 
 /* client is as for the source. first is what has been read from the socket already. */
 int soft_tls_create(struct yd_cipher_source *source, const union yd_address *client,
