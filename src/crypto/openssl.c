@@ -30,11 +30,17 @@ static void reset_in_child(void)
 	lock = (pthread_rwlock_t)UNLOCKED;
 }
 
-/* Registered first, so that it runs last: threads enter while they hold the other forks' locks. */
-static __attribute__((constructor(101))) void watch_forks(void)
+static void watch_forks(void)
 {
 	pthread_atfork(lock_out, let_in, reset_in_child);
 }
+
+/*
+ * Registered first, so that it runs last: threads enter while they hold the other forks' locks.
+ * The engine's constructor has priority 101, which is the lowest that the attribute allows.
+ */
+static void (*const constructor)(void)
+	__attribute__((used, section(".init_array.00100"))) = watch_forks;
 
 #if OPENSSL_VERSION_MAJOR < 4
 static void stop(void)
