@@ -9,11 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "crypto/openssl.h"
 
 #define RECORD_MAX 16384U
+#define RECORD_HEADER 5
+#define MESSAGE_HEADER 4
+#define HELLO_RECORD_MAX 4096U
 #define IDENTITY_VERSION 1
 #define IDENTITY_SIZE (1 + YD_KEY_ID_SIZE)
 
@@ -30,6 +34,8 @@ struct tls {
 	union yd_address client; /* at a listener */
 	bool key_offered;
 	uint8_t identity[IDENTITY_SIZE];
+	uint8_t headers[RECORD_HEADER + MESSAGE_HEADER]; /* of the record that is arriving */
+	uint32_t arrived;
 };
 
 /* ---- The BIO, over the link's two buffers ---- */
@@ -225,6 +231,34 @@ static int explain_handshake(struct tls *tls)
 	return -EBADMSG;
 }
 
+/*
+ * OpenSSL allocates all that a ClientHello's header claims, up to 128 KiB, for anybody. So a clear
+ * handshake record must be short, and hold just one whole message. This sees each byte once.
+ */
+static bool hellos_are_short(struct tls *tls)
+{
+	const struct yd_cipher_buffer *input = &tls->cipher.input;
+
+	for (uint32_t at = input->start; at < input->end; at++) {
+		uint32_t length;
+
+		if (tls->arrived < sizeof(tls->headers))
+			tls->headers[tls->arrived] = input->bytes[at];
+		if (++tls->arrived < RECORD_HEADER)
+			continue;
+		length = yd_get_be16(tls->headers + 3);
+		if (tls->headers[0] == SSL3_RT_HANDSHAKE &&
+		    (length < MESSAGE_HEADER || length > HELLO_RECORD_MAX ||
+		     (tls->arrived == sizeof(tls->headers) &&
+		      (yd_get_be32(tls->headers + RECORD_HEADER) & 0xffffff) !=
+			      length - MESSAGE_HEADER)))
+			return false;
+		if (tls->arrived == RECORD_HEADER + length)
+			tls->arrived = 0;
+	}
+	return true;
+}
+
 /* A server without the key could still offer a certificate, which must count for nothing. */
 static int handshake(struct yd_cipher *cipher)
 {
@@ -233,6 +267,11 @@ static int handshake(struct yd_cipher *cipher)
 
 	if (rc)
 		return rc;
+	if (SSL_is_server(tls->ssl) && !hellos_are_short(tls)) {
+		rc = fail(tls, -EBADMSG);
+		yd_openssl_leave();
+		return rc;
+	}
 	rc = SSL_do_handshake(tls->ssl);
 	if (rc == 1)
 		rc = SSL_session_reused(tls->ssl) ? 0 : fail(tls, -EKEYREJECTED);
