@@ -1,6 +1,7 @@
 #include "bad_peer.h"
 
 #include <dirent.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,20 +72,29 @@ size_t open_files(const struct peer *peer)
 	return count;
 }
 
-size_t peak_memory(const struct peer *peer)
+static size_t memory_status(const struct peer *peer, const char *label)
 {
-	static const char label[] = "VmHWM:";
 	FILE *status = fopen(temp_text("/proc/%d/status", peer_pid(peer)), "re");
-	size_t peak = 0;
+	size_t bytes = 0;
 	char line[256];
 
 	assert_non_null(status);
 	while (fgets(line, sizeof(line), status))
 		if (strncmp(line, label, strlen(label)) == 0)
-			peak = strtoul(line + strlen(label), NULL, 10) * KIB;
+			bytes = strtoul(line + strlen(label), NULL, 10) * KIB;
 	fclose(status);
-	assert_true(peak > 0);
-	return peak;
+	assert_true(bytes > 0);
+	return bytes;
+}
+
+size_t peak_memory(const struct peer *peer)
+{
+	return memory_status(peer, "VmHWM:");
+}
+
+size_t resident_memory(const struct peer *peer)
+{
+	return memory_status(peer, "VmRSS:");
 }
 
 void assert_growth_below(const struct peer *peer, size_t before, size_t cap)
@@ -92,9 +102,8 @@ void assert_growth_below(const struct peer *peer, size_t before, size_t cap)
 	size_t after = peak_memory(peer), growth = after - YD_MIN(before, after);
 
 	print_message("the server's peak memory grew by %zu KiB\n", growth / KIB);
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-	assert_in_range(growth, 0, cap);
-#endif
+	if (MEMORY_IS_MEASURED)
+		assert_in_range(growth, 0, cap);
 }
 
 struct yd_client *good_client(const struct target *target)
@@ -130,6 +139,29 @@ void assert_served(struct yd_client *client)
 	assert_ok(yd_remote_close(remote));
 }
 
+const char *key_with(const char *text)
+{
+	const char *path = temp_text("%s/key", temp_dir());
+
+	write_file(path, text, strlen(text));
+	return path;
+}
+
+int listen_socket(char address[YD_ADDRESS_MAX])
+{
+	struct yd_address_list list;
+	socklen_t length = sizeof(list.entries[0]);
+	int fd;
+
+	assert_ok(yd_address_resolve(listen_address(), 0, &list));
+	fd = socket(list.entries[0].any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	assert_int_equal(bind(fd, &list.entries[0].any, yd_address_length(list.entries)), 0);
+	assert_int_equal(listen(fd, 2), 0);
+	assert_int_equal(getsockname(fd, &list.entries[0].any, &length), 0);
+	yd_address_format(list.entries, address);
+	return fd;
+}
+
 int connect_socket(const char *address)
 {
 	const struct timeval patience = { .tv_sec = WAIT_LIMIT_MS / 1000 };
@@ -143,6 +175,11 @@ int connect_socket(const char *address)
 	assert_int_equal(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)), 0);
 	assert_int_equal(connect(fd, &list.entries[0].any, yd_address_length(list.entries)), 0);
 	return fd;
+}
+
+void send_at_once(int fd)
+{
+	assert_int_equal(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)), 0);
 }
 
 void send_all(int fd, const void *bytes, size_t length)
@@ -212,19 +249,31 @@ int send_hello(const char *address, const struct yd_hello *hello, int *fd)
 	return call(address, hello, fd).result;
 }
 
-struct yd_hello authenticated_hello(const char *address)
+struct yd_hello_reply ask_for_challenge(const char *address)
 {
-	struct yd_hello hello = { .flags = YD_HELLO_SERVICE };
-	struct yd_key key = { 0 };
 	int fd;
-	struct yd_hello_reply challenge = call(address, &hello, &fd);
+	struct yd_hello_reply challenge =
+		call(address, &(struct yd_hello){ .flags = YD_HELLO_SERVICE }, &fd);
 
 	close(fd);
 	assert_int_equal(challenge.result, YD_HELLO_STATUS_CHALLENGE);
-	hello.flags |= YD_HELLO_SIGNED;
-	hello.challenge_id = challenge.challenge_id;
-	assert_ok(yd_key_load(NULL, &key));
-	yd_hello_sign(&key, challenge.salt, &hello);
+	return challenge;
+}
+
+struct yd_hello signed_hello(const char *address, uint8_t flags, const char *key_file)
+{
+	struct yd_hello_reply challenge = ask_for_challenge(address);
+	struct yd_hello hello = { .flags = flags | YD_HELLO_SERVICE | YD_HELLO_SIGNED,
+				  .challenge_id = challenge.challenge_id };
+	struct yd_key key = { 0 };
+
+	assert_ok(yd_key_load(key_file, &key));
+	assert_ok(yd_hello_sign(&key, challenge.salt, &hello));
 	yd_key_wipe(&key);
 	return hello;
+}
+
+struct yd_hello authenticated_hello(const char *address)
+{
+	return signed_hello(address, 0, NULL);
 }

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "bad_peer.h"
-#include "base/address.h"
 #include "base/bytes.h"
 #include "soft/qpn/qpn.h"
 #include "soft/soft.h"
@@ -61,15 +60,21 @@ static void test_guessed_and_replayed_proofs(void **state)
 	struct yd_client *client = good_client(&target);
 	struct yd_hello hello = authenticated_hello(target.address), guess = hello;
 	size_t memory = peak_memory(target.peer);
+	uint8_t frame[MPA_FRAME_ROOM];
+	const size_t guesses = 200;
 	int fd, admitted;
 
-	for (uint64_t i = 0; i < 200; i++) {
+	/* All at once, since the refusals are delayed. */
+	for (uint64_t i = 0; i < guesses; i++) {
 		fill_pattern(guess.mac, sizeof(guess.mac), test_seed() + i);
-		assert_int_equal(send_hello(target.address, &guess, &fd),
-				 YD_HELLO_STATUS_WRONG_KEY);
-		assert_true(has_hung_up(fd, WAIT_LIMIT_MS));
-		close(fd);
+		callers[i] = connect_socket(target.address);
+		send_all(callers[i], frame, make_hello(&guess, frame));
 	}
+	for (size_t i = 0; i < guesses; i++) {
+		assert_int_equal(take_answer(callers[i]).result, YD_HELLO_STATUS_WRONG_KEY);
+		assert_true(has_hung_up(callers[i], WAIT_LIMIT_MS));
+	}
+	hang_up(guesses);
 	assert_int_equal(send_hello(target.address, &hello, &admitted), YD_HELLO_STATUS_ACCEPT);
 	assert_int_equal(send_hello(target.address, &hello, &fd), YD_HELLO_STATUS_CHALLENGE);
 	close(fd);
@@ -258,25 +263,10 @@ static size_t tap(int listener, const char *server)
 	return total;
 }
 
-static int open_tap(char text[YD_ADDRESS_TEXT_MAX])
-{
-	struct yd_address_list list;
-	socklen_t length = sizeof(list.entries[0]);
-	int fd;
-
-	assert_ok(yd_address_resolve(listen_address(), 0, &list));
-	fd = socket(list.entries[0].any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	assert_int_equal(bind(fd, &list.entries[0].any, yd_address_length(list.entries)), 0);
-	assert_int_equal(listen(fd, 2), 0);
-	assert_int_equal(getsockname(fd, &list.entries[0].any, &length), 0);
-	yd_address_format(list.entries, text);
-	return fd;
-}
-
 static void test_no_uninitialised_byte_leaves(void **state)
 {
-	char address[YD_ADDRESS_TEXT_MAX] = "";
-	int listener = open_tap(address);
+	char address[YD_ADDRESS_MAX] = "";
+	int listener = listen_socket(address);
 	struct target target;
 	struct peer *client;
 	size_t length;
@@ -284,9 +274,11 @@ static void test_no_uninitialised_byte_leaves(void **state)
 
 	/* The thread cache would hand memory out as it is. */
 	setenv("GLIBC_TUNABLES", "glibc.malloc.perturb=65:glibc.malloc.tcache_count=0", 1);
+	setenv("YONDER_ENCRYPT", "off", 1);
 	target = TARGET(0);
 	client = peer_start_local(use_every_request, address, sizeof(address));
 	unsetenv("GLIBC_TUNABLES");
+	unsetenv("YONDER_ENCRYPT");
 	assert_true(tap(listener, target.address) > 0); /* the challenge */
 	assert_true(tap(listener, target.address) > 2 * TEXT_LENGTH);
 	peer_join(client);

@@ -1,10 +1,10 @@
 #!/bin/bash
-# Wireshark, which knows only the RFCs, decodes everything on the TCP link as iWARP.
+# Wireshark, which knows only the RFCs, decodes all clear text on the TCP link as iWARP.
 [[ -v YONDER_TEST_PEER_NETNS ]] || exec "$(dirname "$0")/../../support/two-hosts" bash "$0"
 # shellcheck source=tests/support/lib.sh
 source "$(dirname "$0")/../../support/lib.sh"
 
-export YONDER_LINK=tcp
+export YONDER_LINK=tcp YONDER_ENCRYPT=off
 capture=$work/capture.pcapng
 
 # The capture is handed over in batches, so a datagram that shows up in it proves that all earlier
