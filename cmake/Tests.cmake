@@ -71,6 +71,16 @@ set(usual_profiles roce:hardware iwarp:hardware tiny:hardware tiny:shm)
 # too slow for the 4 GiB of core/large_shm.
 set(profiles_on_request core/large_shm python/data:tiny)
 
+# Between two hosts, channels and stores are encrypted, and bare connections have MPA's CRC. These
+# run on TCP once more, as GROUP/NAME:tcp:VARIANT. Sanitized builds take the first of each list.
+set(variant_tls core/model core/blocking core/failure core/memory core/message core/refusal
+	stress/races)
+set(variant_crc channel/messages store/commit)
+set(variant_clear channel/long core/model core/message store/commit store/flush copy/transport)
+set(variant_tls_environment YONDER_ENCRYPT=require)
+set(variant_crc_environment YONDER_ENCRYPT=off)
+set(variant_clear_environment YONDER_ENCRYPT=off YONDER_CRC=off)
+
 function(register_test name label)
 	add_test(NAME ${name} COMMAND ${ARGN})
 	set_tests_properties(${name} PROPERTIES TIMEOUT ${time_limit} LABELS ${label}
@@ -102,6 +112,16 @@ function(register_profiles test links program)
 	endforeach()
 endfunction()
 
+function(register_variants test program)
+	foreach(variant tls crc clear)
+		list(FIND variant_${variant} ${test} position)
+		if(position EQUAL 0 OR (position GREATER 0 AND NOT YONDER_SANITIZE))
+			register_test(${test}:tcp:${variant} tcp ${two_hosts}
+				env YONDER_LINK=tcp ${variant_${variant}_environment} ${program})
+		endif()
+	endforeach()
+endfunction()
+
 # On TCP a program has two hosts. In this function and the next, "options" is the table's row.
 function(register_program test links target)
 	set(program $<TARGET_FILE:${target}>)
@@ -111,6 +131,7 @@ function(register_program test links target)
 	if(profiles IN_LIST options)
 		register_profiles(${test} "${links}" ${program})
 	endif()
+	register_variants(${test} ${program})
 	set(on_tcp ${two_hosts})
 	set(extra_hardware CONFIGURATIONS hardware)
 	foreach(link ${links})

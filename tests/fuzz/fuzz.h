@@ -31,6 +31,7 @@ void fuzz_descriptor(struct input input);
 void fuzz_fault(struct input input);
 void fuzz_heap(struct input input);
 void fuzz_iwarp(struct input input);
+void fuzz_iwarp_tls(struct input input);
 void fuzz_journal(struct input input);
 void fuzz_keys(struct input input);
 void fuzz_nc(struct input input);
@@ -39,6 +40,7 @@ void fuzz_request(struct input input);
 void fuzz_ring(struct input input);
 void fuzz_shm(struct input input);
 void fuzz_stored(struct input input);
+void fuzz_tls(struct input input);
 void fuzz_url(struct input input);
 void fuzz_wire(struct input input);
 

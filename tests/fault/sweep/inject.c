@@ -1,6 +1,7 @@
 #include "fault/sweep/inject.h"
 
 #include <errno.h>
+#include <openssl/ssl.h>
 #include <stdio.h>
 #include <string.h>
 #include <yonder/core.h>
@@ -11,6 +12,27 @@ static struct fault *_Atomic current;
 static atomic_uint calls;
 /* Their faults hold for the whole process. */
 static struct yd_context *device_faults, *never_due;
+
+void *__real_malloc(size_t size);
+void *__real_realloc(void *old, size_t size);
+
+static void *openssl_malloc(size_t size, const char *file, int line)
+{
+	return inject_due(OPENSSL_ALLOCATION, file, NULL, ENOMEM) ? NULL : __real_malloc(size);
+}
+
+static void *openssl_realloc(void *old, size_t size, const char *file, int line)
+{
+	return inject_due(OPENSSL_ALLOCATION, file, NULL, ENOMEM) ? NULL
+								  : __real_realloc(old, size);
+}
+
+/* OpenSSL never recovers from a failure while it loads its algorithms, so that is done first. */
+void inject_hook_openssl(void)
+{
+	assert_true(CRYPTO_set_mem_functions(openssl_malloc, openssl_realloc, NULL));
+	SSL_CTX_free(SSL_CTX_new(TLS_method()));
+}
 
 /* The first faults change the device's table of calls, so they must precede its users. */
 void inject_prepare(const struct fault *fault)

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-enum call_kind { ALLOCATION, SYSTEM_CALL, DEVICE_CALL, CALL_KINDS };
+enum call_kind { ALLOCATION, SYSTEM_CALL, DEVICE_CALL, OPENSSL_ALLOCATION, CALL_KINDS };
 
 struct fault {
 	enum call_kind kind;
@@ -17,6 +17,9 @@ struct fault {
 	const char *call; /* the first that failed, */
 	void *caller;	  /* and for addr2line, where */
 };
+
+/* Before any other use of OpenSSL, in the process that forks the others. */
+void inject_hook_openssl(void);
 
 /* The first and the last thing that a process does. */
 void inject_prepare(const struct fault *fault);

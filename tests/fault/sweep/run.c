@@ -257,9 +257,12 @@ static void be_client(struct session *session)
 
 static void enter_directory(const struct run *run, const char *directory)
 {
+	bool encrypts = strcmp(run->link, "tls") == 0;
+
 	assert_int_equal(chdir(directory), 0);
 	setenv("XDG_CONFIG_HOME", directory, 1);
-	setenv("YONDER_LINK", run->link, 1);
+	setenv("YONDER_LINK", encrypts ? "tcp" : run->link, 1);
+	setenv("YONDER_ENCRYPT", encrypts ? "require" : "auto", 1);
 	/* A failed assertion must end this process, and not go on to the next test. */
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 }

@@ -10,6 +10,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/util.h"
@@ -18,12 +19,13 @@
 
 /* A side whose calls fail for good may be unable to say so. */
 #define HASTY_MS 500
-#define SAMPLED_SWEEPS_IN 8
+#define SAMPLED_SWEEPS_IN 12
 #define CALLS_MAX 10000
 
-static const char *const links[] = { "shm", "tcp" };
+/* The last is TCP with encryption required. */
+static const char *const links[] = { "shm", "tcp", "tls" };
 static const char *const sides[] = { [CLIENT] = "client", [SERVER] = "server" };
-static const char *const kinds[CALL_KINDS] = { "allocation", "system", "device" };
+static const char *const kinds[CALL_KINDS] = { "allocation", "system", "device", "openssl" };
 
 /* Every sample has these, since they have shown faults. */
 static const struct {
@@ -147,6 +149,8 @@ static void sweep(struct run plan)
 static void sweep_side(const struct scenario *scenario, const char *link, enum side side)
 {
 	for (enum call_kind kind = 0; kind < CALL_KINDS; kind++) {
+		if (kind == OPENSSL_ALLOCATION && strcmp(link, "tls") != 0)
+			continue;
 		sweep((struct run){ scenario, link, side, { kind, .for_good = false } });
 		sweep((struct run){ scenario, link, side, { kind, .for_good = true } });
 	}
@@ -157,6 +161,7 @@ static void test_every_call_fails_in_turn(void **state)
 	run = mmap(NULL, sizeof(*run), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	assert_ptr_not_equal(run, MAP_FAILED);
 	seed = test_seed();
+	inject_hook_openssl();
 	for (const struct scenario *scenario = scenarios; scenario->name; scenario++) {
 		struct tally before = tally;
 
