@@ -1,11 +1,13 @@
 #include "fault/sweep/inject.h"
 
 #include <errno.h>
-#include <openssl/ssl.h>
+#include <openssl/crypto.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <yonder/core.h>
 
+#include "crypto/tls.h"
 #include "support/support.h"
 
 static struct fault *_Atomic current;
@@ -27,11 +29,42 @@ static void *openssl_realloc(void *old, size_t size, const char *file, int line)
 								  : __real_realloc(old, size);
 }
 
-/* OpenSSL never recovers from a failure while it loads its algorithms, so that is done first. */
+static void openssl_free(void *memory, const char *file, int line)
+{
+	free(memory);
+}
+
+/* Each end's output is the other's input. */
+static void shake_hands_in_memory(struct yd_keyring *keys)
+{
+	static uint8_t wires[2][4096];
+	const union yd_address client = { .any.sa_family = AF_INET };
+	struct yd_cipher *ends[2];
+
+	for (size_t i = 0; i < 2; i++) {
+		assert_ok(yd_tls_create(keys, i ? &client : NULL, &ends[i]));
+		ends[i]->input = (struct yd_cipher_buffer){ wires[!i], .capacity = sizeof(*wires) };
+		ends[i]->output = (struct yd_cipher_buffer){ wires[i], .capacity = sizeof(*wires) };
+	}
+	for (size_t turn = 0; turn < 4; turn++) {
+		struct yd_cipher *end = ends[turn % 2];
+
+		end->input.end = ends[!(turn % 2)]->output.end;
+		assert_rc(end->ops->handshake(end), turn < 2 ? -EAGAIN : 0);
+	}
+	ends[0]->ops->free(ends[0]);
+	ends[1]->ops->free(ends[1]);
+}
+
+/* An algorithm that OpenSSL fails to load at its first use stays unusable, so all are used here. */
 void inject_hook_openssl(void)
 {
-	assert_true(CRYPTO_set_mem_functions(openssl_malloc, openssl_realloc, NULL));
-	SSL_CTX_free(SSL_CTX_new(TLS_method()));
+	struct yd_keyring *keys;
+
+	assert_true(CRYPTO_set_mem_functions(openssl_malloc, openssl_realloc, openssl_free));
+	assert_ok(yd_keyring_load(NULL, &keys));
+	shake_hands_in_memory(keys);
+	yd_keyring_release(keys);
 }
 
 /* The first faults change the device's table of calls, so they must precede its users. */
