@@ -68,6 +68,7 @@ int yd_openssl_enter(void)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_rwlock_rdlock(&lock);
 	pthread_once(&once, start);
+	errno = 0;
 	if (usable)
 		return 0;
 	yd_openssl_leave();
@@ -80,10 +81,13 @@ void yd_openssl_leave(void)
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
+/* OpenSSL reports many failed allocations only as internal errors, but malloc() sets errno. */
 int yd_openssl_status(int otherwise)
 {
 	unsigned long error;
 
+	if (errno == ENOMEM)
+		otherwise = -ENOMEM;
 	while ((error = ERR_get_error()))
 		if (ERR_GET_REASON(error) == ERR_GET_REASON(ERR_R_MALLOC_FAILURE))
 			otherwise = -ENOMEM;

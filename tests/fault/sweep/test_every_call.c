@@ -61,6 +61,8 @@ static const char *unexplained_error(void)
 {
 	if (run->rc && !run->fault.fired)
 		return "an error without a fault";
+	if (run->fault.kind == OPENSSL_ALLOCATION && run->rc == -ELIBACC)
+		return "a lack of memory was blamed on OpenSSL's configuration";
 	if (run->rc == -ETIMEDOUT && !run->fault.for_good)
 		return "a time-out after a single fault";
 	return NULL;
