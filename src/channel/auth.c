@@ -82,17 +82,10 @@ static bool needs_key(const struct yd_authenticator *auth, enum yd_link link)
 	return link != YD_LINK_SHM || auth->keys_on_shm;
 }
 
-static bool is_blocked(const struct yd_authenticator *auth, const struct yd_conn_request *request)
-{
-	return auth->keys && request->link != YD_LINK_SHM &&
-	       yd_throttle_blocks(yd_keyring_throttle(auth->keys), &request->peer);
-}
-
 static bool holds_key(const struct yd_authenticator *auth, const struct yd_conn_request *request,
 		      const struct yd_hello *hello)
 {
-	struct yd_credential *signer =
-		is_blocked(auth, request) ? NULL : find_signer(auth, hello, request->key_id);
+	struct yd_credential *signer = find_signer(auth, hello, request->key_id);
 	bool found = signer;
 
 	yd_credential_release(signer);
@@ -178,8 +171,7 @@ static uint8_t rejection_flags(const struct yd_authenticator *auth,
 {
 	return (uint8_t)((auth->needs_adapter ? YD_HELLO_REPLY_NEEDS_ADAPTER : 0) |
 			 (auth->encrypt != YD_ENCRYPT_OFF ? YD_HELLO_REPLY_CAN_ENCRYPT : 0) |
-			 (wants_encryption(auth, request) ? YD_HELLO_REPLY_WANTS_ENCRYPTION : 0) |
-			 (is_blocked(auth, request) ? YD_HELLO_REPLY_BLOCKED : 0));
+			 (wants_encryption(auth, request) ? YD_HELLO_REPLY_WANTS_ENCRYPTION : 0));
 }
 
 static void log_refusal(const struct yd_conn_request *request, const struct yd_hello_reply *reply)
@@ -218,7 +210,7 @@ bool yd_auth_admit(struct yd_authenticator *auth, struct yd_conn_request *reques
 		make_challenge(auth, &reply);
 	else
 		log_refusal(request, &reply);
-	if (reply.result == YD_HELLO_STATUS_WRONG_KEY && auth->keys)
+	if (reply.result == YD_HELLO_STATUS_WRONG_KEY && auth->keys && request->link != YD_LINK_SHM)
 		request->reject_delay_ms =
 			yd_throttle_count(yd_keyring_throttle(auth->keys), &request->peer);
 	yd_hello_reply_encode(&reply, request->reject_data);

@@ -146,10 +146,12 @@ static int connect_over_tcp(struct yd_channel *channel)
 {
 	struct yd_handshake *handshake = channel->handshake;
 	uint8_t ours = handshake->hello.flags, theirs = handshake->challenge.flags;
+	bool both_can = ours & YD_HELLO_CAN_ENCRYPT && theirs & YD_HELLO_REPLY_CAN_ENCRYPT;
+	bool either_wants =
+		ours & YD_HELLO_WANTS_ENCRYPTION || theirs & YD_HELLO_REPLY_WANTS_ENCRYPTION;
 
-	handshake->encrypts |=
-		ours & YD_HELLO_CAN_ENCRYPT && theirs & YD_HELLO_REPLY_CAN_ENCRYPT &&
-		(ours & YD_HELLO_WANTS_ENCRYPTION || theirs & YD_HELLO_REPLY_WANTS_ENCRYPTION);
+	if (both_can && either_wants)
+		handshake->encrypts = true;
 	if (!handshake->encrypts && handshake->options.encrypt == YD_ENCRYPT_REQUIRE)
 		return fail_server(handshake, -ECONNREFUSED,
 				   "has encryption off, or is too old to have it, but it is "
@@ -275,10 +277,6 @@ static int wrong_key(const struct yd_handshake *handshake)
 {
 	char server[YD_ADDRESS_TEXT_MAX];
 
-	if (handshake->challenge.flags & YD_HELLO_REPLY_BLOCKED)
-		return fail_server(handshake, -EACCES,
-				   "has had too many wrong keys from this address; stop what "
-				   "sends them, and try again");
 	return yd_fail(-EACCES,
 		       "wrong key: the server at %s does not hold the key in %s; "
 		       "copy the server's key file to this host",

@@ -55,7 +55,6 @@ enum yd_hello_reply_flags {
 	YD_HELLO_REPLY_CAN_ENCRYPT = 4,
 	YD_HELLO_REPLY_WANTS_ENCRYPTION = 8,
 	YD_HELLO_REPLY_NEEDS_ENCRYPTION = 16,
-	YD_HELLO_REPLY_BLOCKED = 32, /* too many wrong keys have come from the client's address */
 };
 
 /* From the server: ACCEPT with an acceptance, any other result with a rejection. */

@@ -123,14 +123,18 @@ static void establish(struct yd_conn *conn)
 	const struct yd_device *device = &conn->pd->device;
 	struct yd_conn_attr *attr = &conn->attr;
 
+	yd_cm_copy_address(rdma_get_local_addr(conn->id), &attr->local);
+	attr->link = yd_id_link(device->provider, conn->id);
+	attr->protection = yd_id_protection(device->provider, conn->id);
+	if (conn->keys && attr->link != YD_LINK_SHM && attr->protection != YD_PROTECTION_TLS) {
+		yd_conn_fail(conn, -EPROTO, "the connection was to be encrypted, and is not");
+		return;
+	}
 	conn->state = YD_CONN_UP;
 	conn->was_up = true;
 	yd_timer_stop(&conn->connect_timer);
 	free(conn->connector);
 	conn->connector = NULL;
-	yd_cm_copy_address(rdma_get_local_addr(conn->id), &attr->local);
-	attr->link = yd_id_link(device->provider, conn->id);
-	attr->protection = yd_id_protection(device->provider, conn->id);
 	attr->iwarp = yd_id_is_iwarp(device, conn->id);
 	if (attr->iwarp && !device->iwarp) {
 		attr->atomics = false;

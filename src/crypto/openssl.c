@@ -5,14 +5,16 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 
 #define UNLOCKED PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
 
 static pthread_rwlock_t lock = UNLOCKED;
-static bool usable;
+static atomic_bool usable;
 static __thread int cancel_state;
 
 static void lock_out(void)
@@ -30,24 +32,21 @@ static void reset_in_child(void)
 	lock = (pthread_rwlock_t)UNLOCKED;
 }
 
-static void watch_forks(void)
+/* Registered first, so that it runs last: threads enter while they hold the engine's locks. */
+static __attribute__((constructor(101))) void watch_forks(void)
 {
 	pthread_atfork(lock_out, let_in, reset_in_child);
 }
 
-/*
- * Registered first, so that it runs last: threads enter while they hold the other forks' locks.
- * The engine's constructor has priority 101, which is the lowest that the attribute allows.
- */
-static void (*const constructor)(void)
-	__attribute__((used, section(".init_array.00100"))) = watch_forks;
-
 #if OPENSSL_VERSION_MAJOR < 4
+/* The wait is bounded: a signal handler may call exit() on a thread that has entered. */
 static void stop(void)
 {
-	lock_out();
+	const struct timespec limit = yd_timespec(yd_clock_ns(CLOCK_REALTIME) + YD_SECOND);
+
 	usable = false;
-	let_in();
+	if (!pthread_rwlock_timedwrlock(&lock, &limit))
+		let_in();
 }
 #endif
 

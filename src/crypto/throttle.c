@@ -12,9 +12,6 @@
 #define FIRST_DELAY_MS 125
 #define DOUBLINGS_MAX 4U
 #define FORGET_AFTER (60 * YD_SECOND)
-/* The allowance: this many wrong keys, and one more in each interval. */
-#define BURST 1024
-#define INTERVAL (YD_SECOND / 32)
 
 /* An IPv4 address, or the first half of an IPv6 one, since a host may have all of the second. */
 struct origin {
@@ -24,8 +21,7 @@ struct origin {
 struct yd_offender {
 	struct origin origin;
 	unsigned mistakes;
-	uint64_t last;	  /* the time of the last */
-	uint64_t paid_at; /* when its allowance will be whole again */
+	uint64_t last; /* the time of the last */
 };
 
 void yd_throttle_init(struct yd_throttle *throttle)
@@ -59,7 +55,7 @@ static struct yd_offender *find(const struct yd_throttle *throttle, struct origi
 	return NULL;
 }
 
-/* In a full table, the address that owes least makes way. NULL for lack of memory. */
+/* In a full table, the address that has been quiet longest makes way. NULL for lack of memory. */
 static struct yd_offender *add(struct yd_throttle *throttle, struct origin origin)
 {
 	struct yd_offender *offender;
@@ -73,26 +69,11 @@ static struct yd_offender *add(struct yd_throttle *throttle, struct origin origi
 		offender += throttle->count++;
 	} else {
 		for (size_t i = 1; i < OFFENDERS_MAX; i++)
-			if (throttle->offenders[i].paid_at < offender->paid_at)
+			if (throttle->offenders[i].last < offender->last)
 				offender = &throttle->offenders[i];
 	}
 	*offender = (struct yd_offender){ .origin = origin };
 	return offender;
-}
-
-static bool is_blocked(const struct yd_offender *offender, uint64_t now)
-{
-	return offender && offender->paid_at > now + BURST * INTERVAL;
-}
-
-bool yd_throttle_blocks(struct yd_throttle *throttle, const union yd_address *address)
-{
-	bool blocked;
-
-	pthread_mutex_lock(&throttle->lock);
-	blocked = is_blocked(find(throttle, origin_of(address)), yd_now());
-	pthread_mutex_unlock(&throttle->lock);
-	return blocked;
 }
 
 int yd_throttle_count(struct yd_throttle *throttle, const union yd_address *address)
@@ -109,8 +90,6 @@ int yd_throttle_count(struct yd_throttle *throttle, const union yd_address *addr
 		mistakes = now < offender->last + FORGET_AFTER ? offender->mistakes : 0;
 		offender->mistakes = YD_MIN(mistakes + 1, FREE_MISTAKES + DOUBLINGS_MAX);
 		offender->last = now;
-		if (!is_blocked(offender, now))
-			offender->paid_at = YD_MAX(offender->paid_at, now) + INTERVAL;
 	}
 	pthread_mutex_unlock(&throttle->lock);
 	if (mistakes < FREE_MISTAKES)

@@ -1,8 +1,6 @@
 /*
- * Slows down an address that presents wrong keys. Its refusals come late, which costs a right key
- * from the same address nothing. A guesser need not wait for them, so an address also has an
- * allowance of wrong keys, far above what waiting clients can use; beyond it no key is looked at.
- * Any thread may call these.
+ * Slows down an address that presents wrong keys. Only its refusals come late, so a right key from
+ * the same address, as behind NAT, loses nothing. Any thread may call these.
  */
 #ifndef YD_CRYPTO_THROTTLE_H
 #define YD_CRYPTO_THROTTLE_H
@@ -20,8 +18,6 @@ struct yd_throttle {
 void yd_throttle_init(struct yd_throttle *throttle);
 void yd_throttle_destroy(struct yd_throttle *throttle);
 
-/* Whether the address has used up its allowance. */
-bool yd_throttle_blocks(struct yd_throttle *throttle, const union yd_address *address);
 /* Counts a wrong key, and returns how long to delay its refusal, in ms. */
 int yd_throttle_count(struct yd_throttle *throttle, const union yd_address *address);
 

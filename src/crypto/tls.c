@@ -32,7 +32,7 @@ struct tls {
 	/* For the handshake. */
 	struct yd_keyring *keyring;
 	union yd_address client; /* at a listener */
-	bool key_offered;
+	bool key_offered, key_found;
 	uint8_t identity[IDENTITY_SIZE];
 	uint8_t headers[RECORD_HEADER + MESSAGE_HEADER]; /* of the record that is arriving */
 	uint32_t arrived;
@@ -121,9 +121,9 @@ static int find_key(SSL *ssl, const uint8_t *identity, size_t length, SSL_SESSIO
 		memcpy(tls->identity, identity, length);
 	tls->key_offered = true;
 	if (length == IDENTITY_SIZE && !memcmp(identity, tls->identity, length) &&
-	    identity[0] == IDENTITY_VERSION &&
-	    !yd_throttle_blocks(yd_keyring_throttle(tls->keyring), &tls->client))
+	    identity[0] == IDENTITY_VERSION)
 		credential = yd_keyring_find_id(tls->keyring, identity + 1);
+	tls->key_found |= credential != NULL;
 	*session = credential ? session_for(tls, credential) : NULL;
 	return !credential || *session;
 }
@@ -140,7 +140,8 @@ static struct {
  */
 static bool configure(SSL_CTX *context)
 {
-	SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX);
+	SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX |
+					       SSL_OP_NO_TLSv1_3);
 	SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
 	SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
 	SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
@@ -209,22 +210,22 @@ static int fail(struct tls *tls, int status)
 	return tls->failure;
 }
 
-static int refuse_client(struct tls *tls)
+/* The program's log callback may be slow, so this runs outside OpenSSL's lock. */
+static void refuse_client(struct tls *tls)
 {
 	char client[YD_ADDRESS_TEXT_MAX];
 
 	tls->cipher.delay_ms = yd_throttle_count(yd_keyring_throttle(tls->keyring), &tls->client);
 	yd_log(YD_LOG_WARN, "refused %s: it holds another key",
 	       yd_address_format(&tls->client, client));
-	return -EKEYREJECTED;
 }
 
 static int explain_handshake(struct tls *tls)
 {
 	int reason = ERR_GET_REASON(ERR_peek_last_error());
 
-	if (SSL_is_server(tls->ssl) && tls->key_offered && !SSL_session_reused(tls->ssl))
-		return refuse_client(tls);
+	if (SSL_is_server(tls->ssl))
+		return tls->key_offered && !tls->key_found ? -EKEYREJECTED : -EBADMSG;
 	if (reason == SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE ||
 	    reason == SSL_R_CERTIFICATE_VERIFY_FAILED)
 		return -EKEYREJECTED;
@@ -280,6 +281,8 @@ static int handshake(struct yd_cipher *cipher)
 	else
 		rc = fail(tls, explain_handshake(tls));
 	yd_openssl_leave();
+	if (rc == -EKEYREJECTED && tls->key_offered)
+		refuse_client(tls);
 	return rc;
 }
 
@@ -291,9 +294,7 @@ static int seal(struct yd_cipher *cipher, const void *bytes, uint32_t length)
 
 	if (rc)
 		return rc;
-	/* If a message of the peer's is half read, OpenSSL refuses; the next call then asks again.
-	 */
-	if (tls->records >= yd_tls_records_per_key && SSL_is_init_finished(tls->ssl) &&
+	if (tls->records >= yd_tls_records_per_key &&
 	    SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
 		tls->records = 0;
 	tls->records += length / RECORD_MAX + 1;

@@ -410,7 +410,7 @@ static bool try_group(void *group)
 }
 
 /* A program that exits right after its last receive must still acknowledge it. */
-__attribute__((destructor)) static void flush_at_exit(void)
+__attribute__((destructor)) void soft_link_flush_at_exit(void)
 {
 	if (!lock_at_exit(try_control, NULL))
 		return;

@@ -242,6 +242,9 @@ void soft_link_notify(struct soft_link *link, enum soft_link_event event);
 /* Marks the connection as ended. The engine delivers SOFT_LINK_CLOSED to the owner later. */
 void soft_link_close(struct soft_link *link, int error);
 
+/* Runs as a destructor. It may also be given to atexit(), to run before others. */
+void soft_link_flush_at_exit(void);
+
 /* ---- For socket.c, under the control lock. The bind calls return a socket or -errno. ---- */
 
 /* The shm link: rings in shared memory, between processes of one user on one host. */

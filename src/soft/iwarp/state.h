@@ -10,14 +10,11 @@
 #include "soft/soft.h"
 #include "soft/verbs/sgl.h"
 
-/* Two of the longest frames, so that copied or sealed ones share a system call. */
-#define IWARP_BUFFER_SIZE (132U << 10)
+#define IWARP_BUFFER_SIZE SOFT_TLS_SEND_MAX
 /* Of each buffer, what an idle link may keep. */
 #define IWARP_BUFFER_KEPT 4096U
 #define IWARP_PAYLOAD_MAX 65472U
 #define IWARP_VECTORS 72
-
-_Static_assert(IWARP_BUFFER_SIZE <= SOFT_TLS_SEND_MAX, "a batch is sealed in one call");
 
 enum iwarp_stage {
 	IWARP_CONNECTING,

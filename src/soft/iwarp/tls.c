@@ -1,8 +1,10 @@
 #include "soft/iwarp/tls.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/page_alloc.h"
+#include "soft/link.h"
 #include "soft/verbs/sys.h"
 
 /* Several records for each system call, but few enough to stay in the CPU's cache. */
@@ -12,11 +14,15 @@
 int soft_tls_create(struct yd_cipher_source *source, const union yd_address *client,
 		    const uint8_t *first, uint32_t length, struct yd_cipher **out)
 {
+	static bool flushes_at_exit; /* under the control lock */
 	struct yd_cipher *cipher;
 	int rc = source->create(source, client, &cipher);
 
 	if (rc)
 		return rc;
+	/* OpenSSL may shut down at exit, before destructors run. A later handler runs earlier. */
+	if (!flushes_at_exit)
+		flushes_at_exit = !atexit(soft_link_flush_at_exit);
 	cipher->input =
 		(struct yd_cipher_buffer){ yd_page_alloc(INPUT_SIZE), 0, length, INPUT_SIZE };
 	cipher->output = (struct yd_cipher_buffer){ yd_page_alloc(OUTPUT_SIZE), 0, 0, OUTPUT_SIZE };

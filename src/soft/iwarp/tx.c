@@ -223,6 +223,8 @@ bool soft_iwarp_write_batch(struct iwarp_link *iwarp)
 	reset_batch(batch);
 	if (!rc)
 		return true;
+	if (rc == -ENOMEM || rc == -ELIBACC)
+		soft_link_close(&iwarp->link, rc);
 	/* The receiving side closes the link, after it has read what the peer had sent. */
 	iwarp->tx.shut = true;
 	shutdown(fd, SHUT_RDWR);

@@ -79,8 +79,8 @@ static void after_fork(void)
 	soft_control_unlock();
 }
 
-/* Registered first, so that later handlers of the child find the locks free. */
-__attribute__((constructor(101))) static void register_fork_handlers(void)
+/* Registered before all but OpenSSL's, so that later handlers of the child find the locks free. */
+__attribute__((constructor(102))) static void register_fork_handlers(void)
 {
 	pthread_atfork(before_fork, after_fork, reset_in_child);
 }

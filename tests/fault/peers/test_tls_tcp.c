@@ -308,32 +308,14 @@ static void test_right_keys_overtake_a_wrong_one(void **state)
 	target_stop(&target);
 }
 
-static bool is_blocked(const struct target *target)
-{
-	return ask_for_challenge(target->address).flags & YD_HELLO_REPLY_BLOCKED;
-}
-
-static void test_a_guesser_that_does_not_wait_is_blocked_for_a_while(void **state)
+static void test_a_guesser_locks_nobody_out(void **state)
 {
 	struct target target = TARGET(0);
-	struct peer *other = start_other_host(&target);
 	struct flight wrong = wrong_key_in(*(bool *)*state, target.address);
-	int64_t deadline;
-	int guesses = 0;
 
-	for (bool blocked = false; !blocked; guesses++) {
-		int fd = send_flight(target.address, &wrong);
-
-		assert_in_range(guesses, 0, 10000);
-		blocked = is_blocked(&target);
-		close(fd);
-	}
-	assert_true(guesses > 1024);
-	assert_other_host_served(other);
-	for (deadline = now_ms() + WAIT_LIMIT_MS; is_blocked(&target);)
-		assert_true(now_ms() < deadline);
+	for (int i = 0; i < 300; i++)
+		close(send_flight(target.address, &wrong));
 	assert_new_client_served(target.address);
-	stop_other_host(other);
 	target_stop(&target);
 }
 
@@ -348,10 +330,8 @@ int main(void)
 		TEST_WITH("overtaking in TLS", test_right_keys_overtake_a_wrong_one, bool, true),
 		TEST_WITH("overtaking in clear text", test_right_keys_overtake_a_wrong_one, bool,
 			  false),
-		TEST_WITH("blocking in TLS",
-			  test_a_guesser_that_does_not_wait_is_blocked_for_a_while, bool, true),
-		TEST_WITH("blocking in clear text",
-			  test_a_guesser_that_does_not_wait_is_blocked_for_a_while, bool, false),
+		TEST_WITH("guessing in TLS", test_a_guesser_locks_nobody_out, bool, true),
+		TEST_WITH("guessing in clear text", test_a_guesser_locks_nobody_out, bool, false),
 	};
 
 	limit_files(4096);
