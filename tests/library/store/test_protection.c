@@ -146,6 +146,13 @@ static void connect_once(struct peer *peer, const struct setting *setting)
 		(void)(channel ? yd_channel_close(channel) : yd_conn_close(conn));
 }
 
+/* A bare end that takes an adapter does not meet one that stays on the software device. */
+static bool ends_meet(const struct setting *setting)
+{
+	return setting->link != YD_LINK_AUTO || setting->kind != BARE ||
+	       (setting->server == YD_ENCRYPT_REQUIRE) == (setting->client == YD_ENCRYPT_REQUIRE);
+}
+
 static void for_each_setting(struct peer *other, struct setting setting,
 			     void (*run)(struct peer *other, const struct setting *setting))
 {
@@ -154,11 +161,7 @@ static void for_each_setting(struct peer *other, struct setting setting,
 	for (setting.kind = 0; setting.kind < KINDS; setting.kind++)
 		for (setting.server = 0; setting.server <= YD_ENCRYPT_OFF; setting.server++)
 			for (setting.client = 0; setting.client <= YD_ENCRYPT_OFF; setting.client++)
-				/* A bare client that takes an adapter never meets such a listener.
-				 */
-				if (setting.link || setting.kind ||
-				    setting.server != YD_ENCRYPT_REQUIRE ||
-				    setting.client == YD_ENCRYPT_REQUIRE)
+				if (ends_meet(&setting))
 					run(other, &setting);
 }
 
