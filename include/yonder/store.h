@@ -173,6 +173,9 @@ struct yd_open_options {
 	uint64_t length; /* of a region that YD_CREATE makes; one that exists keeps its own */
 };
 
+enum yd_resize_flags { YD_SHRINK = 1 };
+enum yd_rename_flags { YD_REPLACE = 2 };
+
 struct yd_entry {
 	char name[YD_NAME_MAX];
 	uint64_t length;
@@ -246,6 +249,52 @@ YD_API int yd_client_list(struct yd_client *client, const char *after, size_t ca
 			  struct yd_entry *entries, size_t *count);
 
 /**
+ * yd_client_list_prefix() - as yd_client_list(), for the region @prefix or those below it
+ *
+ * @prefix is whole parts of a name: "job" covers "job/out", but not "jobs". "" covers every name.
+ * Return: 0, even if there is no such region, or
+ * -EACCES the client's key does not reach @prefix
+ * -ENOSYS @prefix is not empty, and the server is older than 0.2
+ */
+YD_API int yd_client_list_prefix(struct yd_client *client, const char *prefix, const char *after,
+				 size_t capacity, struct yd_entry *entries, size_t *count);
+
+/**
+ * yd_client_resize() - durably change the length of a region's file
+ *
+ * New bytes are zeros, and their space is allocated. After a crash the length is the old one or the
+ * new. Remotes that are open keep their length and go on working; a later open gets the new length.
+ * A refusal changes nothing, unless it is -EIO. @flags is 0 or YD_SHRINK.
+ * Return: 0, an error of yd_client_open(), or
+ * -EINVAL @length is less than the region's, and @flags lacks YD_SHRINK
+ * -EBUSY  the region would shrink, and a client has it open, even this one
+ * -EFBIG  the server cannot have so long a file
+ * -EPERM  @name is memory that the server's program shares
+ * -ENOSYS the server is older than 0.2
+ */
+YD_API int yd_client_resize(struct yd_client *client, const char *name, uint64_t length,
+			    unsigned flags);
+
+/**
+ * yd_client_rename() - durably rename a region's file, a symbolic link or a directory
+ *
+ * Creates the directories above @new_name. Remotes that are open follow the rename, and go on
+ * working. With YD_REPLACE in @flags, a file atomically replaces a file, as if that were removed,
+ * and a directory replaces an empty one. A refusal changes nothing, unless it is -EIO.
+ * Return: 0, an error of yd_client_open(), or
+ * -EEXIST       @new_name exists, and is not to be replaced or cannot be
+ * -EINVAL       @new_name is the same file, or is below @name
+ * -EBUSY        another client holds a lock on a region that would be renamed or replaced, or has
+ *               one open with a key that does not reach its new name
+ * -ENAMETOOLONG a name below the directory would become too long or too deep
+ * -EXDEV        the names are on different file systems
+ * -EPERM        the server's program shares memory at or below either name
+ * -ENOSYS       the server is older than 0.2
+ */
+YD_API int yd_client_rename(struct yd_client *client, const char *name, const char *new_name,
+			    unsigned flags);
+
+/**
  * yd_client_remove() - durably remove a region's file, a symbolic link or an empty directory
  *
  * As with unlink(2), clients that have the region open keep it, nameless, until they close it;
@@ -257,6 +306,16 @@ YD_API int yd_client_list(struct yd_client *client, const char *after, size_t ca
  * -EIO    the server's disk failed; @name may or may not be gone, and a crash may bring it back
  */
 YD_API int yd_client_remove(struct yd_client *client, const char *name);
+
+/**
+ * yd_client_remove_tree() - as yd_client_remove(), for @name and everything below it
+ *
+ * Removes one name at a time, follows no symbolic link, and goes on after a refusal.
+ * Return: 0, or the first refusal: an error of yd_client_remove(), or
+ * -EBUSY  another client holds a region's lock, so that region stays
+ * -ENOSYS the server is older than 0.2; nothing was removed
+ */
+YD_API int yd_client_remove_tree(struct yd_client *client, const char *name);
 
 /** yd_client_close() - disconnect, and free the client and its remotes; accepts NULL */
 YD_API int yd_client_close(struct yd_client *client);

@@ -192,18 +192,41 @@ class Client(Channel):
         """
         self._endpoint.post_commit([tuple(change) for change in changes]).wait()
 
-    def list(self) -> builtins.list[Entry]:
-        """Return the names and sizes of the server's regions, in order."""
+    def _list(self, prefix: str, everything: bool) -> builtins.list[Entry]:
         entries: list[Entry] = []
-        while _common.parse_page(
-            self._endpoint.post_list(entries[-1].name if entries else "").wait(), entries
-        ):
-            pass
-        return entries
+        while True:
+            after = entries[-1].name if entries else ""
+            operation = self._endpoint.post_list(prefix, after, everything)
+            if not _common.parse_page(operation.wait(), entries):
+                return entries
+
+    def list(self, prefix: str = "") -> builtins.list[Entry]:
+        """Return the names and sizes of the regions at or below prefix, in order."""
+        return self._list(prefix, False)
+
+    def resize(self, name: str, size: int, *, shrink: bool = False) -> None:
+        """Durably change a region's size. Remotes that are open keep the old one."""
+        self._endpoint.post_resize(name, size, shrink).wait()
+
+    def rename(self, name: str, new_name: str, *, replace: bool = False) -> None:
+        """Durably rename a region or a directory. Remotes that are open go on working."""
+        self._endpoint.post_rename(name, new_name, replace).wait()
 
     def remove(self, name: str) -> None:
         """Durably remove a region's file."""
         self._endpoint.post_remove(name).wait()
+
+    def remove_tree(self, name: str) -> None:
+        """Remove name and all below it, except locked regions; then raise the first refusal."""
+        refusal: OSError | None = None
+        for below in _common.removal_order(name, self._list(name, True) if name else []):
+            try:
+                self._endpoint.post_remove_unlocked(below).wait()
+            except OSError as error:
+                if below == name or not isinstance(error, FileNotFoundError):
+                    refusal = refusal or error
+        if refusal:
+            raise refusal
 
 
 class Listener(_Closable):

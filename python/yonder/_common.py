@@ -160,3 +160,8 @@ def pauses(deadline: float) -> Iterator[float]:
 def is_interruption(error: BaseException | None) -> bool:
     """Whether leaving a with block should not wait for the peer, as after Ctrl-C."""
     return error is not None and not isinstance(error, Exception | SystemExit | GeneratorExit)
+
+
+def removal_order(name: str, entries: list[Entry]) -> list[str]:
+    """Put each directory after its contents. With no entries, name itself gives the error."""
+    return [entry.name.removesuffix("/") for entry in reversed(entries)] or [name]

@@ -262,17 +262,41 @@ class Client(Channel):
         plain = [(getattr(remote, "_remote", None), *rest) for remote, *rest in changes]
         await self._poller.wait(self._endpoint.post_commit(plain))
 
-    async def list(self) -> builtins.list[Entry]:
-        """Return the names and sizes of the server's regions, in order."""
+    async def _list(self, prefix: str, everything: bool) -> builtins.list[Entry]:
         entries: list[Entry] = []
         while True:
-            operation = self._endpoint.post_list(entries[-1].name if entries else "")
+            after = entries[-1].name if entries else ""
+            operation = self._endpoint.post_list(prefix, after, everything)
             if not _common.parse_page(await self._poller.wait(operation), entries):
                 return entries
+
+    async def list(self, prefix: str = "") -> builtins.list[Entry]:
+        """Return the names and sizes of the regions at or below prefix, in order."""
+        return await self._list(prefix, False)
+
+    async def resize(self, name: str, size: int, *, shrink: bool = False) -> None:
+        """Durably change a region's size. Remotes that are open keep the old one."""
+        await self._poller.wait(self._endpoint.post_resize(name, size, shrink))
+
+    async def rename(self, name: str, new_name: str, *, replace: bool = False) -> None:
+        """Durably rename a region or a directory. Remotes that are open go on working."""
+        await self._poller.wait(self._endpoint.post_rename(name, new_name, replace))
 
     async def remove(self, name: str) -> None:
         """Durably remove a region's file."""
         await self._poller.wait(self._endpoint.post_remove(name))
+
+    async def remove_tree(self, name: str) -> None:
+        """Remove name and all below it, except locked regions; then raise the first refusal."""
+        refusal: OSError | None = None
+        for below in _common.removal_order(name, await self._list(name, True) if name else []):
+            try:
+                await self._poller.wait(self._endpoint.post_remove_unlocked(below))
+            except OSError as error:
+                if below == name or not isinstance(error, FileNotFoundError):
+                    refusal = refusal or error
+        if refusal:
+            raise refusal
 
 
 class Listener(_Closable):

@@ -10,6 +10,8 @@ extern const struct cli_command cli_create;
 extern const struct cli_command cli_ls;
 extern const struct cli_command cli_stat;
 extern const struct cli_command cli_rm;
+extern const struct cli_command cli_mv;
+extern const struct cli_command cli_resize;
 extern const struct cli_command cli_read;
 extern const struct cli_command cli_write;
 extern const struct cli_command cli_lock;

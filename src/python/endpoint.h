@@ -134,6 +134,10 @@ struct py_op {
 		} lock;
 		struct yd_open_options open;
 		struct {
+			uint64_t length;
+			bool option; /* to shrink, to replace, or to list directories and links */
+		} names;
+		struct {
 			struct yd_remote *remote;
 			struct yd_lock *lock;
 		} close;
@@ -241,7 +245,10 @@ struct py_op *py_op_next_unclaimed(const struct py_op *op);
 /* For step(): the unclaimed operation's result has been taken. */
 void py_op_claim(struct py_op *unclaimed);
 
-PyObject *py_endpoint_post_list(struct py_endpoint *self, PyObject *after);
+PyObject *py_endpoint_post_list(struct py_endpoint *self, PyObject *args);
+PyObject *py_endpoint_post_resize(struct py_endpoint *self, PyObject *args);
+PyObject *py_endpoint_post_rename(struct py_endpoint *self, PyObject *args);
+PyObject *py_endpoint_post_remove_unlocked(struct py_endpoint *self, PyObject *name);
 PyObject *py_endpoint_post_remove(struct py_endpoint *self, PyObject *name);
 
 #endif

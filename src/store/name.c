@@ -1,9 +1,9 @@
 #include "store/name.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <yonder/store.h>
 
 #include "base/error.h"
 #include "base/util.h"
@@ -67,4 +67,17 @@ bool yd_name_is_temporary(const char *part)
 	if (strspn(part, "0123456789abcdefABCDEF") != HASH_DIGITS)
 		return false;
 	return !strcasecmp(part + HASH_DIGITS, ".part") || !strcasecmp(part + HASH_DIGITS, ".link");
+}
+
+bool yd_name_is_within(const char *name, const char *path)
+{
+	size_t length = strlen(path);
+
+	return strncmp(name, path, length) == 0 && (!name[length] || name[length] == '/');
+}
+
+bool yd_name_join(const char *start, const char *rest, char name[YD_NAME_MAX])
+{
+	return snprintf(name, YD_NAME_MAX, "%s%s", start, rest) < YD_NAME_MAX &&
+	       !yd_name_why_invalid(name);
 }

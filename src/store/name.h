@@ -3,6 +3,7 @@
 #define YD_STORE_NAME_H
 
 #include <stdbool.h>
+#include <yonder/store.h>
 
 #define YD_STATE_DIRECTORY ".yonder"
 #define YD_TEMPORARY_PREFIX ".yonder-"
@@ -18,5 +19,9 @@ const char *yd_name_why_invalid(const char *name);
 int yd_name_check(const char *name);
 /* Whether a path component is a temporary name, which a copy uses until it renames the file. */
 bool yd_name_is_temporary(const char *part);
+/* Whether name is path, or below it. */
+bool yd_name_is_within(const char *name, const char *path);
+/* Sets name to start followed by rest. False if that is not a valid name. */
+bool yd_name_join(const char *start, const char *rest, char name[YD_NAME_MAX]);
 
 #endif

@@ -1,6 +1,7 @@
 /* The commands that manage a server's names. */
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -123,24 +124,146 @@ const struct cli_command cli_ls = {
 
 /* ---- yonder rm ---- */
 
+static bool recursive, remove_root, had_problem;
+
 static int remove_region(struct cli_client *client)
 {
 	return yd_client_remove(client->client, client->url.name);
 }
 
+static void report_problem(int status)
+{
+	had_problem = true;
+	cli_report(status);
+}
+
+static int remove_tree(struct cli_client *client)
+{
+	return yd_client_remove_below(client->client, client->url.name, report_problem);
+}
+
+static int check_removal(const char *text)
+{
+	struct cli_url url;
+
+	if (cli_url_parse(text, &url))
+		return cli_report_usage();
+	if (*url.name || (recursive && remove_root))
+		return CLI_DONE;
+	if (recursive)
+		return cli_usage("'%s' is everything on the server; if you mean that, add "
+				 "--no-preserve-root",
+				 text);
+	return cli_usage("'%s' names no region; write yonder://%s/NAME", text, url.address);
+}
+
 static int run_rm(char **operands)
 {
-	return cli_with_region(operands[0], remove_region);
+	int status = CLI_DONE;
+
+	/* A mistake in the command line removes nothing. */
+	for (char **url = operands; *url; url++)
+		if (check_removal(*url))
+			return CLI_USAGE;
+	for (char **url = operands; *url; url++) {
+		int result = cli_with_server(*url, recursive ? remove_tree : remove_region);
+
+		status = status ? status : result;
+	}
+	return !status && had_problem ? CLI_FAILED : status;
 }
+
+static const struct cli_option rm_options[] = {
+	{ "recursive", NULL, "remove everything below too, except locked regions", cli_parse_flag,
+	  &recursive },
+	{ "no-preserve-root", NULL, "with -r, accept a URL that has no name", cli_parse_flag,
+	  &remove_root },
+	{ 0 },
+};
 
 const struct cli_command cli_rm = {
 	.name = "yonder rm",
-	.operands = "URL",
-	.summary = "Remove a region, a symbolic link or an empty directory",
-	.details = "Clients that have the region open keep it until they close it.\n\n"
+	.operands = "URL...",
+	.summary = "Remove regions, symbolic links or directories",
+	.details = "Clients that have a region open keep it until they close it. Without -r, a\n"
+		   "directory must be empty. After a problem it goes on, and exits with 1.\n\n"
 		   "  yonder rm yonder://localhost/jobs/7/out\n",
 	.min_operands = 1,
-	.max_operands = 1,
-	.options = { cli_network_options },
+	.max_operands = INT_MAX,
+	.options = { rm_options, cli_network_options },
+	.letters = "r",
 	.run = run_rm,
+};
+
+/* ---- yonder mv ---- */
+
+static const char *new_name;
+static bool replace;
+
+static int rename_region(struct cli_client *client)
+{
+	return yd_client_rename(client->client, client->url.name, new_name,
+				replace ? YD_REPLACE : 0);
+}
+
+static int run_mv(char **operands)
+{
+	new_name = operands[1];
+	if (strstr(new_name, "://"))
+		return cli_usage("the new name is on the same server; give a name, not a URL");
+	return cli_with_region(operands[0], rename_region);
+}
+
+static const struct cli_option mv_options[] = {
+	{ "replace", NULL, "if NAME exists, replace it atomically", cli_parse_flag, &replace },
+	{ 0 },
+};
+
+const struct cli_command cli_mv = {
+	.name = "yonder mv",
+	.operands = "URL NAME",
+	.summary = "Rename a region or a directory",
+	.details = "NAME is the whole new name, on the same server. Clients that have a region\n"
+		   "open go on working. A region that is locked is refused.\n\n"
+		   "  yonder mv yonder://localhost/jobs/7 done/7\n",
+	.min_operands = 2,
+	.max_operands = 2,
+	.options = { mv_options, cli_network_options },
+	.run = run_mv,
+};
+
+/* ---- yonder resize ---- */
+
+static bool shrink;
+
+static int resize_region(struct cli_client *client)
+{
+	return yd_client_resize(client->client, client->url.name, size, shrink ? YD_SHRINK : 0);
+}
+
+static int run_resize(char **operands)
+{
+	if (cli_parse_size(operands[1], &size))
+		return cli_report_usage();
+	return cli_with_region(operands[0], resize_region);
+}
+
+static const struct cli_option resize_options[] = {
+	{ "shrink", NULL, "allow a smaller size, which discards the rest", cli_parse_flag,
+	  &shrink },
+	{ 0 },
+};
+
+const struct cli_command cli_resize = {
+	.name = "yonder resize",
+	.operands = "URL SIZE",
+	.summary = "Change the size of a region",
+	.details =
+		"New bytes are zeros, and their space is allocated at once. Clients see the new\n"
+		"size when they next open the region. It cannot shrink while it is open.\n\n"
+		"  yonder resize yonder://localhost/jobs/7/out 128M\n",
+	.min_operands = 2,
+	.max_operands = 2,
+	.options = { resize_options, cli_network_options },
+	.run = run_resize,
 };

@@ -20,6 +20,22 @@ void yd_client_set_refusal_handler(struct yd_client *client, yd_refusal_handler 
 /* Starts a yd_client_remove(). It allocates, and borrows the name until the completion. */
 int yd_client_post_remove(struct yd_client *client, const char *name, uint64_t tag);
 
+/* These start a yd_client_resize(), a yd_client_rename(), and one step of a tree's removal. */
+int yd_client_post_resize(struct yd_client *client, const char *name, uint64_t length,
+			  unsigned flags, uint64_t tag);
+int yd_client_post_rename(struct yd_client *client, const char *name, const char *new_name,
+			  unsigned flags, uint64_t tag);
+int yd_client_post_remove_unlocked(struct yd_client *client, const char *name, uint64_t tag);
+
+/* Gets the status of a refusal, whose error message is this thread's. */
+typedef void yd_problem_handler(int status);
+/*
+ * As yd_client_remove_tree(), but "" means every name. A refusal goes to on_problem, unless that
+ * is NULL, and is then not the result.
+ */
+int yd_client_remove_below(struct yd_client *client, const char *path,
+			   yd_problem_handler *on_problem);
+
 int yd_client_stats(struct yd_client *client, uint64_t stats[YD_STAT_COUNT]);
 
 /* A result other than 0 ends the list, and is the call's result. */
@@ -36,11 +52,11 @@ typedef int yd_client_list_visit(void *context, const struct yd_listing_entry *e
 int yd_client_list_below(struct yd_client *client, const char *path, bool all,
 			 yd_client_list_visit *visit, void *context);
 /*
- * Starts to fetch the next page of a yd_client_list(), whose entries a poll then visits. The
+ * Starts to fetch the next page of such a listing, whose entries a poll then visits. The
  * event's value says whether more follow. It allocates.
  */
-int yd_client_post_list(struct yd_client *client, const char *after, yd_client_list_visit *visit,
-			void *context, uint64_t tag);
+int yd_client_post_list(struct yd_client *client, const char *path, const char *after, bool all,
+			yd_client_list_visit *visit, void *context, uint64_t tag);
 
 /*
  * As yd_client_open(), for a remote that is only locked or asked for its id. The server allocates

@@ -110,7 +110,7 @@ static int visit_entries(struct cursor *cursor, uint64_t limit)
 	return rc;
 }
 
-static int new_cursor(struct yd_client *client, const char *path, const char *after,
+static int new_cursor(struct yd_client *client, const char *path, const char *after, bool all,
 		      struct cursor **out)
 {
 	struct cursor *cursor;
@@ -121,22 +121,23 @@ static int new_cursor(struct yd_client *client, const char *path, const char *af
 	if (!cursor)
 		return yd_fail_memory();
 	cursor->client = client;
-	cursor->type = YD_REQUEST_LIST;
+	cursor->type = *path || all ? YD_REQUEST_LIST_BELOW : YD_REQUEST_LIST;
+	cursor->query.all = all;
 	memcpy(cursor->query.path, path, strlen(path));
 	memcpy(cursor->query.after, after, strlen(after));
 	*out = cursor;
 	return 0;
 }
 
-int yd_client_list(struct yd_client *client, const char *after, size_t capacity,
-		   struct yd_entry *entries, size_t *count)
+int yd_client_list_prefix(struct yd_client *client, const char *prefix, const char *after,
+			  size_t capacity, struct yd_entry *entries, size_t *count)
 {
 	struct cursor *cursor;
 	int rc;
 
-	if (!client || !count || (capacity && !entries))
+	if (!client || !prefix || !count || (capacity && !entries))
 		return yd_fail_null(__func__);
-	rc = new_cursor(client, "", after ? after : "", &cursor);
+	rc = new_cursor(client, prefix, after ? after : "", false, &cursor);
 	if (rc)
 		return rc;
 	cursor->visit = store_entry;
@@ -146,6 +147,14 @@ int yd_client_list(struct yd_client *client, const char *after, size_t capacity,
 		*count = capacity - (size_t)cursor->wanted;
 	free(cursor);
 	return rc;
+}
+
+int yd_client_list(struct yd_client *client, const char *after, size_t capacity,
+		   struct yd_entry *entries, size_t *count)
+{
+	if (!client || !count || (capacity && !entries))
+		return yd_fail_null(__func__);
+	return yd_client_list_prefix(client, "", after, capacity, entries, count);
 }
 
 static bool take_posted_page(struct yd_rpc *rpc)
@@ -159,13 +168,13 @@ static bool take_posted_page(struct yd_rpc *rpc)
 	return true;
 }
 
-int yd_client_post_list(struct yd_client *client, const char *after, yd_client_list_visit *visit,
-			void *context, uint64_t tag)
+int yd_client_post_list(struct yd_client *client, const char *path, const char *after, bool all,
+			yd_client_list_visit *visit, void *context, uint64_t tag)
 {
 	static const struct yd_rpc_ops ops = { .replied = take_posted_page,
 					       .release = yd_rpc_free };
 	struct cursor *cursor;
-	int rc = client ? new_cursor(client, "", after, &cursor) : yd_fail_null(__func__);
+	int rc = client ? new_cursor(client, path, after, all, &cursor) : yd_fail_null(__func__);
 
 	if (rc)
 		return rc;
@@ -237,18 +246,16 @@ int yd_client_list_below(struct yd_client *client, const char *path, bool all,
 			 yd_client_list_visit *visit, void *context)
 {
 	struct cursor *cursor;
-	int rc = new_cursor(client, path, "", &cursor);
+	int rc = new_cursor(client, path, "", all, &cursor);
 
 	if (rc)
 		return rc;
-	if (*path || all)
-		cursor->type = YD_REQUEST_LIST_BELOW;
-	cursor->query.all = all;
 	cursor->visit = visit;
 	cursor->context = context;
 	rc = visit_entries(cursor, UINT64_MAX);
 	if (rc == -ENOSYS && all)
-		rc = yd_fail(rc, "the server is too old to list links and directories; upgrade it");
+		rc = yd_fail(rc, "the server is too old to list links and directories; %s",
+			     yd_error_text());
 	else if (rc == -ENOSYS && *path && !*cursor->query.after)
 		rc = list_by_ranges(cursor);
 	free(cursor);

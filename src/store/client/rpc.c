@@ -345,6 +345,9 @@ int yd_rpc_call(struct yd_rpc *rpc)
 /* Makes the server's error message this thread's. */
 static int raise_refusal(const struct yd_reply *reply)
 {
+	/* Only a server of the first release lacks a request that this client sends. */
+	if (reply->status == -ENOSYS)
+		return yd_fail(-ENOSYS, "this needs yonder 0.2 or later at the server; upgrade it");
 	if (!reply->payload_length || !*(const char *)reply->payload)
 		return yd_fail(reply->status, "the server refused: %s", strerror(-reply->status));
 	return yd_fail(reply->status, "%.*s", (int)YD_MIN(reply->payload_length, YD_ERROR_MAX),

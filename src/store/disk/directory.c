@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -663,4 +664,221 @@ int yd_directory_remove(struct yd_directory *directory, const char *name)
 	int rc = directory->read_only ? -EROFS : walk(&op, YD_NAME_PARTS_MAX, 0);
 
 	return finish_op(&op, "remove", rc ? rc : remove_last(&op));
+}
+
+/* ---- Renaming ---- */
+
+struct fit_check {
+	const char *name, *new_name;
+	bool fits;
+};
+
+static bool check_fit(void *context, const struct yd_listing_entry *entry)
+{
+	struct fit_check *check = context;
+	size_t skipped = strlen(check->name);
+	size_t length = entry->name_length - (entry->name[entry->name_length - 1] == '/');
+	char rest[YD_NAME_MAX], moved[YD_NAME_MAX];
+
+	snprintf(rest, sizeof(rest), "%.*s", (int)(length - skipped), entry->name + skipped);
+	check->fits = yd_name_join(check->new_name, rest, moved);
+	return check->fits;
+}
+
+static unsigned count_slashes(const char *name)
+{
+	unsigned count = 0;
+
+	for (; *name; name++)
+		count += *name == '/';
+	return count;
+}
+
+/* No client could reach, list or remove a file whose name had passed the limits. */
+static int check_names_below(struct name_op *from, const char *new_name)
+{
+	struct fit_check check = { from->name, new_name, true };
+	struct yd_listing_query query = { .all = true };
+	int rc;
+
+	if (strlen(new_name) <= strlen(from->name) &&
+	    count_slashes(new_name) <= count_slashes(from->name))
+		return 0;
+	snprintf(query.path, sizeof(query.path), "%s", from->name);
+	rc = yd_listing_walk(from->directory->root, from->directory->listings, &query, yd_now(),
+			     check_fit, &check);
+	if (rc || check.fits)
+		return rc;
+	return fail_because(from, -ENAMETOOLONG,
+			    "a name below it would have over 4095 bytes or 64 parts");
+}
+
+/* Sets op->file.info for a name that is to be moved or replaced. */
+static int examine_last(struct name_op *op)
+{
+	int fd = -1;
+	int rc = yd_file_stat(op->parent, op->last, &op->file.info);
+
+	if (rc || op->file.info.type != YD_FILE_DIRECTORY)
+		return !rc && op->file.info.type == YD_FILE_OTHER ? -EINVAL : rc;
+	rc = yd_file_open_directory(op->parent, op->last, &fd);
+	if (!rc)
+		rc = yd_ownership_check_tree(&op->directory->ownership, fd);
+	yd_file_close(fd);
+	if (rc == -EBUSY || rc == -EINPROGRESS)
+		return fail_because(op, -EBUSY,
+				    "another server has it or a directory below, or crashed in it");
+	return rc;
+}
+
+static int check_source(struct name_op *from, const char *new_name)
+{
+	int rc;
+
+	if (has_temporary_part(from->name) || has_temporary_part(new_name))
+		return fail_because(from, -EINVAL,
+				    "the name is reserved for the partial files of a copy");
+	rc = walk(from, YD_NAME_PARTS_MAX, 0);
+	if (!rc)
+		rc = examine_last(from);
+	if (rc)
+		return rc;
+	if (yd_name_is_within(new_name, from->name))
+		return fail_because(from, -EINVAL, "the new name is the same, or below it");
+	return from->file.info.type == YD_FILE_DIRECTORY ? check_names_below(from, new_name) : 0;
+}
+
+/* Leaves what will be replaced open in to->file.fd, which tells the quota what became of it. */
+static int check_target(const struct name_op *from, struct name_op *to, bool replace)
+{
+	const struct yd_file_info *source = &from->file.info, *target = &to->file.info;
+	int rc = examine_last(to);
+
+	if (rc)
+		return rc == -ENOENT ? 0 : rc;
+	if (!replace)
+		return fail_because(to, -EEXIST, "the new name exists already");
+	if (source->device == target->device && source->inode == target->inode)
+		return fail_because(to, -EINVAL, "both names lead to the same file");
+	if ((source->type == YD_FILE_DIRECTORY) != (target->type == YD_FILE_DIRECTORY))
+		return fail_because(to, -EEXIST,
+				    "a file and a directory cannot replace each other");
+	return yd_file_open_path(to->parent, to->last, &to->file.fd);
+}
+
+static int move_last(const struct name_op *from, struct name_op *to, bool replace)
+{
+	bool is_directory = from->file.info.type == YD_FILE_DIRECTORY;
+	int rc = replace ? 0 : yd_file_move(from->parent, from->last, to->parent, to->last);
+
+	/* yd_file_move() may need a hard link, which no directory can have. */
+	if (replace || (rc == -EPERM && is_directory))
+		rc = yd_file_move_over(from->parent, from->last, to->parent, to->last);
+	if (rc == -ENOTEMPTY || (rc == -EEXIST && replace))
+		return fail_because(to, -EEXIST, "the new name is a directory that is not empty");
+	if (rc == -EXDEV)
+		return fail_because(to, rc, "the names are on different file systems");
+	if (rc == -EBUSY)
+		return fail_because(to, rc, "it is a mount point");
+	to->directory->moved_directories += !rc && is_directory;
+	return rc;
+}
+
+/* The new name is synced first, so that the file never depends on the old one's removal. */
+static int move_and_sync(struct name_op *from, struct name_op *to, bool replace)
+{
+	int rc = walk(to, YD_NAME_PARTS_MAX, WALK_MAKE | WALK_SYNC);
+
+	if (!rc)
+		rc = check_target(from, to, replace);
+	if (!rc) {
+		yd_disk_quota_set_renaming(to->directory->quota, true);
+		rc = move_last(from, to, replace);
+		yd_disk_quota_set_renaming(to->directory->quota, false);
+	}
+	if (rc && remove_made_directories(to))
+		return fail_because(to, -EIO,
+				    "%s, and the directories made for it could not be removed",
+				    strerror(-rc));
+	if (rc)
+		return rc;
+	yd_disk_quota_update(to->directory->quota, to->file.fd);
+	rc = sync_change(to);
+	return rc ? rc : sync_change(from);
+}
+
+int yd_directory_rename(struct yd_directory *directory, const char *name, const char *new_name,
+			bool replace)
+{
+	struct name_op from = { directory, name, .file.fd = -1, .parent = -1 };
+	struct name_op to = { directory, new_name, .file.fd = -1, .parent = -1 };
+	int rc = check_source(&from, new_name);
+	const char *why;
+
+	if (!rc)
+		rc = move_and_sync(&from, &to, replace);
+	yd_file_close(from.parent);
+	yd_file_close(to.parent);
+	yd_file_close(to.file.fd);
+	if (!rc)
+		return 0;
+	why = from.why[0] ? from.why : to.why;
+	return yd_fail(rc, "cannot rename '%.120s' to '%.120s': %s", name, new_name,
+		       *why ? why : describe_error(rc));
+}
+
+/* ---- Resizing ---- */
+
+/* The space is allocated beyond the end first, so that the length changes in one step. */
+static int grow(struct name_op *op, int fd, uint64_t length)
+{
+	const struct yd_file_info *old = &op->file.info;
+	struct yd_file_info now = { 0 };
+	uint64_t needed = length - YD_MIN(length, old->allocated);
+	int rc = quota_status(op, yd_disk_quota_reserve_file(op->directory->quota, fd, length));
+
+	if (rc)
+		return rc;
+	if (!yd_range_fits(yd_file_free_space(fd), op->directory->filling, needed))
+		return -ENOSPC;
+	op->directory->filling += needed;
+	rc = yd_file_fill_holes(fd, length);
+	op->directory->filling -= needed;
+	if (!rc)
+		rc = yd_file_set_length(fd, length);
+	if (!rc)
+		return 0;
+	/* Setting the length that a file has frees the space beyond it. */
+	if ((!yd_file_stat(fd, "", &now) && now.allocated <= old->allocated) ||
+	    !yd_file_set_length(fd, old->length))
+		return disk_status(op, rc);
+	return fail_because(op, -EIO, "%s, and the space that it took could not be freed",
+			    strerror(-rc));
+}
+
+static int set_length(struct name_op *op, int fd, uint64_t length, bool may_shrink)
+{
+	uint64_t old = op->file.info.length;
+
+	if (length > INT64_MAX)
+		return -EFBIG;
+	if (length >= old)
+		return length > old ? grow(op, fd, length) : 0;
+	if (may_shrink)
+		return disk_status(op, yd_file_set_length(fd, length));
+	return fail_because(op, -EINVAL,
+			    "it has %" PRIu64 " bytes, and would lose some; ask for it to shrink",
+			    old);
+}
+
+int yd_directory_resize(struct yd_directory *directory, const char *name, int fd, uint64_t length,
+			bool may_shrink)
+{
+	struct name_op op = { directory, name, .file.fd = -1, .parent = -1 };
+	int rc = disk_status(&op, yd_file_stat(fd, "", &op.file.info));
+
+	if (!rc)
+		rc = set_length(&op, fd, length, may_shrink);
+	yd_disk_quota_update(directory->quota, fd);
+	return finish_op(&op, "resize", rc);
 }

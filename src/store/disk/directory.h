@@ -32,6 +32,7 @@ struct yd_directory {
 
 	atomic_uint_fast64_t drafts; /* numbers the files that are being created */
 	_Atomic uint64_t filling;    /* bytes of holes that are being allocated */
+	_Atomic uint64_t moved_directories;
 	_Atomic(const char *) last_remark;
 
 	pthread_mutex_t lock; /* guards busy_names */
@@ -57,12 +58,18 @@ void yd_directory_close(struct yd_directory *directory);
 int yd_directory_durability(struct yd_directory *directory, int fd, const struct yd_file_info *info,
 			    struct yd_storage *durability);
 
-/* In the next two, -EIO leaves the outcome open; after any other error, nothing has changed. */
+/* In the rest, -EIO leaves the outcome open; after any other error, nothing has changed. */
 
 /* A writable file comes with its space allocated and its name durable, unless YD_OPEN_LOCK_ONLY. */
 int yd_directory_open_file(struct yd_directory *directory, const char *name,
 			   const struct yd_open_options *options, struct yd_opened_file *out);
 /* Removes a file, a symbolic link or an empty directory. */
 int yd_directory_remove(struct yd_directory *directory, const char *name);
+/* Renames a file, a symbolic link or a directory, and makes the directories above new_name. */
+int yd_directory_rename(struct yd_directory *directory, const char *name, const char *new_name,
+			bool replace);
+/* Sets the length of name's open file, and allocates what it gains. The caller syncs the file. */
+int yd_directory_resize(struct yd_directory *directory, const char *name, int fd, uint64_t length,
+			bool may_shrink);
 
 #endif

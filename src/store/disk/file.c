@@ -222,6 +222,11 @@ int yd_file_allocate(int fd, uint64_t length)
 	return length ? -posix_fallocate(fd, 0, (off_t)length) : 0;
 }
 
+int yd_file_set_length(int fd, uint64_t length)
+{
+	return status_of(TEMP_FAILURE_RETRY(ftruncate(fd, (off_t)length)));
+}
+
 /* Not posix_fallocate(3), whose fallback writes and so would race with clients. */
 int yd_file_fill_holes(int fd, uint64_t length)
 {
@@ -302,6 +307,11 @@ int yd_file_remove(int parent, const char *name)
 int yd_file_replace(int parent, const char *from, const char *to)
 {
 	return status_of(renameat(parent, from, parent, to));
+}
+
+int yd_file_move_over(int from_parent, const char *from, int to_parent, const char *to)
+{
+	return status_of(renameat(from_parent, from, to_parent, to));
 }
 
 int yd_file_move(int from_parent, const char *from, int to_parent, const char *to)

@@ -156,17 +156,27 @@ int yd_journal_sync_retirements(struct yd_journal *journal, uint64_t identity)
 
 /* ---- Names ---- */
 
+/* Names are compared without case, as some file systems do. */
+static bool covers(const struct yd_name_lock *lock, const char *locked, const char *name)
+{
+	size_t length = strlen(locked);
+
+	return lock->any_name || (strncasecmp(name, locked, length) == 0 &&
+				  (!name[length] || (lock->for_alteration && name[length] == '/')));
+}
+
 /*
- * Only a record's lock conflicts with that of a removal or replacement; the committer already keeps
- * records of one file apart. Names are compared without case, as some file systems do.
+ * Only locks of different kinds conflict: the server already keeps records of one file apart, and
+ * alterations.
  */
 static bool locks_conflict(const struct yd_name_lock *a, const struct yd_name_lock *b)
 {
-	if (a->for_record == b->for_record)
+	if (a->for_record == b->for_record && a->for_alteration == b->for_alteration)
 		return false;
 	for (size_t i = 0; i < a->count; i++)
 		for (size_t j = 0; j < b->count; j++)
-			if (strcasecmp(a->names[i], b->names[j]) == 0)
+			if (covers(a, a->names[i], b->names[j]) ||
+			    covers(b, b->names[j], a->names[i]))
 				return true;
 	return false;
 }
@@ -210,7 +220,7 @@ void yd_journal_unlock_names(struct yd_journal *journal, struct yd_name_lock *lo
 	yd_list_remove(&lock->node);
 	pthread_cond_broadcast(&journal->unlocked);
 	yd_list_for_each(node, &journal->parked_locks) {
-		if (!lock->for_record)
+		if (!lock->for_record && !lock->for_alteration)
 			break;
 		if (has_earlier_conflict(journal, container_of(node, struct yd_name_lock, parked)))
 			continue;

@@ -36,6 +36,8 @@ struct yd_name_lock {
 	const char *const *names;
 	size_t count;
 	bool for_record;
+	bool for_alteration; /* a resize or a rename: covers the names below too */
+	bool any_name;	     /* for a replacement whose name is not known */
 	/* For yd_journal_try_lock_names(). */
 	void (*granted)(struct yd_name_lock *lock);
 	struct yd_list parked;
@@ -64,7 +66,7 @@ int yd_journal_sync_retirements(struct yd_journal *journal, uint64_t identity);
 
 /* Waits for earlier locks of the same names. */
 void yd_journal_lock_names(struct yd_journal *journal, struct yd_name_lock *lock);
-/* Does not wait. If it returns false, the thread that unlocks a record's names calls granted(). */
+/* Does not wait. If it returns false, the leader calls granted() when it unlocks the names. */
 bool yd_journal_try_lock_names(struct yd_journal *journal, struct yd_name_lock *lock);
 /* Does not wait. */
 void yd_journal_unlock_names(struct yd_journal *journal, struct yd_name_lock *lock);

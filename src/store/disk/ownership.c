@@ -226,6 +226,13 @@ int yd_ownership_check_directory(const struct yd_ownership *ownership, int direc
 	return rc == -EBUSY ? rc : yd_recover_check(directory);
 }
 
+int yd_ownership_check_tree(const struct yd_ownership *ownership, int directory)
+{
+	int rc = ignore_unknown(find_mark(ownership, directory, SERVED_BELOW));
+
+	return rc ? rc : yd_ownership_check_directory(ownership, directory);
+}
+
 int yd_ownership_lock_file(const struct yd_ownership *ownership, int fd,
 			   const struct yd_file_info *info)
 {

@@ -24,10 +24,12 @@ int yd_ownership_lock_root(struct yd_ownership *ownership, int root, const char 
 int yd_ownership_lock_state(struct yd_ownership *ownership, int state, const char *path);
 void yd_ownership_release(struct yd_ownership *ownership);
 
-/* The next two are for any thread. They give -EBUSY for another server, and no error message. */
+/* The rest are for any thread. They give -EBUSY for another server, and no error message. */
 
 /* For a subdirectory on the way to a name. -EINPROGRESS if its own server crashed in a commit. */
 int yd_ownership_check_directory(const struct yd_ownership *ownership, int directory);
+/* As that, and also refuses a directory below which another server runs. */
+int yd_ownership_check_tree(const struct yd_ownership *ownership, int directory);
 /* Locks a file from yd_file_open_lockable() until that descriptor is closed. */
 int yd_ownership_lock_file(const struct yd_ownership *ownership, int fd,
 			   const struct yd_file_info *info);

@@ -70,6 +70,7 @@ struct yd_disk_quota {
 	uint64_t count_sequence;
 	uint64_t unsettled; /* the sequence of a removal that only a count can judge; or 0 */
 	bool awaited;	    /* a request is waiting for that count */
+	uint64_t renamed;   /* the sequence at the end of the last rename; UINT64_MAX during one */
 };
 
 struct count {
@@ -260,7 +261,7 @@ static void count_tree(struct yd_disk_quota *quota)
 	rc = yd_tree_walk(quota->root, count_name, &count);
 	pthread_mutex_lock(&quota->lock);
 	/* Requests get their turn at the lock between one file and the next. */
-	while (!rc && drop_missing(quota, count.sequence)) {
+	while (!rc && quota->renamed < count.sequence && drop_missing(quota, count.sequence)) {
 		pthread_mutex_unlock(&quota->lock);
 		pthread_mutex_lock(&quota->lock);
 	}
@@ -270,7 +271,7 @@ static void count_tree(struct yd_disk_quota *quota)
 	quota->count_expires = ended + YD_MAX(pause, YD_SECOND);
 	quota->small_tree = count.names <= SMALL_TREE;
 	quota->recount_to_refuse |= quota->small_tree;
-	if (!rc && quota->unsettled < count.sequence)
+	if (!rc && YD_MAX(quota->unsettled, quota->renamed) < count.sequence)
 		quota->unsettled = 0;
 	quota->count_status = rc;
 	quota->counting = false;
@@ -499,6 +500,15 @@ void yd_disk_quota_update(struct yd_disk_quota *quota, int fd)
 		quota->unsettled = ++quota->sequence;
 	}
 	drop_if_unused(quota, find(quota, file.device, file.inode));
+	pthread_mutex_unlock(&quota->lock);
+}
+
+void yd_disk_quota_set_renaming(struct yd_disk_quota *quota, bool renaming)
+{
+	if (!quota)
+		return;
+	pthread_mutex_lock(&quota->lock);
+	quota->renamed = renaming ? UINT64_MAX : ++quota->sequence;
 	pthread_mutex_unlock(&quota->lock);
 }
 

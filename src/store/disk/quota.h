@@ -44,6 +44,8 @@ void yd_disk_quota_update(struct yd_disk_quota *quota, int fd);
 uint64_t yd_disk_quota_limit(const struct yd_disk_quota *quota);
 /* Ends a yd_disk_quota_reserve(), or a part of one. */
 void yd_disk_quota_release(struct yd_disk_quota *quota, uint64_t bytes);
+/* Brackets a rename, one at a time. A count may miss what moves, so it then frees no room. */
+void yd_disk_quota_set_renaming(struct yd_disk_quota *quota, bool renaming);
 /* Between these two calls the file counts even if it is removed. */
 void yd_disk_quota_pin(struct yd_disk_quota *quota, const struct yd_file_info *file);
 void yd_disk_quota_unpin(struct yd_disk_quota *quota, uint64_t device, uint64_t inode);

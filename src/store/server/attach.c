@@ -10,6 +10,7 @@ struct attachment {
 	struct yd_server *server;
 	const char *replaced; /* the name that name_lock holds */
 	struct yd_name_lock name_lock;
+	uint64_t moved_directories; /* when it began */
 };
 
 static struct attachment *attachment_of(struct yd_attachment *exposed)
@@ -30,6 +31,7 @@ int yd_server_attach(struct yd_server *server, struct yd_attachment **out)
 						      .read_only = server->read_only,
 						      .quota = server->quota };
 	attachment->server = server;
+	attachment->moved_directories = server->directory->moved_directories;
 	server->attachments++;
 	*out = &attachment->exposed;
 	return 0;
@@ -50,6 +52,12 @@ int yd_attachment_begin_replace(struct yd_attachment *attachment, const char *na
 	self->replaced = name;
 	self->name_lock = (struct yd_name_lock){ .names = &self->replaced, .count = 1 };
 	yd_journal_lock_names(journal, &self->name_lock);
+	/* A copy holds its directories open, so after a rename the file may have another name. */
+	if (self->moved_directories != self->server->directory->moved_directories) {
+		yd_journal_unlock_names(journal, &self->name_lock);
+		self->name_lock.any_name = true;
+		yd_journal_lock_names(journal, &self->name_lock);
+	}
 	rc = yd_journal_prepare_removal(journal);
 	if (rc)
 		yd_journal_unlock_names(journal, &self->name_lock);

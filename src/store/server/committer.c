@@ -333,6 +333,8 @@ static void end_group(struct yd_commit_group *group)
 
 		file->member = NULL;
 		file->commit_order.busy = false;
+		if (file->paused)
+			yd_alterations_wake(committer->server);
 		file->slow_commits = group->own_time > STALL_MS * YD_MS;
 	}
 	while ((node = yd_list_pop(&group->commits))) {
@@ -527,8 +529,8 @@ static bool conflicts_in_round(struct yd_commit *commit, struct yd_commit_order 
 }
 
 /*
- * Whether the commit must follow an earlier commit that it cannot share a group with, or an
- * unfinished write that it overlaps.
+ * Whether the commit must follow an earlier commit that it cannot share a group with, an
+ * unfinished write that it overlaps, or an alteration.
  */
 static bool must_wait(struct yd_commit *commit)
 {
@@ -545,7 +547,7 @@ static bool must_wait(struct yd_commit *commit)
 		const struct yd_commit_target *target = &commit->targets[i];
 
 		if (conflicts_in_round(commit, &target->file->commit_order, &target->range) ||
-		    yd_io_commit_must_wait(target->file, &target->range))
+		    yd_io_commit_must_wait(target->file, &target->range) || target->file->paused)
 			return true;
 	}
 	return false;

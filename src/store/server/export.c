@@ -14,7 +14,7 @@
 struct kept_name {
 	struct yd_list node;
 	uint64_t key;
-	char text[];
+	char text[YD_NAME_MAX]; /* has room for any name that a rename gives it */
 };
 
 static struct yd_export *export_of(struct yd_list *node)
@@ -42,6 +42,7 @@ static struct yd_export *new_export(struct yd_server *server, const struct yd_ex
 	yd_list_init(&export->io.ranges);
 	yd_list_init(&export->sync.waiting);
 	yd_list_init(&export->sync.covered);
+	yd_list_init(&export->sync.held);
 	return export;
 }
 
@@ -171,7 +172,7 @@ int yd_export_keep_name(struct yd_export *file, const char *name, const char **k
 		if (strcmp(*kept, name) == 0)
 			return 0;
 	}
-	copy = malloc(sizeof(*copy) + size);
+	copy = malloc(sizeof(*copy));
 	if (!copy)
 		return yd_server_fail_memory();
 	copy->key = 0;
@@ -180,9 +181,26 @@ int yd_export_keep_name(struct yd_export *file, const char *name, const char **k
 	return 0;
 }
 
+static struct kept_name *kept_name_of(const char *kept)
+{
+	return (struct kept_name *)(kept - offsetof(struct kept_name, text));
+}
+
+const char *yd_export_next_name(struct yd_export *file, const char *kept)
+{
+	struct yd_list *next = kept ? kept_name_of(kept)->node.next : file->names.next;
+
+	return next == &file->names ? NULL : container_of(next, struct kept_name, node)->text;
+}
+
+void yd_export_change_name(const char *kept, const char *name)
+{
+	memcpy(kept_name_of(kept)->text, name, strlen(name) + 1);
+}
+
 uint64_t *yd_export_name_key(const char *kept)
 {
-	return &((struct kept_name *)(kept - offsetof(struct kept_name, text)))->key;
+	return &kept_name_of(kept)->key;
 }
 
 int yd_export_fd(const struct yd_export *file)

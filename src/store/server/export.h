@@ -46,6 +46,7 @@ struct yd_export {
 	unsigned removal_checks; /* that are running or due */
 	int removal_fd;
 	bool removed;
+	bool paused, shrinking; /* by an alteration; see alter.h */
 	struct yd_io_queue io;
 	struct yd_sync sync;
 	struct yd_job closing;
@@ -70,6 +71,10 @@ int yd_export_adopt_file(struct yd_server *server, struct yd_opened_file *opened
 			 struct yd_export **export);
 /* A copy of name that lasts as long as the file is held. */
 int yd_export_keep_name(struct yd_export *file, const char *name, const char **kept);
+/* The kept name after this one, or the first for NULL. NULL at the end. */
+const char *yd_export_next_name(struct yd_export *file, const char *kept);
+/* Changes a kept name in place, for all that point to it. Its file must be paused and idle. */
+void yd_export_change_name(const char *kept, const char *name);
 /* The key in the journal of a name that was kept. It is 0 until the first commit by that name. */
 uint64_t *yd_export_name_key(const char *kept);
 int yd_export_fd(const struct yd_export *file);

@@ -514,6 +514,8 @@ static void finish_sync(struct yd_job *job)
 		return;
 	}
 	file->sync.active = false;
+	if (file->paused)
+		yd_alterations_wake(file->server);
 	yd_export_release(file);
 }
 
@@ -545,6 +547,14 @@ void yd_sync_await(struct yd_export *file, struct yd_sync_waiter *waiter)
 	yd_workers_defer(file->server->workers, &file->sync.job);
 }
 
+void yd_sync_resume(struct yd_export *file)
+{
+	struct yd_list *node;
+
+	while ((node = yd_list_pop(&file->sync.held)))
+		yd_sync_await(file, container_of(node, struct yd_sync_waiter, node));
+}
+
 int yd_serve_flush(struct yd_session *session, const struct yd_request *request)
 {
 	struct yd_handle *handle;
@@ -567,6 +577,9 @@ int yd_serve_flush(struct yd_session *session, const struct yd_request *request)
 					  .length = request->length,
 					  .name = handle->name };
 	flush->waiter = (struct yd_sync_waiter){ .synced = on_synced, .owner = flush };
-	yd_sync_await(handle->export, &flush->waiter);
+	if (handle->export->paused)
+		yd_list_append(&handle->export->sync.held, &flush->waiter.node);
+	else
+		yd_sync_await(handle->export, &flush->waiter);
 	return 0;
 }

@@ -69,6 +69,7 @@ struct yd_sync_waiter {
 struct yd_sync {
 	struct yd_job job;
 	struct yd_list waiting, covered; /* the waiters for the next sync, and for this one */
+	struct yd_list held;		 /* flushes that came while the file was paused */
 	bool active;
 	int fd, status;	 /* the job's */
 	uint64_t length; /* of the file, after the job */
@@ -76,6 +77,8 @@ struct yd_sync {
 
 /* Calls back after a sync that begins later than this call. */
 void yd_sync_await(struct yd_export *file, struct yd_sync_waiter *waiter);
+/* Starts the flushes that came while the file was paused. */
+void yd_sync_resume(struct yd_export *file);
 /* Where to run a job that syncs: inline if a lone client is being served. */
 enum yd_job_place yd_sync_place(const struct yd_server *server);
 

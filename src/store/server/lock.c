@@ -166,7 +166,7 @@ static void grant_waiters(struct yd_export *export)
 		struct yd_lock_request *lock = lock_request_of(export->lock.waiters.next);
 		int rc;
 
-		if (!is_next(lock))
+		if (!is_next(lock) || export->paused)
 			return;
 		rc = take_token(export->server, lock->mode, &lock->token);
 		if (rc == -EAGAIN)
@@ -286,6 +286,11 @@ void yd_lock_drop(struct yd_handle *handle)
 {
 	if (handle && handle->lock.state == YD_LOCK_HELD)
 		end_lock_request(&handle->lock, 0);
+}
+
+void yd_lock_resume(struct yd_export *file)
+{
+	grant_waiters(file);
 }
 
 static void grant_waiters_of_each(struct yd_list *regions)

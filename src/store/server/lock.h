@@ -7,6 +7,7 @@
 #include "core/ulp.h"
 #include "store/server/workers.h"
 
+struct yd_export;
 struct yd_handle;
 struct yd_server;
 struct yd_session;
@@ -32,6 +33,8 @@ struct yd_lock_request {
 void yd_lock_cancel_wait(struct yd_handle *handle);
 /* The handle is being freed, and nothing that its client sent is left to do: releases its lock. */
 void yd_lock_drop(struct yd_handle *handle);
+/* Grants the locks that were asked for while the file, which the caller holds, was paused. */
+void yd_lock_resume(struct yd_export *file);
 
 /* The server's source of the numbers that yd_lock_token() gives. */
 struct yd_lock_tokens {

@@ -43,6 +43,7 @@ struct task {
 			struct yd_handle *handle;
 			struct yd_export *share;
 			struct yd_opened_file file;
+			struct yd_pending_open pending;
 			bool creation_denied; /* it has YD_CREATE, but a read-only key */
 		} open;
 		struct {
@@ -170,6 +171,8 @@ static int open_file_handle(struct task *task, struct yd_open_reply *reply)
 	if (opened->writable && !(task->open.options.flags & YD_OPEN_LOCK_ONLY) &&
 	    yd_export_failure(file))
 		rc = -EIO;
+	else if (file->shrinking)
+		rc = yd_fail(-EBUSY, YD_QUOTED " is being shrunk by another name", task->name);
 	else
 		rc = yd_export_keep_name(file, task->name, &task->open.handle->name);
 	if (!rc)
@@ -202,6 +205,7 @@ static void reply_to_open(struct task *task, int rc)
 	uint8_t payload[YD_OPEN_REPLY_SIZE];
 	struct yd_open_reply reply;
 
+	yd_alterations_end_open(task->server, &task->open.pending);
 	if (task->open.file.created)
 		yd_session_log_change(task->deferred.session, "created", task->name);
 	if (rc == -ENOENT && task->open.creation_denied)
@@ -266,6 +270,16 @@ static int prepare_open(struct task *task, const struct yd_request *request)
 	return no_such_region(task);
 }
 
+static void start_open(struct yd_pending_open *pending)
+{
+	struct task *task = container_of(pending, struct task, open.pending);
+
+	if (task->deferred.session->channel)
+		submit_task(task->deferred.session, task, task->open.options.flags & YD_CREATE);
+	else
+		complete_task(task, yd_fail(-ECONNRESET, "the client has left"));
+}
+
 int yd_serve_open(struct yd_session *session, const struct yd_request *request)
 {
 	static const struct task_type type = { open_in_directory, reply_to_open };
@@ -275,10 +289,12 @@ int yd_serve_open(struct yd_session *session, const struct yd_request *request)
 	if (!task)
 		return yd_server_fail_memory();
 	rc = prepare_open(task, request);
-	if (rc || task->open.share)
+	if (rc || task->open.share) {
 		complete_task(task, rc);
-	else
-		submit_task(session, task, request->flags & YD_CREATE);
+		return 0;
+	}
+	task->open.pending = (struct yd_pending_open){ .name = task->name, .start = start_open };
+	yd_alterations_begin_open(task->server, &task->open.pending);
 	return 0;
 }
 

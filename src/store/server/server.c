@@ -119,6 +119,7 @@ int yd_server_start_with(const char *address, const struct yd_server_options *gi
 	yd_list_init(&server->shares);
 	yd_list_init(&server->files);
 	yd_list_init(&server->failed);
+	yd_alterations_init(&server->alterations);
 	rc = YD_NO_SIGNAL(start(server, address, &options, acceptor));
 	if (!rc) {
 		*out = server;

@@ -4,6 +4,7 @@
 
 #include "channel/service.h"
 #include "store/disk/directory.h"
+#include "store/server/alter.h"
 #include "store/server/app_queue.h"
 #include "store/server/attach.h"
 #include "store/server/lock.h"
@@ -49,6 +50,7 @@ struct yd_server {
 	void *shares_by_name, *files_by_inode; /* tsearch() trees */
 	uint64_t last_share;
 	struct yd_lock_tokens tokens;
+	struct yd_alterations alterations;
 
 	/* The session that made the last request, and how many it has made in a row. */
 	const void *last_session;

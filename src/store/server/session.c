@@ -214,6 +214,8 @@ static yd_request_handler *const handlers[] = {
 	[YD_REQUEST_LIST_BELOW] = yd_serve_list,
 	[YD_REQUEST_STAGING_OPEN] = yd_serve_staging_open,
 	[YD_REQUEST_STAGING_CLOSE] = yd_serve_staging_close,
+	[YD_REQUEST_RESIZE] = yd_serve_alteration,
+	[YD_REQUEST_RENAME] = yd_serve_alteration,
 };
 
 void yd_session_note_activity(struct yd_session *session)

@@ -18,7 +18,7 @@ struct yd_handle {
 	unsigned access;
 	bool may_lock_exclusively;
 	uint64_t length;  /* when it was opened */
-	const char *name; /* that it was opened by; lasts as long as the region */
+	const char *name; /* that it was opened by, or renamed to; lasts as long as the region */
 	struct yd_mr mr;
 	struct yd_file_backend backend; /* of that MR, for a file */
 	struct yd_lock_request lock;
@@ -90,6 +90,8 @@ typedef int yd_request_handler(struct yd_session *session, const struct yd_reque
 
 /* namespace.c */
 yd_request_handler yd_serve_open, yd_serve_list, yd_serve_remove;
+/* alter.c */
+yd_request_handler yd_serve_alteration;
 /* lock.c */
 yd_request_handler yd_serve_lock, yd_serve_unlock;
 /* stats.c */

@@ -234,9 +234,16 @@ int yd_file_move(int from_parent, const char *from, int to_parent, const char *t
 
 	if (rc || !node)
 		return rc ? rc : -ENOENT;
-	set_name(node_of(to_parent), to, node, "");
-	set_name(node_of(from_parent), from, 0, "");
+	set_name(node_of(to_parent), to, node, from_parent == to_parent ? from : "");
+	if (from_parent != to_parent)
+		set_name(node_of(from_parent), from, 0, "");
 	return 0;
+}
+
+int yd_file_move_over(int from_parent, const char *from, int to_parent, const char *to)
+{
+	/* A replacement between directories is not simulated. */
+	return from_parent == to_parent ? yd_file_replace(to_parent, from, to) : -EXDEV;
 }
 
 static bool next_name(int directory, size_t *position, struct op *found)
@@ -423,6 +430,14 @@ static int resize(int fd, enum op_type type, uint64_t length)
 int yd_file_allocate(int fd, uint64_t length)
 {
 	return resize(fd, OP_GROW, length);
+}
+
+int yd_file_set_length(int fd, uint64_t length)
+{
+	uint64_t old;
+
+	yd_file_length(fd, &old);
+	return resize(fd, length < old ? OP_TRUNCATE : OP_GROW, length);
 }
 
 void disk_hold_syncs(const char *path)

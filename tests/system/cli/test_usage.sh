@@ -39,7 +39,7 @@ wrong_usage() {
 	misused 'expected URL SIZE' create "$url"
 	misused 'expected DIR' serve
 	misused 'DIR is empty' serve ''
-	misused "unexpected argument 'b'" rm "$url" b
+	misused "unexpected argument 'b'" ls "$url" b
 	misused 'not one of auto, shm, tcp, hardware' ls --link ib "$url"
 	misused 'empty' ls --key-file '' "$url"
 	misused 'not a URL' ls localhost
