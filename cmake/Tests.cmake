@@ -341,6 +341,7 @@ target_link_libraries(simulated_store PRIVATE yonder_internals yonder_counted)
 target_compile_options(simulated_store PRIVATE -O0 -include ${PROJECT_SOURCE_DIR}/tests/fault/crash/intercept.h)
 set_target_properties(simulated_store PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_link_libraries(crash_test_power_shm PRIVATE simulated_store)
+target_link_libraries(crash_test_alter_shm PRIVATE simulated_store)
 
 target_link_libraries(debug_test_capture_parser_shm PRIVATE yonder_cli)
 target_link_libraries(network_test_cut_off_tcp PRIVATE process_helpers)

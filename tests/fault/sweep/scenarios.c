@@ -80,6 +80,32 @@ static void verify_open(struct session *session, bool succeeded)
 	assert_int_equal(status.st_size, REGION_LENGTH);
 }
 
+static void make_tree_to_alter(void)
+{
+	make_data();
+	assert_ok(mkdir("served/d", 0777));
+	write_file("served/d/a", data, BLOCK_LENGTH);
+}
+
+static bool run_alter(struct session *session)
+{
+	struct yd_client *client = session->client;
+
+	return attempt(session, yd_client_resize(client, "d/a", REGION_LENGTH, 0)) &&
+	       attempt(session, yd_client_rename(client, "d", "e/d", 0)) &&
+	       attempt(session, yd_client_remove_tree(client, "e"));
+}
+
+static void verify_alter(struct session *session, bool succeeded)
+{
+	struct stat old, moved;
+	bool has_old = !stat("served/d/a", &old), has_moved = !stat("served/e/d/a", &moved);
+
+	assert_true(has_old + has_moved <= !succeeded);
+	assert_true(!has_old || old.st_size == BLOCK_LENGTH || old.st_size == REGION_LENGTH);
+	assert_true(!has_moved || moved.st_size == REGION_LENGTH);
+}
+
 static bool write_and_read(struct session *session, struct yd_remote *remote)
 {
 	uint64_t old;
@@ -344,6 +370,7 @@ const struct scenario scenarios[] = {
 	{ "serve", NOTHING, NULL, run_serve, verify_serve },
 	{ "connect", SERVING, NULL, connect_client, NULL },
 	{ "open", CONNECTED, NULL, run_open, verify_open },
+	{ "alter", CONNECTED, make_tree_to_alter, run_alter, verify_alter },
 	{ "transfer", OPENED, make_data, run_transfer, verify_transfer },
 	{ "commit", OPENED, make_data, run_commit, verify_commit },
 	{ "spool", OPENED, make_data, run_spool, verify_commit },
