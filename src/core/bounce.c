@@ -164,6 +164,12 @@ void yd_bounce_close(struct yd_conn *conn)
 
 /* ---- Chunks ---- */
 
+/* The capacity is a power of two. */
+static size_t position(const struct yd_bounce *bounce, size_t count)
+{
+	return count & (bounce->capacity - 1);
+}
+
 /* Whole cache lines, so that the CPU and the adapter never work on the same one. */
 static size_t room_for(size_t length)
 {
@@ -203,7 +209,7 @@ static void post_chunk(struct yd_conn *conn, struct yd_op *op, size_t length)
 {
 	const struct yd_remote_setup *target = &op->remote->setup;
 	struct yd_bounce *bounce = conn->bounce;
-	char *memory = bounce->memory + bounce->head % bounce->capacity;
+	char *memory = bounce->memory + position(bounce, bounce->head);
 	bool write = op->code == YD_OP_WRITE;
 
 	if (write)
@@ -230,7 +236,7 @@ bool yd_bounce_post(struct yd_conn *conn, struct yd_op *op)
 		return false;
 	longest = longest_chunk(conn, op);
 	while (op->length) {
-		size_t to_end = bounce->capacity - bounce->head % bounce->capacity;
+		size_t to_end = bounce->capacity - position(bounce, bounce->head);
 		size_t length = (size_t)YD_MIN(op->length, YD_MIN(longest, to_end));
 
 		if (room_for(length) > bounce->capacity - (bounce->head - bounce->tail) ||
@@ -258,8 +264,7 @@ void yd_bounce_complete(struct yd_conn *conn)
 			return;
 		if (chunk->destination)
 			yd_dma_copy(chunk->destination,
-				    bounce->memory + bounce->tail % bounce->capacity,
-				    chunk->length);
+				    bounce->memory + position(bounce, bounce->tail), chunk->length);
 		bounce->tail += room_for(chunk->length);
 	}
 	reset(bounce);

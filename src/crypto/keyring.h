@@ -21,7 +21,7 @@ struct yd_credential {
 
 /* path is as for yd_key_load(). name and prefix are copied, and may be NULL. */
 int yd_credential_load(const char *path, const char *name, bool read_only, const char *prefix,
-		       struct yd_credential **credential);
+		       struct yd_credential **out);
 /* Both accept NULL. */
 struct yd_credential *yd_credential_hold(struct yd_credential *credential);
 void yd_credential_release(struct yd_credential *credential);
@@ -29,9 +29,9 @@ void yd_credential_release(struct yd_credential *credential);
 struct yd_keyring;
 
 /* With the one key of a file, which has all rights. */
-int yd_keyring_load(const char *path, struct yd_keyring **keyring);
+int yd_keyring_load(const char *path, struct yd_keyring **out);
 /* With no key. */
-int yd_keyring_create(struct yd_keyring **keyring);
+int yd_keyring_create(struct yd_keyring **out);
 /* Both accept NULL. */
 struct yd_keyring *yd_keyring_hold(struct yd_keyring *keyring);
 void yd_keyring_release(struct yd_keyring *keyring);

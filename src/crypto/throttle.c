@@ -61,7 +61,7 @@ static struct yd_offender *add(struct yd_throttle *throttle, struct origin origi
 	struct yd_offender *offender;
 
 	if (!throttle->offenders)
-		throttle->offenders = malloc(OFFENDERS_MAX * sizeof(*throttle->offenders));
+		throttle->offenders = calloc(OFFENDERS_MAX, sizeof(*throttle->offenders));
 	offender = throttle->offenders;
 	if (!offender)
 		return NULL;

@@ -15,7 +15,7 @@
 
 /* client is as for the source. first is what has been read from the socket already. */
 int soft_tls_create(struct yd_cipher_source *source, const union yd_address *client,
-		    const uint8_t *first, uint32_t length, struct yd_cipher **cipher);
+		    const uint8_t *first, uint32_t length, struct yd_cipher **out);
 /* Accepts NULL. */
 void soft_tls_free(struct yd_cipher *cipher);
 

@@ -316,10 +316,11 @@ int yd_rpc_wait(struct yd_rpc *rpc)
 
 int yd_rpc_post(struct yd_rpc *rpc, unsigned flags, uint64_t tag)
 {
+	void (*release)(struct yd_rpc * rpc) = rpc->ops->release;
 	int rc = yd_rpc_prepare(rpc, flags, tag);
 
 	if (rc)
-		rpc->ops->release(rpc);
+		release(rpc);
 	else
 		yd_op_submit(rpc->op);
 	return rc;
