@@ -50,6 +50,9 @@ struct yd_server_options {
 	enum yd_recovery recovery;
 	unsigned traffic_class, ack_timeout; /* as in yd_conn_options */
 	enum yd_encrypt encrypt;
+	/* Two lists that end with NULL; default: empty. */
+	const char *const *devices;	   /* block devices to serve, each as "NAME=PATH" */
+	const char *const *more_addresses; /* to listen at as well */
 };
 
 /**
@@ -58,6 +61,9 @@ struct yd_server_options {
  * The server locks its directory and each file that a client has open, until it stops or its
  * process ends. Only read-only servers can share them. It keeps its own state in .yonder there.
  * Port 0 picks a free port; a NULL @address means port 7477 on loopback.
+ *
+ * Each of options->devices is opened exclusively, and is the region NAME. Its journal is in the
+ * directory, where nothing may have that name. It cannot be removed, and is outside the quota.
  *
  * With options->queue, this call and yd_server_stop() belong to that queue's thread. Each event
  * has the client's number in peer. A client's events come in this order:
@@ -68,7 +74,10 @@ struct yd_server_options {
  * Keep polling: while 65,536 events wait, clients that connect or flush are dropped.
  * Return: 0 once clients can connect, or
  * -EADDRINUSE      the port is taken
- * -EBUSY           another server has the directory, or one above or below it
+ * -EBUSY           another server has the directory, or one above or below it; or a device is
+ *                  mounted or in use
+ * -ENOTBLK         a PATH is not a block device
+ * -EEXIST          a NAME is taken in the directory
  * -EBADMSG         the state in .yonder is damaged; it is left untouched
  * -ESTALE          a file of an interrupted commit has changed since; see options->recovery
  * -EPROTONOSUPPORT a newer version of Yonder wrote that state
@@ -76,7 +85,7 @@ struct yd_server_options {
 YD_API int yd_server_start(const char *address, const struct yd_server_options *options,
 			   struct yd_server **server);
 
-/** yd_server_address() - where the server listens, as HOST:PORT */
+/** yd_server_address() - the first address at which the server listens, as HOST:PORT */
 YD_API int yd_server_address(struct yd_server *server, char address[YD_ADDRESS_MAX]);
 
 /**
@@ -85,7 +94,7 @@ YD_API int yd_server_address(struct yd_server *server, char address[YD_ADDRESS_M
  * @access is a set of enum yd_access. The memory must stay mapped until it is unshared or the
  * server stops, and be aligned to 8 bytes for YD_ATOMIC. It hides a file of the same name.
  * Return: 0, or
- * -EEXIST @name is shared already
+ * -EEXIST @name is shared already, or is a block device
  * -EINVAL @name is not a valid name, or @access is empty
  */
 YD_API int yd_server_share(struct yd_server *server, const char *name, void *address, size_t length,
@@ -301,7 +310,7 @@ YD_API int yd_client_rename(struct yd_client *client, const char *name, const ch
  * their durable flushes fail.
  * Return: 0, an error of yd_client_open(), or
  * -EISDIR @name is a directory that is not empty
- * -EPERM  @name is memory that the server's program shares
+ * -EPERM  @name is memory that the server's program shares, or a block device
  * -EBUSY  @name is the partial file of a copy that is running
  * -EIO    the server's disk failed; @name may or may not be gone, and a crash may bring it back
  */
@@ -316,6 +325,31 @@ YD_API int yd_client_remove(struct yd_client *client, const char *name);
  * -ENOSYS the server is older than 0.2; nothing was removed
  */
 YD_API int yd_client_remove_tree(struct yd_client *client, const char *name);
+
+#define YD_UNKNOWN UINT64_MAX /* a figure that the server does not have */
+
+struct yd_server_info {
+	size_t size;
+	uint64_t epoch, uptime_s, read_only;
+	uint64_t max_clients, max_open, max_commit, quota; /* as in yd_server_options */
+	uint64_t connections, lost; /* clients admitted, and those that did not leave in order */
+	uint64_t requests, refusals;
+	uint64_t flushes, syncs, commits, grants; /* grants are of locks */
+	uint64_t clients;			  /* connected now, including copies */
+	uint64_t used_bytes;			  /* the sum of the lengths of the files */
+	uint64_t available_bytes;		  /* on the directory's file system */
+	uint64_t read_bytes, written_bytes;	  /* of files and block devices */
+};
+
+/**
+ * yd_client_query_server() - get the server's limits, its space, and its counts since it started
+ *
+ * Set @info->size first. Bytes count one-sided operations on files too, but none on shared memory,
+ * which the server does not see. The space is from the last scan of the directory; this call starts
+ * another if one is due, and waits up to 200 ms for it. It is YD_UNKNOWN until one has succeeded.
+ * A server of release 0.1 gives YD_UNKNOWN for clients and for the fields after it.
+ */
+YD_API int yd_client_query_server(struct yd_client *client, struct yd_server_info *info);
 
 /** yd_client_close() - disconnect, and free the client and its remotes; accepts NULL */
 YD_API int yd_client_close(struct yd_client *client);

@@ -19,7 +19,7 @@ from ._blocking import (
     connect_channel,
     listen,
 )
-from ._common import Buffer, Entry, Message, Options, ServerOptions
+from ._common import Buffer, Entry, Message, Options, ServerInfo, ServerOptions
 from ._log import enable_logging
 from ._yonder import Lock, Region, Timeout, alloc, register
 
@@ -37,6 +37,7 @@ __all__ = [
     "Region",
     "Remote",
     "Server",
+    "ServerInfo",
     "ServerOptions",
     "Timeout",
     "alloc",

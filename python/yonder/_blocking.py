@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self, SupportsIndex, Unpack
 
 from . import _common, _yonder
-from ._common import Buffer, Entry, Integers, Message, Options, Path, ServerOptions
+from ._common import Buffer, Entry, Integers, Message, Options, Path, ServerInfo, ServerOptions
 
 
 class Remote(_yonder.Remote):
@@ -191,6 +191,10 @@ class Client(Channel):
         The remotes are files on the server's disk.
         """
         self._endpoint.post_commit([tuple(change) for change in changes]).wait()
+
+    def query_server(self) -> ServerInfo:
+        """The server's limits, its space, and its counts since it started."""
+        return _common.parse_server_info(self._endpoint.post_stats().wait())
 
     def _list(self, prefix: str, everything: bool) -> builtins.list[Entry]:
         entries: list[Entry] = []

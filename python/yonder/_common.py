@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias, TypedDict
 
 from . import _yonder
@@ -55,6 +55,10 @@ class ServerOptions(TypedDict, total=False):
     """The largest message that a client may send. Default: 16 MiB."""
     quota: int
     """For the sum of the lengths of the directory's files. Default: none."""
+    devices: Sequence[str]
+    """Block devices to serve as regions, each as "NAME=PATH". They need a directory."""
+    more_addresses: Sequence[str]
+    """To listen at as well."""
 
 
 class Entry(NamedTuple):
@@ -62,6 +66,31 @@ class Entry(NamedTuple):
 
     name: str
     size: int
+
+
+class ServerInfo(NamedTuple):
+    """As struct yd_server_info. A figure that the server does not have is None."""
+
+    epoch: int
+    uptime_s: int
+    read_only: bool
+    max_clients: int
+    max_open: int
+    max_commit: int
+    quota: int
+    connections: int
+    lost: int
+    requests: int
+    refusals: int
+    flushes: int
+    syncs: int
+    commits: int
+    grants: int
+    clients: int | None
+    used_bytes: int | None
+    available_bytes: int | None
+    read_bytes: int | None
+    written_bytes: int | None
 
 
 class Message(NamedTuple):
@@ -133,6 +162,11 @@ def parse_page(page: bytes, entries: list[Entry]) -> bool:
         entries.append(Entry(os.fsdecode(page[at + 8 : end]), size))
         at = end + 1
     return bool(page[0])
+
+
+def parse_server_info(words: bytes) -> ServerInfo:
+    info = ServerInfo._make(None if n == 2**64 - 1 else n for n in memoryview(words).cast("Q"))
+    return info._replace(read_only=bool(info.read_only))
 
 
 def check_time(seconds: float | None) -> None:

@@ -20,7 +20,7 @@ from types import TracebackType
 from typing import Any, Self, SupportsIndex, TypeVar, Unpack
 
 from . import _common, _yonder
-from ._common import Buffer, Entry, Integers, Message, Options, Path, ServerOptions
+from ._common import Buffer, Entry, Integers, Message, Options, Path, ServerInfo, ServerOptions
 from ._poller import Poller
 
 __all__ = [
@@ -261,6 +261,10 @@ class Client(Channel):
         """Write each (remote, offset, data) durably. A crash leaves all of them or none."""
         plain = [(getattr(remote, "_remote", None), *rest) for remote, *rest in changes]
         await self._poller.wait(self._endpoint.post_commit(plain))
+
+    async def query_server(self) -> ServerInfo:
+        """The server's limits, its space, and its counts since it started."""
+        return _common.parse_server_info(await self._poller.wait(self._endpoint.post_stats()))
 
     async def _list(self, prefix: str, everything: bool) -> builtins.list[Entry]:
         entries: list[Entry] = []

@@ -16,6 +16,7 @@ struct yd_file_backend {
 	int fd; /* for reads from the page cache, which the device makes itself */
 	/* Called on the queue's thread. A connection has at most one unfinished request. */
 	void (*start)(struct yd_file_io *io);
+	_Atomic uint64_t *bytes_read; /* the device adds its own reads to it; may be NULL */
 };
 
 /* A peer's read or write. The request and its buffer last until finish(), whatever is destroyed. */

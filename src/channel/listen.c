@@ -262,6 +262,24 @@ int yd_service_listen(const char *address, const struct yd_conn_options *options
 	return rc;
 }
 
+int yd_service_listen_beside(struct yd_listener *first, const char *address,
+			     struct yd_listener **listener)
+{
+	const struct channel_server *model = yd_listener_ulp(first, &software_ops);
+	struct yd_conn_options options = yd_listener_attr(first)->options;
+	struct channel_server *server;
+	int rc;
+
+	options.queue = yd_listener_attr(first)->queue;
+	rc = yd_service_listen(address, &options, model->auth.keys, model->service,
+			       model->service_owner, listener);
+	if (rc)
+		return rc;
+	server = yd_listener_ulp(*listener, &software_ops);
+	server->auth.keys_on_shm = model->auth.keys_on_shm;
+	return 0;
+}
+
 int yd_channel_listen(const char *address, const struct yd_conn_options *options,
 		      struct yd_listener **listener)
 {

@@ -69,6 +69,10 @@ int yd_service_listen(const char *address, const struct yd_conn_options *options
 		      struct yd_keyring *keys, const struct yd_service_ops *ops, void *owner,
 		      struct yd_listener **listener);
 
+/* Listens at one more address, with the options, service, keys and throttle of first. */
+int yd_service_listen_beside(struct yd_listener *first, const char *address,
+			     struct yd_listener **listener);
+
 /* As yd_channel_connect(), with the same events for the user. */
 int yd_service_connect(const char *address, const struct yd_conn_options *options,
 		       const struct yd_service_ops *ops, void *owner, struct yd_channel **out);

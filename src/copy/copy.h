@@ -123,6 +123,8 @@ int yd_copy_server_start_with(const char *address, const struct yd_server_option
 int yd_copy_server_apply_keys(struct yd_copy_server *server);
 
 struct yd_server *yd_copy_server_store(const struct yd_copy_server *server);
+/* The addresses that it listens at, in the order given; NULL after the last. */
+const char *yd_copy_server_address(const struct yd_copy_server *server, size_t index);
 
 /* Fails the copies that are under way, waits for them, and then is as yd_server_stop(). */
 int yd_copy_server_stop(struct yd_copy_server *server);

@@ -65,6 +65,13 @@ static int check_synced(void *context, const struct stat *file)
 	return 0;
 }
 
+static int check_name(void *context, const char *name, bool directory)
+{
+	const struct session *session = context;
+
+	return yd_attachment_check_name(session->attachment, name, directory);
+}
+
 static void log_change(void *context, const char *verb, const char *name)
 {
 	const struct session *session = context;
@@ -95,6 +102,9 @@ static int serve(struct session *session)
 		.begin_replace = begin_replace,
 		.end_replace = end_replace,
 		.check_synced = check_synced,
+		.check_name = check_name,
+		.bytes_read = attachment->bytes_read,
+		.bytes_written = attachment->bytes_written,
 		.key = session->key,
 		.changed = session->key ? log_change : NULL,
 		.context = session,
@@ -239,6 +249,11 @@ int yd_copy_server_apply_keys(struct yd_copy_server *server)
 struct yd_server *yd_copy_server_store(const struct yd_copy_server *server)
 {
 	return server->store;
+}
+
+const char *yd_copy_server_address(const struct yd_copy_server *server, size_t index)
+{
+	return yd_server_address_at(server->store, index);
 }
 
 int yd_copy_server_stop(struct yd_copy_server *server)

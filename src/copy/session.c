@@ -189,8 +189,9 @@ int yd_copy_run(struct yd_copy_transport *transport, const struct yd_copy_option
 	if (!rc)
 		rc = await_acceptance(transport);
 	if (!rc)
-		rc = options->pull ? yd_sink_run(transport, options, &local_env, observer)
-				   : yd_source_run(transport, options, AT_FDCWD, false, observer);
+		rc = options->pull
+			     ? yd_sink_run(transport, options, &local_env, observer)
+			     : yd_source_run(transport, options, AT_FDCWD, false, observer, NULL);
 	return rc ? yd_copy_transport_fail(transport, rc) : 0;
 }
 
@@ -220,6 +221,9 @@ static int accept_and_run(struct yd_copy_transport *transport,
 	rc = writes ? yd_rights_check_change(env->key) : 0;
 	if (!rc)
 		rc = check_operands(options, env->key);
+	for (size_t i = 0; !rc && options->pull && env->check_name && i < options->source_count;
+	     i++)
+		rc = env->check_name(env->context, options->sources[i], true);
 	if (rc)
 		return rc;
 	if (!options->pull)
@@ -228,7 +232,8 @@ static int accept_and_run(struct yd_copy_transport *transport,
 	if (rc)
 		return rc;
 	if (options->pull)
-		return yd_source_run(transport, options, env->root, env->confined, NULL);
+		return yd_source_run(transport, options, env->root, env->confined, NULL,
+				     env->bytes_read);
 	return yd_sink_run(transport, options, env, NULL);
 }
 

@@ -390,6 +390,8 @@ static PyMethodDef methods[] = {
 	  "post_rename($self, name, new_name, replace, /)\n--\n\n" },
 	{ "post_remove_unlocked", PY_METHOD(py_endpoint_post_remove_unlocked), METH_O,
 	  "post_remove_unlocked($self, name, /)\n--\n\n" },
+	{ "post_stats", PY_METHOD(py_endpoint_post_stats), METH_NOARGS,
+	  "post_stats($self, /)\n--\n\n" },
 	{ "post_remove", PY_METHOD(py_endpoint_post_remove), METH_O,
 	  "post_remove($self, name, /)\n--\n\n" },
 	{ "post_events", PY_METHOD(endpoint_post_events), METH_NOARGS,

@@ -283,28 +283,77 @@ static struct py_server *new_server(PyTypeObject *type, PyObject *endpoint)
 	return self;
 }
 
+/* Strings as the C library takes a list of them. */
+struct string_list {
+	PyObject *encoded; /* owns their bytes */
+	const char **strings;
+};
+
+static int to_string_list(PyObject *sequence, struct string_list *list)
+{
+	Py_ssize_t count;
+
+	if (!sequence)
+		return 0;
+	if (PyUnicode_Check(sequence)) {
+		PyErr_SetString(PyExc_TypeError, "expected a list of strings, and not one string");
+		return -1;
+	}
+	list->encoded = PySequence_List(sequence);
+	if (!list->encoded)
+		return -1;
+	count = PyList_Size(list->encoded);
+	list->strings = (const char **)PyMem_Calloc((size_t)count + 1, sizeof(*list->strings));
+	if (!list->strings) {
+		PyErr_NoMemory();
+		return -1;
+	}
+	for (Py_ssize_t i = 0; i < count; i++) {
+		PyObject *bytes;
+
+		if (!PyUnicode_FSConverter(PyList_GetItem(list->encoded, i), &bytes))
+			return -1;
+		list->strings[i] = PyBytes_AsString(bytes);
+		PyList_SetItem(list->encoded, i, bytes);
+	}
+	return 0;
+}
+
+static void free_string_list(struct string_list *list)
+{
+	Py_XDECREF(list->encoded);
+	PyMem_Free((void *)list->strings);
+}
+
 static PyObject *server_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
-	static char *names[] = { "",	     "",	"directory",   "read_only",   "link",
-				 "key_file", "timeout", "max_clients", "max_message", "quota",
-				 "encrypt",  NULL };
+	static char *names[] = { "",	     "",	"directory",	  "read_only",	 "link",
+				 "key_file", "timeout", "max_clients",	  "max_message", "quota",
+				 "encrypt",  "devices", "more_addresses", NULL };
 	struct yd_server_options options = YD_INIT(yd_server_options);
-	PyObject *endpoint, *directory = NULL, *key_file = NULL;
-	struct py_server *self;
+	PyObject *endpoint, *directory = NULL, *key_file = NULL, *devices = NULL, *addresses = NULL;
+	struct string_list device_list = { 0 }, address_list = { 0 };
+	struct py_server *self = NULL;
 	const char *address;
 
-	if (!PyArg_ParseTupleAndKeywords(
-		    arguments, keywords, "sO|$O&pO&O&O&O&O&O&O&:Server", names, &address, &endpoint,
-		    py_to_path, &directory, &options.read_only, py_to_link, &options.link,
-		    py_to_path, &key_file, py_to_positive_ms, &options.timeout_ms, py_to_unsigned,
-		    &options.max_clients, py_to_size, &options.max_message, py_to_u64,
-		    &options.quota, py_to_encrypt, &options.encrypt))
+	if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO|$O&pO&O&O&O&O&O&O&OO:Server",
+					 names, &address, &endpoint, py_to_path, &directory,
+					 &options.read_only, py_to_link, &options.link, py_to_path,
+					 &key_file, py_to_positive_ms, &options.timeout_ms,
+					 py_to_unsigned, &options.max_clients, py_to_size,
+					 &options.max_message, py_to_u64, &options.quota,
+					 py_to_encrypt, &options.encrypt, &devices, &addresses))
 		return NULL;
 	options.directory = py_path_text(directory);
 	options.key_file = py_path_text(key_file);
-	self = new_server(type, endpoint);
+	if (!to_string_list(devices, &device_list) && !to_string_list(addresses, &address_list))
+		self = new_server(type, endpoint);
+	options.devices = device_list.strings;
+	options.more_addresses = address_list.strings;
 	if (self && start(self, address, &options))
 		Py_CLEAR(self);
+	free_string_list(&device_list);
+	free_string_list(&address_list);
 	Py_XDECREF(directory);
 	Py_XDECREF(key_file);
 	return (PyObject *)self;

@@ -197,8 +197,17 @@ enum yd_stat {
 	YD_STAT_SYNCS,
 	YD_STAT_COMMITS,
 	YD_STAT_LOCKS,
+	YD_STAT_CLIENTS,
+	YD_STAT_USED, /* this and the next three are in bytes */
+	YD_STAT_AVAILABLE,
+	YD_STAT_READ,
+	YD_STAT_WRITTEN,
 	YD_STAT_COUNT
 };
+
+#define YD_STAT_FIRST_RELEASE_COUNT YD_STAT_CLIENTS
+/* In the operand of YD_REQUEST_STATS. */
+#define YD_STATS_MEASURE_SPACE 1U
 
 /* The peer list has an entry for each client, then one for each lock that it holds or awaits. */
 enum yd_peer_list_kind {

@@ -156,7 +156,7 @@ void fuzz_copy(struct input input)
 			!yd_disk_quota_start(site.quota, root));
 		request.options.bwlimit = 0;
 		if (request.options.pull)
-			yd_source_run(&transport, &request.options, root, true, NULL);
+			yd_source_run(&transport, &request.options, root, true, NULL, NULL);
 		else
 			yd_sink_run(&transport, &request.options, &site, NULL);
 		yd_disk_quota_destroy(site.quota);

@@ -19,6 +19,7 @@
 #include "cli/io.h"
 #include "cli/network.h"
 #include "cli/store/keys_file.h"
+#include "cli/store/notify.h"
 #include "copy/copy.h"
 
 /* ---- The log. No peer can flood it, and a stalled reader stalls no peer ---- */
@@ -159,11 +160,37 @@ static void log_stop(void)
 
 /* ---- The server ---- */
 
-static const char *address = "127.0.0.1";
+#define REPEATS_MAX 256
+
+/* The values of an option that may be repeated. NULL follows the last. */
+struct repeated {
+	size_t count;
+	const char *values[REPEATS_MAX + 1];
+};
+
+static struct repeated addresses, devices;
 static const char *keys_file;
 static bool read_only;
 static uint64_t max_clients, max_open, max_commit, quota;
 static enum yd_recovery recovery;
+
+static int parse_repeated(const char *text, void *value)
+{
+	struct repeated *list = value;
+
+	if (list->count == REPEATS_MAX)
+		return yd_fail(-EINVAL, "it may be given at most %d times", REPEATS_MAX);
+	return cli_parse_text(text, (void *)&list->values[list->count++]);
+}
+
+static int parse_device(const char *text, void *value)
+{
+	const char *equals = strchr(text, '=');
+
+	if (!equals || equals == text || !equals[1])
+		return yd_fail(-EINVAL, "'%s' is not NAME=PATH", text);
+	return parse_repeated(text, value);
+}
 
 static int parse_up_to(const char *text, uint64_t *value, uint64_t most)
 {
@@ -207,7 +234,9 @@ static void reload_keys(struct yd_copy_server *server, const char *directory,
 {
 	size_t count;
 
-	if (cli_keys_load(keys_file, directory, keys, &count))
+	if (!keys)
+		yd_log(YD_LOG_WARN, "there is nothing to reload without --keys");
+	else if (cli_keys_load(keys_file, directory, keys, &count))
 		yd_log(YD_LOG_WARN, "the old keys stay: %s", yd_error_text());
 	else if (yd_copy_server_apply_keys(server))
 		yd_log(YD_LOG_WARN, "cannot drop the old keys' clients: %s", yd_error_text());
@@ -216,12 +245,23 @@ static void reload_keys(struct yd_copy_server *server, const char *directory,
 		       count == 1 ? "key" : "keys");
 }
 
+static int announce(const struct yd_copy_server *server)
+{
+	const char *address;
+
+	for (size_t i = 0; (address = yd_copy_server_address(server, i)); i++)
+		printf("listening on %s\n", address);
+	if (fflush(stdout) || ferror(stdout))
+		return yd_fail(-EIO, "cannot write to standard output: %m");
+	cli_notify("READY=1");
+	return 0;
+}
+
 /* keys is NULL without a keys file. */
 static int serve(const char *directory, struct yd_keyring *keys, sigset_t *signals)
 {
 	struct yd_copy_server *server;
 	struct yd_server_options settings = cli_server_options(directory);
-	char bound[YD_ADDRESS_MAX];
 	int status, received, rc;
 
 	settings.read_only = read_only;
@@ -231,22 +271,24 @@ static int serve(const char *directory, struct yd_keyring *keys, sigset_t *signa
 	settings.max_commit = max_commit;
 	settings.quota = quota;
 	settings.recovery = recovery;
-	rc = yd_copy_server_start_with(address, &settings, keys, &server);
+	settings.devices = devices.values;
+	settings.more_addresses = addresses.values + 1;
+	rc = yd_copy_server_start_with(addresses.values[0], &settings, keys, &server);
 	if (rc)
 		return cli_report(rc);
 	log_start_batching();
-	rc = yd_server_address(yd_copy_server_store(server), bound);
-	if (!rc && (printf("listening on %s\n", bound) < 0 || fflush(stdout)))
-		rc = yd_fail(-EIO, "cannot write to standard output: %m");
-	status = cli_report(rc);
+	status = cli_report(announce(server));
 	while (status == CLI_DONE && !sigwait(signals, &received)) {
 		if (received != SIGHUP) {
 			yd_log(YD_LOG_WARN, "stopping on %s",
 			       received == SIGINT ? "SIGINT" : "SIGTERM");
 			break;
 		}
+		cli_notify("RELOADING=1");
 		reload_keys(server, directory, keys);
+		cli_notify("READY=1");
 	}
+	cli_notify("STOPPING=1");
 	/* A second SIGINT or SIGTERM does not wait for the disk. */
 	sigdelset(signals, SIGHUP);
 	pthread_sigmask(SIG_UNBLOCK, signals, NULL);
@@ -282,7 +324,8 @@ static int run(char **operands)
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
-	if (keys_file)
+	/* Otherwise SIGHUP ends the server, as scripts and closing terminals expect. */
+	if (keys_file || cli_notify_socket())
 		sigaddset(&signals, SIGHUP);
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	status = cli_report(log_start());
@@ -295,8 +338,10 @@ static int run(char **operands)
 }
 
 static const struct cli_option options[] = {
-	{ "listen", "HOST:PORT", "port 0 picks a free one (default: 127.0.0.1:7477)",
-	  cli_parse_text, (void *)&address },
+	{ "listen", "HOST:PORT", "repeatable; port 0 picks one (default: 127.0.0.1:7477)",
+	  parse_repeated, &addresses },
+	{ "device", "NAME=PATH", "serve a block device as a region; repeatable", parse_device,
+	  &devices },
 	{ "keys", "FILE", "accept only its keys; SIGHUP reloads it", cli_parse_text,
 	  (void *)&keys_file },
 	{ "read-only", NULL, "refuse every change", cli_parse_flag, &read_only },
@@ -314,12 +359,11 @@ const struct cli_command cli_serve = {
 	.name = "yonder serve",
 	.operands = "DIR",
 	.summary = "Serve the files of a directory as regions, and to 'yonder cp'",
-	.details =
-		"Prints 'listening on HOST:PORT' once clients can connect, and runs until\n"
-		"SIGINT or SIGTERM. Clients on other hosts need --listen 0.0.0.0 or [::], and\n"
-		"a copy of the key file. Refusals and lost clients are logged on standard\n"
-		"error. The file of --keys has a line for each key:\n"
-		"NAME ro|rw KEY_FILE [PREFIX].\n",
+	.details = "Prints 'listening on HOST:PORT' once clients can connect, and runs until\n"
+		   "SIGINT or SIGTERM. Clients on other hosts need --listen 0.0.0.0 or [::], and\n"
+		   "a copy of the key file. Refusals and lost clients are logged on standard\n"
+		   "error. The file of --keys has a line for each key:\n"
+		   "NAME ro|rw KEY_FILE [PREFIX].\n",
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },

@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/io.h"
 #include "cli/network.h"
+#include "cli/store/prometheus.h"
 #include "store/client/client.h"
 
 /* ---- A server ---- */
@@ -24,7 +25,9 @@ static const char *const stat_names[YD_STAT_COUNT] = {
 	[YD_STAT_LOST] = "lost",	   [YD_STAT_REQUESTS] = "requests",
 	[YD_STAT_REFUSALS] = "refusals",   [YD_STAT_FLUSHES] = "flushes",
 	[YD_STAT_SYNCS] = "syncs",	   [YD_STAT_COMMITS] = "commits",
-	[YD_STAT_LOCKS] = "grants",
+	[YD_STAT_LOCKS] = "grants",	   [YD_STAT_USED] = "used",
+	[YD_STAT_AVAILABLE] = "available", [YD_STAT_READ] = "read",
+	[YD_STAT_WRITTEN] = "written",
 };
 
 /* A client, or a lock that a client holds or waits for. Only a lock has a state. */
@@ -85,9 +88,15 @@ static int add_row(void *context, const struct yd_peer_list_entry *entry)
 
 static void print_json_stats(const char *group, const uint64_t *stats, size_t from, size_t to)
 {
+	const char *separator = "";
+
 	printf(" \"%s\": {", group);
-	for (size_t i = from; i < to; i++)
-		printf("%s\"%s\": %" PRIu64, i == from ? "" : ", ", stat_names[i], stats[i]);
+	for (size_t i = from; i < to; i++) {
+		if (stats[i] == YD_UNKNOWN && i >= YD_STAT_FIRST_RELEASE_COUNT)
+			continue;
+		printf("%s\"%s\": %" PRIu64, separator, stat_names[i], stats[i]);
+		separator = ", ";
+	}
 	puts("},");
 }
 
@@ -124,7 +133,8 @@ static void print_server_json(struct server_status *status)
 	       stats[YD_STAT_EPOCH], stats[YD_STAT_UPTIME],
 	       stats[YD_STAT_READ_ONLY] ? "true" : "false", status->protection);
 	print_json_stats("limits", stats, YD_STAT_MAX_CLIENTS, YD_STAT_CONNECTIONS);
-	print_json_stats("counters", stats, YD_STAT_CONNECTIONS, YD_STAT_COUNT);
+	print_json_stats("counters", stats, YD_STAT_CONNECTIONS, YD_STAT_CLIENTS);
+	print_json_stats("bytes", stats, YD_STAT_USED, YD_STAT_COUNT);
 	print_json_rows("clients", &status->clients);
 	puts(",");
 	print_json_rows("locks", &status->locks);
@@ -158,6 +168,9 @@ static void print_server_text(struct server_status *status)
 	for (size_t stat = 0; stat < YD_STAT_COUNT; stat++) {
 		uint64_t value = status->stats[stat];
 
+		/* The clients are listed below. */
+		if (stat == YD_STAT_CLIENTS || (stat > YD_STAT_CLIENTS && value == YD_UNKNOWN))
+			continue;
 		printf("%s:%*s", stat_names[stat], 12 - (int)strlen(stat_names[stat]), "");
 		if (stat == YD_STAT_READ_ONLY)
 			puts(value ? "yes" : "no");
@@ -196,7 +209,7 @@ static int describe_server(struct yd_client *client, const struct yd_conn_info *
 
 /* ---- A region, and the command ---- */
 
-static bool json;
+static bool json, prometheus;
 
 static const char *durability_name(const struct yd_remote_info *info)
 {
@@ -249,6 +262,8 @@ static int describe_region(struct cli_client *client, const struct yd_conn_info 
 		rc = cli_client_open(client, NULL, &remote, &info);
 	if (rc)
 		return rc;
+	if (prometheus)
+		return cli_prometheus_region(client->url.name, &info);
 	if (json)
 		print_region_json(client->url.name, &info, conn);
 	else
@@ -265,16 +280,22 @@ static int describe(struct cli_client *client)
 		return rc;
 	if (*client->url.name)
 		return describe_region(client, &conn);
+	if (prometheus)
+		return cli_prometheus_server(client->client);
 	return describe_server(client->client, &conn, json);
 }
 
 static int run(char **operands)
 {
+	if (json && prometheus)
+		return cli_usage("--json and --prometheus exclude each other");
 	return cli_with_server(operands[0], describe);
 }
 
 static const struct cli_option options[] = {
 	{ "json", NULL, "print one JSON object", cli_parse_flag, &json },
+	{ "prometheus", NULL, "print metrics in Prometheus's text format", cli_parse_flag,
+	  &prometheus },
 	{ 0 },
 };
 

@@ -161,6 +161,8 @@ static int write_data(struct yd_sink *sink, const struct yd_copy_record *record)
 	if (rc)
 		return yd_fail_errno("write it");
 	sink->file_unsynced += done;
+	if (sink->env->bytes_written)
+		*sink->env->bytes_written += done;
 	/* Only a hint, so that the disk works during the transfer. The sync reports any failure. */
 	if (sink->file_end - sink->file_flushed >= WRITE_BACK_BYTES) {
 		sync_file_range(sink->file.fd, (off_t)sink->file_flushed,

@@ -189,6 +189,8 @@ int yd_item_init(struct yd_sink *sink, enum yd_item_kind kind, const struct yd_c
 	if (!rc && sink->target.confined)
 		rc = yd_target_region_name(&sink->target, record->path, record->path_length,
 					   directory, &item->region);
+	if (!rc && sink->env->check_name)
+		rc = sink->env->check_name(sink->env->context, item->region, directory);
 	if (rc)
 		return rc;
 	return yd_target_find(&sink->target, record->path, record->path_length, &item->dirent);

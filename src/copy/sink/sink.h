@@ -23,6 +23,7 @@ struct yd_copy_env {
 	bool read_only;
 	struct yd_disk_quota *quota;	 /* may be NULL */
 	const struct yd_credential *key; /* whose rights apply, if confined; may be NULL */
+	_Atomic uint64_t *bytes_read, *bytes_written; /* count files' data; may be NULL */
 
 	/*
 	 * Both or neither, and only if confined. The sink calls them around each rename that may
@@ -34,6 +35,8 @@ struct yd_copy_env {
 	void (*end_replace)(void *context, const char *name);
 	/* May be NULL. Fails with a message if the file's cached contents may not be on disk. */
 	int (*check_synced)(void *context, const struct stat *file);
+	/* May be NULL; only if confined. Fails with a message if the name is not for a copy. */
+	int (*check_name)(void *context, const char *name, bool directory);
 	/* May be NULL; only if confined. Any thread reports a created or replaced name. */
 	void (*changed)(void *context, const char *verb, const char *name);
 	void *context;

@@ -139,6 +139,8 @@ static int send_chunk(struct sender *sender)
 	if (sender->problem)
 		return 0;
 	yd_copy_progress_add(&sender->batcher->progress->sent, length);
+	if (sender->batcher->bytes_read)
+		*sender->batcher->bytes_read += length;
 	return send_record(sender);
 }
 

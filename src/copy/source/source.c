@@ -341,7 +341,8 @@ static int walk_and_send(struct source *source)
 }
 
 int yd_source_run(struct yd_copy_transport *transport, const struct yd_copy_options *options,
-		  int root, bool confined, struct yd_copy_observer *observer)
+		  int root, bool confined, struct yd_copy_observer *observer,
+		  _Atomic uint64_t *bytes_read)
 {
 	struct source *source = calloc(1, sizeof(*source));
 	int rc;
@@ -357,6 +358,7 @@ int yd_source_run(struct yd_copy_transport *transport, const struct yd_copy_opti
 					 .visit = visit,
 					 .problem = note_problem };
 	yd_batcher_init(&source->batcher, transport, options->bwlimit, observer);
+	source->batcher.bytes_read = bytes_read;
 	rc = walk_and_send(source);
 	drop_pending(source);
 	yd_hardlinks_clear(&source->links);

@@ -127,6 +127,8 @@ static int read_cached(const struct soft_region *region, uint64_t offset, void *
 		return -EOPNOTSUPP;
 	count = preadv2(region->fd, &(struct iovec){ buffer, length }, 1, (off_t)offset,
 			RWF_NOWAIT);
+	if (count == (ssize_t)length && region->file->bytes_read)
+		*region->file->bytes_read += length;
 	if (count >= 0)
 		return (size_t)count == length ? 0 : -EAGAIN;
 	if (errno == EOPNOTSUPP || errno == ENOSYS)

@@ -183,7 +183,7 @@ int yd_client_post_remove(struct yd_client *client, const char *name, uint64_t t
 	return yd_rpc_post(rpc, 0, tag);
 }
 
-/* ---- The server's statistics and peer list ---- */
+/* ---- The server's peer list ---- */
 
 struct peer_list_reader {
 	struct yd_peer_list_entry entry; /* the last one read */
@@ -196,24 +196,6 @@ static int fail_malformed_status(struct yd_client *client)
 {
 	yd_service_fail(client->channel, yd_fail(-EPROTO, "the server sent a malformed status"));
 	return -EPROTO;
-}
-
-int yd_client_stats(struct yd_client *client, uint64_t stats[YD_STAT_COUNT])
-{
-	uint8_t payload[YD_STAT_COUNT * sizeof(uint64_t)];
-	struct yd_rpc rpc = { .client = client,
-			      .request.type = YD_REQUEST_STATS,
-			      .reply = payload,
-			      .reply_capacity = sizeof(payload) };
-	int rc = yd_rpc_call(&rpc);
-
-	if (rc)
-		return rc;
-	if (rpc.reply_length < sizeof(payload))
-		return fail_malformed_status(client);
-	for (size_t i = 0; i < YD_STAT_COUNT; i++)
-		stats[i] = yd_get_le64(payload + i * sizeof(uint64_t));
-	return 0;
 }
 
 static int fetch_page(struct yd_client *client, struct peer_list_reader *reader)

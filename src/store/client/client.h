@@ -36,7 +36,10 @@ typedef void yd_problem_handler(int status);
 int yd_client_remove_below(struct yd_client *client, const char *path,
 			   yd_problem_handler *on_problem);
 
+/* A figure that the server lacks is YD_UNKNOWN. */
 int yd_client_stats(struct yd_client *client, uint64_t stats[YD_STAT_COUNT]);
+/* Starts a yd_client_stats(). It allocates, and borrows stats until the completion. */
+int yd_client_post_stats(struct yd_client *client, uint64_t stats[YD_STAT_COUNT], uint64_t tag);
 
 /* A result other than 0 ends the list, and is the call's result. */
 typedef int yd_peer_list_visit(void *context, const struct yd_peer_list_entry *entry);

@@ -129,6 +129,7 @@ void yd_directory_close(struct yd_directory *directory)
 {
 	if (!directory)
 		return;
+	yd_block_devices_close(directory->block_devices);
 	yd_ownership_release(&directory->ownership);
 	yd_file_close(directory->state);
 	yd_file_close(directory->root);
@@ -395,6 +396,29 @@ static int open_existing(struct name_op *op)
 	return rc ? rc : fill_holes(op);
 }
 
+static int open_block_device(struct name_op *op, const struct yd_block_device *device)
+{
+	const struct yd_open_options *options = op->options;
+	struct yd_file_info hidden;
+
+	if (options->flags & YD_EXCL)
+		return -EEXIST;
+	op->found = true;
+	if (!walk(op, YD_NAME_PARTS_MAX, 0) && !yd_file_stat(op->parent, op->last, &hidden))
+		yd_log(YD_LOG_WARN, "the block device " YD_QUOTED " hides a file of that name",
+		       op->name);
+	op->why[0] = '\0';
+	if (!device->durability.durable && (options->flags & YD_NEED_DURABLE))
+		return fail_because(op, -EOPNOTSUPP, "the block device %s, so it is not durable",
+				    device->durability.remark);
+	op->file.info = device->info;
+	op->file.id = device->identity;
+	op->file.writable = !op->directory->read_only && options->access != YD_READ;
+	op->file.durable = device->durability.durable;
+	op->file.is_block_device = true;
+	return yd_block_device_dup(device, &op->file.fd);
+}
+
 /* ---- Creating ---- */
 
 static bool has_temporary_part(const char *name)
@@ -422,6 +446,8 @@ static int check_creation(struct name_op *op)
 	if (has_temporary_part(op->name))
 		return fail_because(op, -EINVAL,
 				    "the name is reserved for the partial files of a copy");
+	if (yd_block_devices_check_name(directory->block_devices, op->name, false))
+		return fail_because(op, -EPERM, "%s", yd_error_text());
 	rc = check_durable(op, &directory->durability);
 	if (!rc)
 		rc = quota_status(op, yd_disk_quota_check(directory->quota, length));
@@ -599,8 +625,14 @@ int yd_directory_open_file(struct yd_directory *directory, const char *name,
 {
 	struct name_op op = { directory, name, options, .file.fd = -1, .parent = -1 };
 	bool creating = options->flags & YD_CREATE;
-	int rc = creating ? open_or_create(&op) : open_existing(&op);
+	const struct yd_block_device *device =
+		yd_block_devices_find(directory->block_devices, name);
+	int rc;
 
+	if (device)
+		rc = open_block_device(&op, device);
+	else
+		rc = creating ? open_or_create(&op) : open_existing(&op);
 	if (!rc)
 		*out = op.file;
 	return finish_op(&op, creating && !op.found ? "create" : "open", rc);

@@ -10,6 +10,7 @@
 #include <yonder/store.h>
 
 #include "base/list.h"
+#include "store/disk/block_device.h"
 #include "store/disk/file.h"
 #include "store/disk/listing.h"
 #include "store/disk/ownership.h"
@@ -29,6 +30,7 @@ struct yd_directory {
 	struct yd_ownership ownership;
 	struct yd_disk_quota *quota; /* the server's; NULL: none */
 	struct yd_listing_cache *listings;
+	struct yd_block_devices *block_devices; /* NULL: none */
 
 	atomic_uint_fast64_t drafts; /* numbers the files that are being created */
 	_Atomic uint64_t filling;    /* bytes of holes that are being allocated */
@@ -47,6 +49,7 @@ struct yd_opened_file {
 	bool writable;
 	bool durable;
 	bool created;
+	bool is_block_device;
 };
 
 int yd_directory_open(const char *path, bool read_only, struct yd_directory **out);

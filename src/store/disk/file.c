@@ -437,6 +437,14 @@ static int open_as(int parent, const char *name, enum yd_file_mode mode, int *fd
 
 	if (mode == YD_AS_DIRECTORY)
 		return yd_file_open_directory(parent, name, fd);
+	if (mode == YD_AS_EXCLUSIVE_READABLE)
+		return open_at(parent, name, O_RDONLY | O_EXCL | O_NOCTTY, 0, fd);
+	if (mode == YD_AS_EXCLUSIVE_WRITABLE)
+		return open_at(parent, name, O_RDWR | O_EXCL | O_NOCTTY, 0, fd);
+	if (mode == YD_AS_DUPLICATE) {
+		*fd = fcntl(parent, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+		return status_of(*fd);
+	}
 	if (mode == YD_AS_NEW)
 		return yd_file_create(parent, name, fd);
 	rc = yd_file_open(parent, name, mode == YD_AS_WRITABLE, fd);

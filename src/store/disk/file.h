@@ -94,6 +94,10 @@ enum yd_file_mode {
 	YD_AS_WRITABLE,
 	YD_AS_NEW,
 	YD_AS_READABLE_OR_NEW,
+	/* These two claim a block device with O_EXCL, and follow symbolic links. */
+	YD_AS_EXCLUSIVE_READABLE,
+	YD_AS_EXCLUSIVE_WRITABLE,
+	YD_AS_DUPLICATE, /* of parent; the name is not used */
 };
 
 /* Locks on this descriptor end with yd_file_close() or with the process, whatever it has forked. */

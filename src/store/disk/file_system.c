@@ -199,6 +199,10 @@ static int classify(int fd, unsigned layers, struct yd_storage *result)
 
 	if (fstatfs(fd, &system) || fstat(fd, &file))
 		return yd_errno();
+	if (S_ISBLK(file.st_mode)) {
+		*result = classify_device(file.st_rdev, layers);
+		return 0;
+	}
 	switch ((uint32_t)system.f_type) {
 	case TMPFS_MAGIC:
 	case RAMFS_MAGIC:

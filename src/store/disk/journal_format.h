@@ -18,6 +18,8 @@
 #define YD_JOURNAL_GROUPS_MAX 256
 #define YD_JOURNAL_SAMPLES_MAX 4
 #define YD_JOURNAL_SAMPLE_SIZE 64
+/* In place of a file's modification time, this marks a block device. */
+#define YD_JOURNAL_BLOCK_DEVICE UINT64_MAX
 
 enum yd_journal_state {
 	YD_JOURNAL_WRITTEN = 1, /* the record may be torn */

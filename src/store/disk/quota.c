@@ -516,7 +516,7 @@ void yd_disk_quota_pin(struct yd_disk_quota *quota, const struct yd_file_info *f
 {
 	struct usage *entry;
 
-	if (!quota)
+	if (!quota || !is_charged(file))
 		return;
 	pthread_mutex_lock(&quota->lock);
 	entry = find_or_add(quota, file);

@@ -228,6 +228,40 @@ static int check_file(const struct record *record, int fd, const struct yd_journ
 	return 0;
 }
 
+/*
+ * A copy of the directory holds no copy of a device, so its identity always counts. It has no times
+ * to show that it was touched, so its samples do not count after a power cut.
+ */
+static int check_block_device(const struct record *record, const struct yd_block_device *device,
+			      const struct yd_journal_file *file, struct file_check *check)
+{
+	if (!device)
+		check->conflict = "not been given with --device";
+	else if (file->modified != YD_JOURNAL_BLOCK_DEVICE || device->identity != file->identity)
+		check->conflict = "been replaced by another block device";
+	else if (device->info.length != file->length)
+		check->conflict = "changed its length";
+	else if (!record->cache_lost)
+		return read_samples(device->fd, file, check);
+	return 0;
+}
+
+static int check_region(const struct yd_directory *directory, const struct record *record,
+			const struct yd_journal_file *file, struct file_check *check)
+{
+	const struct yd_block_device *device =
+		yd_block_devices_find(directory->block_devices, file->name);
+	int fd = -1, rc;
+
+	if (device || file->modified == YD_JOURNAL_BLOCK_DEVICE)
+		return check_block_device(record, device, file, check);
+	rc = open_below(directory->root, file->name, false, &fd);
+	if (!rc)
+		rc = check_file(record, fd, file, check);
+	yd_file_close(fd);
+	return rc;
+}
+
 /* Clears the unexplained bit of each sampled byte whose present value this change wrote. */
 static void explain_samples(const struct yd_journal_file *file, struct file_check *check,
 			    const struct yd_journal_change *change)
@@ -312,14 +346,10 @@ static int find_conflicts(const struct recovery *recovery, struct record *record
 
 	for (uint32_t i = 0; i < record->header.files; i++) {
 		const struct yd_journal_file *file = &record->files[i];
-		int fd = -1;
 
 		if (!is_live(record, file))
 			continue;
-		rc = open_below(recovery->directory->root, file->name, false, &fd);
-		if (!rc)
-			rc = check_file(record, fd, file, &record->checks[i]);
-		yd_file_close(fd);
+		rc = check_region(recovery->directory, record, file, &record->checks[i]);
 		if (rc == -ENOENT)
 			record->checks[i].conflict = "been removed or renamed";
 		else if (rc)
@@ -376,8 +406,11 @@ static int refuse_conflicts(const struct recovery *recovery, const struct record
 static int open_for_replay(const struct recovery *recovery, const struct record *record,
 			   struct yd_journal_file *file)
 {
+	const struct yd_block_device *device =
+		yd_block_devices_find(recovery->directory->block_devices, file->name);
 	uint64_t length = 0;
-	int rc = open_below(recovery->directory->root, file->name, true, &file->fd);
+	int rc = device ? yd_block_device_dup(device, &file->fd)
+			: open_below(recovery->directory->root, file->name, true, &file->fd);
 
 	if (!rc)
 		rc = yd_file_length(file->fd, &length);

@@ -30,6 +30,8 @@ int yd_server_attach(struct yd_server *server, struct yd_attachment **out)
 	attachment->exposed = (struct yd_attachment){ .root = server->directory->root,
 						      .read_only = server->read_only,
 						      .quota = server->quota };
+	attachment->exposed.bytes_read = &server->counters.bytes_read;
+	attachment->exposed.bytes_written = &server->counters.bytes_written;
 	attachment->server = server;
 	attachment->moved_directories = server->directory->moved_directories;
 	server->attachments++;
@@ -83,6 +85,12 @@ void yd_attachment_end_replace(struct yd_attachment *attachment)
 		yd_workers_call(server->workers, forget_removed_failures, server);
 		yd_error_restore(&saved);
 	}
+}
+
+int yd_attachment_check_name(struct yd_attachment *attachment, const char *name, bool directory)
+{
+	return yd_block_devices_check_name(
+		yd_server_block_devices(attachment_of(attachment)->server), name, directory);
 }
 
 bool yd_attachment_sync_failed(struct yd_attachment *attachment, uint64_t device, uint64_t inode)

@@ -17,7 +17,8 @@ struct yd_keyring;
 struct yd_attachment {
 	int root; /* the served directory */
 	bool read_only;
-	struct yd_disk_quota *quota; /* NULL: none */
+	struct yd_disk_quota *quota;		      /* NULL: none */
+	_Atomic uint64_t *bytes_read, *bytes_written; /* the server's counters */
 };
 
 /*
@@ -28,6 +29,9 @@ struct yd_attachment {
 int yd_server_start_with(const char *address, const struct yd_server_options *given,
 			 struct yd_keyring *keys, struct yd_copy_acceptor *acceptor,
 			 struct yd_server **out);
+
+/* The addresses that the server listens at, in the order given; NULL after the last. */
+const char *yd_server_address_at(const struct yd_server *server, size_t index);
 
 /* After a change to the keyring: drops the clients whose key has gone or has other rights. */
 int yd_server_apply_keys(struct yd_server *server);
@@ -46,6 +50,9 @@ void yd_server_detach(struct yd_attachment *attachment);
  */
 int yd_attachment_begin_replace(struct yd_attachment *attachment, const char *name);
 void yd_attachment_end_replace(struct yd_attachment *attachment);
+
+/* -EPERM, with an error message, if a block device rules out a file or directory of this name. */
+int yd_attachment_check_name(struct yd_attachment *attachment, const char *name, bool directory);
 
 /* Whether the server has failed to sync this file, whose cache may then differ from the disk. */
 bool yd_attachment_sync_failed(struct yd_attachment *attachment, uint64_t device, uint64_t inode);

@@ -129,7 +129,9 @@ static int stat_member(struct yd_commit_member *member)
 	struct yd_file_info info;
 	int rc;
 
-	if (yd_now() < file->modified_expires)
+	if (file->is_block_device)
+		file->modified = YD_JOURNAL_BLOCK_DEVICE;
+	if (file->is_block_device || yd_now() < file->modified_expires)
 		return yd_file_length(member->fd, &member->length);
 	rc = yd_file_stat(member->fd, "", &info);
 	if (rc)
@@ -288,6 +290,8 @@ static void end_commit(struct yd_commit *commit, int status)
 										target->range.start,
 								      .name = target->name });
 		commit->committer->server->counters.commits++;
+		commit->committer->server->counters.bytes_written +=
+			commit->size - commit->parts * YD_JOURNAL_ENTRY_SIZE;
 		yd_deferred_reply_send(&commit->deferred, 0, NULL, 0);
 	}
 	for_each_target(target, commit)

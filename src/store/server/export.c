@@ -93,6 +93,8 @@ int yd_export_share(struct yd_server *server, const char *name, const struct yd_
 
 	if (yd_export_find_share(server, name))
 		return yd_fail(-EEXIST, YD_QUOTED " is shared already; unshare it first", name);
+	if (yd_block_devices_find(yd_server_block_devices(server), name))
+		return yd_fail(-EEXIST, YD_QUOTED " is a block device", name);
 	share = new_export(server, template);
 	if (share)
 		share->name = strdup(name);
@@ -130,7 +132,8 @@ static struct yd_export *hold_file(struct yd_server *server, const struct yd_ope
 					  .id = opened->id,
 					  .device = opened->info.device,
 					  .inode = opened->info.inode,
-					  .durable = opened->durable };
+					  .durable = opened->durable,
+					  .is_block_device = opened->is_block_device };
 	struct yd_export *file, **found = tfind(&wanted, &server->files_by_inode, compare_inodes);
 
 	if (found) {
@@ -211,8 +214,11 @@ int yd_export_fd(const struct yd_export *file)
 int yd_export_check_name(const struct yd_export *file, const struct yd_directory *directory,
 			 const char *name)
 {
-	int rc = yd_file_check_path(directory->root, name, file->device, file->inode);
+	int rc;
 
+	if (file->is_block_device)
+		return 0;
+	rc = yd_file_check_path(directory->root, name, file->device, file->inode);
 	return rc == -ENOTDIR ? -ENOENT : rc;
 }
 
@@ -271,7 +277,7 @@ static void check_removal(struct yd_job *job)
 {
 	struct yd_export *file = container_of(job, struct yd_export, removal_check);
 
-	file->removed = yd_file_is_removed(file->removal_fd);
+	file->removed = !file->is_block_device && yd_file_is_removed(file->removal_fd);
 }
 
 static void finish_removal_check(struct yd_job *job)

@@ -40,6 +40,7 @@ struct yd_export {
 	int read_fd, write_fd; /* -1 until a client needs it; then fixed */
 	struct yd_list names;  /* that it was opened by: links and renames give it several */
 	bool durable;
+	bool is_block_device;
 	int failure; /* a sync's error: the kernel reports it only once, so it is kept here */
 	struct yd_list failed_link; /* on server->failed, while the failure holds a reference */
 	struct yd_job removal_check;

@@ -223,11 +223,22 @@ static void submit_access(struct yd_file_access *access, const struct yd_handle 
 	yd_io_submit(handle->export, &access->io);
 }
 
+static void count_bytes(const struct yd_io *io, const struct yd_export *file)
+{
+	struct yd_server_counters *counters = &file->server->counters;
+
+	if (!io->status)
+		*(io->range.type == YD_IO_READ ? &counters->bytes_read
+					       : &counters->bytes_written) +=
+			io->range.end - io->range.start;
+}
+
 static void finish_device_request(struct yd_io *io, struct yd_export *file)
 {
 	struct yd_session *session = container_of(io, struct yd_session, device_access.io);
 	struct yd_file_io *request = session->device_access.device;
 
+	count_bytes(io, file);
 	/* The device can tell its peer only that the request failed. */
 	if (io->status && io->status != -ECANCELED) {
 		raise_io_error(io, file);
@@ -259,6 +270,7 @@ static void finish_staged(struct yd_io *io, struct yd_export *file)
 	const struct yd_request *request = &access->staged->request;
 	bool has_payload = request->type == YD_REQUEST_READ && !request->staged_data;
 
+	count_bytes(io, file);
 	if (!io->status)
 		yd_session_reply(session, request, access->old, has_payload ? access->buffer : NULL,
 				 has_payload ? (size_t)request->length : 0);
@@ -320,8 +332,10 @@ int yd_serve_read(struct yd_session *session, const struct yd_request *request)
 	if (!buffer)
 		return yd_server_fail_memory();
 	rc = yd_file_read_cached(yd_export_fd(handle->export), request->offset, length, buffer);
-	if (!rc)
+	if (!rc) {
+		session->server->counters.bytes_read += length;
 		yd_session_reply(session, request, 0, payload, payload ? length : 0);
+	}
 	access = rc ? begin_staged(handle, request, run_read) : NULL;
 	if (!access) {
 		free(payload);

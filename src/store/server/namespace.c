@@ -16,7 +16,8 @@ struct task;
 struct list_state {
 	struct yd_listing_query query;
 	uint64_t client;
-	uint64_t began; /* when the first page was asked for */
+	uint64_t began;	    /* when the first page was asked for */
+	size_t next_device; /* the first block device that the page has not passed */
 	struct yd_listing_page files, merged;
 };
 
@@ -303,8 +304,10 @@ int yd_serve_open(struct yd_session *session, const struct yd_request *request)
 static int remove_in_directory(struct task *task, struct yd_directory *directory)
 {
 	struct yd_journal *journal = task->server->committer->journal;
-	int rc = yd_journal_prepare_removal(journal);
+	int rc = yd_block_devices_check_name(directory->block_devices, task->name, true);
 
+	if (!rc)
+		rc = yd_journal_prepare_removal(journal);
 	if (!rc)
 		rc = yd_directory_remove(directory, task->name);
 	yd_journal_unlock_names(journal, &task->remove.lock);
@@ -366,19 +369,53 @@ int yd_serve_remove(struct yd_session *session, const struct yd_request *request
 
 /* ---- List ---- */
 
+static int compare_entries(const struct yd_listing_entry *a, const struct yd_listing_entry *b)
+{
+	int order = memcmp(a->name, b->name, YD_MIN(a->name_length, b->name_length));
+
+	return order ? order : (int)a->name_length - (int)b->name_length;
+}
+
+/* Appends the block devices up to a file's name, or all for NULL. True if one has that name. */
+static bool add_block_devices(struct task *task, const struct yd_listing_entry *file)
+{
+	const struct yd_block_devices *devices = yd_server_block_devices(task->server);
+	struct list_state *state = task->list.state;
+	int order = -1;
+
+	while (order && devices && state->next_device < devices->count && !state->files.more) {
+		const struct yd_block_device *device = &devices->each[state->next_device];
+		const struct yd_listing_entry entry = { device->name, strlen(device->name),
+							device->info.length, false };
+
+		order = file ? compare_entries(&entry, file) : -1;
+		if (order > 0)
+			break;
+		if (yd_listing_query_covers(&state->query, device->name))
+			yd_listing_page_append(&state->files, task->list.limit, &entry);
+		state->next_device++;
+	}
+	return !order;
+}
+
 static bool add_file(void *context, const struct yd_listing_entry *entry)
 {
 	struct task *task = context;
 
+	if (add_block_devices(task, entry) || task->list.state->files.more)
+		return !task->list.state->files.more;
 	return yd_listing_page_append(&task->list.state->files, task->list.limit, entry);
 }
 
 static int list_directory(struct task *task, struct yd_directory *directory)
 {
 	const struct list_state *state = task->list.state;
+	int rc = yd_listing_walk(directory->root, directory->listings, &state->query, state->began,
+				 add_file, task);
 
-	return yd_listing_walk(directory->root, directory->listings, &state->query, state->began,
-			       add_file, task);
+	if (!rc)
+		add_block_devices(task, NULL);
+	return rc;
 }
 
 /* Reads the first share at or after *node that the query asks for. */
@@ -397,13 +434,6 @@ static bool next_share(struct yd_list *shares, struct yd_list **node,
 			return true;
 	}
 	return false;
-}
-
-static int compare_entries(const struct yd_listing_entry *a, const struct yd_listing_entry *b)
-{
-	int order = memcmp(a->name, b->name, YD_MIN(a->name_length, b->name_length));
-
-	return order ? order : (int)a->name_length - (int)b->name_length;
 }
 
 /* Shares beyond the last file on its page wait for the next, as files may come before them. */

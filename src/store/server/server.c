@@ -33,8 +33,16 @@ static int listen_for_clients(struct yd_server *server, const char *address,
 			      const struct yd_server_options *options)
 {
 	size_t max_message = options->max_message ? options->max_message : DEFAULT_MAX_MESSAGE;
-	int rc = yd_context_create(NULL, &server->context);
+	size_t count = 1;
+	int rc;
 
+	while (options->more_addresses && options->more_addresses[count - 1])
+		count++;
+	server->ports = calloc(count, sizeof(*server->ports));
+	if (!server->ports)
+		return yd_fail_memory();
+	server->port_count = count;
+	rc = yd_context_create(NULL, &server->context);
 	/* The smallest limit, so that the client's own send refuses nearly every message. */
 	if (server->no_messages)
 		max_message = 1;
@@ -49,7 +57,13 @@ static int listen_for_clients(struct yd_server *server, const char *address,
 				   .traffic_class = options->traffic_class,
 				   .ack_timeout = options->ack_timeout,
 				   .encrypt = options->encrypt));
-	return rc ? rc : yd_listener_address(server->listener, server->address);
+	for (size_t i = 1; !rc && i < count; i++)
+		rc = yd_service_listen_beside(server->ports->listener,
+					      options->more_addresses[i - 1],
+					      &server->ports[i].listener);
+	for (size_t i = 0; !rc && i < count; i++)
+		rc = yd_listener_address(server->ports[i].listener, server->ports[i].address);
+	return rc;
 }
 
 /* Listening comes first, so that a server whose port is taken leaves the directory untouched. */
@@ -64,21 +78,26 @@ static int start(struct yd_server *server, const char *address,
 		rc = yd_disk_quota_create(options->quota, &server->quota);
 	if (!rc && options->directory)
 		rc = yd_directory_open(options->directory, server->read_only, &server->directory);
+	if (!rc && options->directory && options->devices)
+		rc = yd_block_devices_open(options->devices, server->directory->root,
+					   server->read_only, &server->directory->block_devices);
 	if (!rc && options->directory)
 		rc = yd_committer_open(server, options->directory, options->recovery);
 	if (!rc && options->directory)
 		rc = yd_directory_set_quota(server->directory, server->quota);
 	if (rc)
 		return rc;
-	if (acceptor)
-		yd_listener_accept_copies(server->listener, acceptor);
+	for (size_t i = 0; acceptor && i < server->port_count; i++)
+		yd_listener_accept_copies(server->ports[i].listener, acceptor);
 	server->epoch = server->directory ? server->directory->epoch : yd_epoch_after(0);
 	return 0;
 }
 
 static void free_server(struct yd_server *server)
 {
-	yd_listener_close(server->listener);
+	for (size_t i = 0; i < server->port_count; i++)
+		yd_listener_close(server->ports[i].listener);
+	free(server->ports);
 	yd_queue_destroy(server->queue);
 	yd_context_destroy(server->context);
 	YD_NO_SIGNAL(yd_committer_close(server->committer));
@@ -105,6 +124,9 @@ int yd_server_start_with(const char *address, const struct yd_server_options *gi
 	if ((unsigned)options.recovery > YD_RECOVER_DISCARD)
 		return yd_fail(-EINVAL, "recovery is %d, which is no enum yd_recovery",
 			       (int)options.recovery);
+	if (options.devices && *options.devices && !options.directory)
+		return yd_fail(-EINVAL,
+			       "block devices need a directory, which holds their journal");
 	server = calloc(1, sizeof(*server));
 	if (!server)
 		return yd_fail_memory();
@@ -120,6 +142,7 @@ int yd_server_start_with(const char *address, const struct yd_server_options *gi
 	yd_list_init(&server->files);
 	yd_list_init(&server->failed);
 	yd_alterations_init(&server->alterations);
+	yd_space_init(&server->space);
 	rc = YD_NO_SIGNAL(start(server, address, &options, acceptor));
 	if (!rc) {
 		*out = server;
@@ -156,8 +179,13 @@ int yd_server_address(struct yd_server *server, char address[YD_ADDRESS_MAX])
 {
 	if (!server || !address)
 		return yd_fail_null(__func__);
-	memcpy(address, server->address, YD_ADDRESS_MAX);
+	memcpy(address, server->ports->address, YD_ADDRESS_MAX);
 	return 0;
+}
+
+const char *yd_server_address_at(const struct yd_server *server, size_t index)
+{
+	return index < server->port_count ? server->ports[index].address : NULL;
 }
 
 static int add_share(void *argument)
@@ -258,6 +286,7 @@ static int drop_clients_and_shares(void *argument)
 	struct yd_server *server = argument;
 
 	server->stopping = true;
+	server->space.cancelled = true;
 	yd_sessions_end(server);
 	yd_list_for_each(node, &server->shares)
 		revoke_share(container_of(node, struct yd_export, node));

@@ -8,15 +8,24 @@
 #include "store/server/app_queue.h"
 #include "store/server/attach.h"
 #include "store/server/lock.h"
+#include "store/server/space.h"
 #include "store/server/workers.h"
 
-/* Counted since the server started. The server does not see one-sided operations. */
+/* Counted since the server started. One-sided operations are not requests. */
 struct yd_server_counters {
 	uint64_t requests, refusals;
 	uint64_t lost;		 /* clients that did not leave in order */
 	uint64_t flushes, syncs; /* durable flushes that succeeded, and the syncs made for them */
 	uint64_t commits;	 /* that succeeded */
 	uint64_t locks;		 /* granted */
+	/* Of files and block devices. Copies and the software device add to them too. */
+	_Atomic uint64_t bytes_read, bytes_written;
+};
+
+/* One of the addresses at which a server listens. */
+struct yd_server_port {
+	struct yd_listener *listener; /* NULL once the server stops */
+	char address[YD_ADDRESS_MAX];
 };
 
 struct yd_server {
@@ -33,11 +42,12 @@ struct yd_server {
 	uint64_t max_commit;
 	uint64_t epoch;
 	uint64_t started; /* by yd_now() */
-	char address[YD_ADDRESS_MAX];
+	struct yd_server_port *ports;
+	size_t port_count;
 
-	struct yd_listener *listener;
 	bool stopping;
 	struct yd_server_counters counters;
+	struct yd_space space;
 	struct yd_list sessions; /* also those that have ended, while work for them is unfinished */
 	unsigned clients;	 /* sessions that were admitted */
 	atomic_uint attachments; /* count as clients; any thread may decrement it */
@@ -60,6 +70,11 @@ struct yd_server {
 static inline bool yd_server_has_room(const struct yd_server *server)
 {
 	return server->clients + server->attachments < server->max_clients;
+}
+
+static inline const struct yd_block_devices *yd_server_block_devices(const struct yd_server *server)
+{
+	return server->directory ? server->directory->block_devices : NULL;
 }
 
 #define yd_server_fail_memory() yd_fail(-ENOMEM, "the server is out of memory")

@@ -551,13 +551,16 @@ int yd_sessions_listen(struct yd_server *server, const char *address,
 		.closed = on_closed,
 	};
 
-	return yd_service_listen(address, options, server->keys, &ops, server, &server->listener);
+	return yd_service_listen(address, options, server->keys, &ops, server,
+				 &server->ports->listener);
 }
 
 void yd_sessions_end(struct yd_server *server)
 {
-	yd_listener_close(server->listener);
-	server->listener = NULL;
+	for (size_t i = 0; i < server->port_count; i++) {
+		yd_listener_close(server->ports[i].listener);
+		server->ports[i].listener = NULL;
+	}
 	yd_list_for_each(node, &server->sessions) {
 		struct yd_session *session = container_of(node, struct yd_session, node);
 
@@ -661,7 +664,8 @@ static int open_mr(struct yd_conn *conn, struct yd_handle *handle, struct yd_exp
 	if (!export->is_file)
 		return yd_mr_open_shared(conn, &memory, &export->registrations, one_sided_access,
 					 &handle->mr);
-	handle->backend = (struct yd_file_backend){ yd_export_fd(export), yd_serve_device_request };
+	handle->backend = (struct yd_file_backend){ yd_export_fd(export), yd_serve_device_request,
+						    &export->server->counters.bytes_read };
 	return yd_mr_open_file(conn, &handle->backend, handle->length, one_sided_access,
 			       &handle->mr);
 }

@@ -15,9 +15,14 @@ struct page_writer {
 	struct yd_listing_page page;
 };
 
-int yd_serve_stats(struct yd_session *session, const struct yd_request *request)
+struct stats_request {
+	struct yd_space_waiter waiter;
+	struct yd_deferred_reply deferred;
+};
+
+static void send_stats(const struct yd_deferred_reply *deferred)
 {
-	const struct yd_server *server = session->server;
+	const struct yd_server *server = deferred->session->server;
 	const uint64_t stats[YD_STAT_COUNT] = {
 		[YD_STAT_EPOCH] = server->epoch,
 		[YD_STAT_UPTIME] = (yd_now() - server->started) / YD_SECOND,
@@ -34,12 +39,41 @@ int yd_serve_stats(struct yd_session *session, const struct yd_request *request)
 		[YD_STAT_SYNCS] = server->counters.syncs,
 		[YD_STAT_COMMITS] = server->counters.commits,
 		[YD_STAT_LOCKS] = server->counters.locks,
+		[YD_STAT_CLIENTS] = server->clients + server->attachments,
+		[YD_STAT_USED] = server->space.used,
+		[YD_STAT_AVAILABLE] = server->space.available,
+		[YD_STAT_READ] = server->counters.bytes_read,
+		[YD_STAT_WRITTEN] = server->counters.bytes_written,
 	};
 	uint8_t payload[sizeof(stats)];
 
 	for (size_t i = 0; i < YD_STAT_COUNT; i++)
 		yd_put_le64(payload + i * sizeof(uint64_t), stats[i]);
-	yd_session_reply(session, request, 0, payload, sizeof(payload));
+	yd_deferred_reply_send(deferred, 0, payload, sizeof(payload));
+}
+
+static void on_space_measured(struct yd_space_waiter *waiter)
+{
+	struct stats_request *waiting = container_of(waiter, struct stats_request, waiter);
+
+	send_stats(&waiting->deferred);
+	free(waiting);
+}
+
+/* A request that cannot wait for a scan gets the figures of the last one. */
+int yd_serve_stats(struct yd_session *session, const struct yd_request *request)
+{
+	bool waits = (request->operand & YD_STATS_MEASURE_SPACE) &&
+		     session->deferred_replies < YD_WINDOW_REQUESTS;
+	const struct yd_deferred_reply deferred = yd_session_defer_reply(session, request);
+	struct stats_request *waiting = waits ? malloc(sizeof(*waiting)) : NULL;
+
+	if (waiting) {
+		*waiting = (struct stats_request){ { .ready = on_space_measured }, deferred };
+		yd_space_refresh(session->server, &waiting->waiter);
+	} else {
+		send_stats(&deferred);
+	}
 	return 0;
 }
 

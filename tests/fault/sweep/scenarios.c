@@ -67,6 +67,10 @@ static bool run_open(struct session *session)
 		return false;
 	assert_int_equal(count, 4);
 	return attempt(session, yd_client_open(session->client, "memory", NULL, &remote)) &&
+	       attempt(session,
+		       yd_client_query_server(session->client,
+					      &(struct yd_server_info){
+						      .size = sizeof(struct yd_server_info) })) &&
 	       attempt(session, yd_client_remove(session->client, "a/new"));
 }
 

@@ -29,6 +29,8 @@ for directory in $(setting StateDirectory); do
 done
 mapfile -t environment < <(setting Environment)
 read -ra command < <(setting ExecStart | sed 's/[$]OPTIONS/--listen 127.0.0.1:0/')
+equal "$(setting Type) $(setting TimeoutStartSec)" "notify infinity"
+equal "$(setting EnvironmentFile)" -/etc/yonder/someone.conf
 env -i "PATH=$work/prefix/bin" "${environment[@]}" "${command[@]}" >"$work/log" &
 server=$!
 await_text "$work/log" listening
