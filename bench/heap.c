@@ -15,6 +15,8 @@
 #define PAGE ((size_t)4096)
 #define LENGTH ((size_t)1 << 30)
 #define FULL (LENGTH - LENGTH / 32 - 2 * PAGE) /* all but the header and the table of tags */
+#define MIB ((size_t)1 << 20)
+#define LARGE (UINT64_C(8) << 30) /* the server allocates all of it */
 #define CHANGED 10
 #define BLOCKS 1000000
 #define PART (BLOCKS / 10)
@@ -151,6 +153,71 @@ static int measure_tags(void)
 	return 0;
 }
 
+static int make_heap(struct yd_client *client, const char *name, uint64_t length,
+		     struct yd_remote **remote)
+{
+	void *block;
+	int rc = yd_client_open(
+		client, name,
+		YD_OPTIONS(yd_open_options, .flags = YD_CREATE | YD_EXCL, .length = length),
+		remote);
+
+	if (!rc)
+		rc = yd_heap_open(*remote, NULL, &heap);
+	if (rc)
+		return rc;
+	rc = yd_heap_alloc(heap, MIB, 1, &block);
+	if (!rc) {
+		memset(block, 1, MIB);
+		rc = yd_heap_commit(heap);
+	}
+	yd_heap_close(heap);
+	return rc;
+}
+
+static int open_and_close(void *remote, uint64_t count)
+{
+	int rc = 0;
+
+	for (; count && !rc; count--) {
+		rc = yd_heap_open(remote, NULL, &heap);
+		if (!rc)
+			yd_heap_close(heap);
+	}
+	return rc;
+}
+
+static int measure_opening(struct yd_client *client)
+{
+	static const char *const names[] = { "bench-small", "bench-large" };
+	const uint64_t lengths[] = { 2 * MIB, LARGE };
+	struct yd_remote *remotes[2] = { NULL };
+	struct rounds times[2] = { 0 };
+	char row[80];
+	int rc = 0;
+
+	for (size_t i = 0; i < 2 && !rc; i++)
+		rc = make_heap(client, names[i], lengths[i], &remotes[i]);
+	for (unsigned round = 0; round < 2 * rounds_wanted && !rc; round++) {
+		double rate = 1;
+
+		rc = rounds_time(open_and_close, remotes[round % 2], 1, &rate);
+		rounds_add(&times[round % 2], 1e3 / rate);
+	}
+	if (!rc) {
+		snprintf(row, sizeof(row), "heap: opening %" PRIu64 " GiB that hold 1 MiB",
+			 LARGE >> 30);
+		print_sample(row, YD_LINK_AUTO, "yonder", rounds_median(&times[1]), "ms");
+		print_sample(row, YD_LINK_AUTO, "a heap of 2 MiB", rounds_median(&times[0]), "ms");
+	}
+	rc = cli_report(rc);
+	for (size_t i = 0; i < 2; i++) {
+		yd_remote_close(remotes[i]);
+		yd_client_remove(client, names[i]);
+	}
+	return rc;
+}
+
 static int measure(struct yd_client *client)
 {
 	struct yd_remote *remote;
@@ -191,6 +258,8 @@ static int run(char **operands)
 	if (status == CLI_DONE) {
 		status = cli_report(yd_client_connect(server.address, NULL, &client));
 		if (status == CLI_DONE)
+			status = measure_opening(client);
+		if (status == CLI_DONE)
 			status = measure(client);
 		yd_client_close(client);
 		status = bench_peer_finish(&server, status);
@@ -202,8 +271,8 @@ static int run(char **operands)
 const struct cli_command heap_benchmark = {
 	.name = "yonder-benchmarks heap",
 	.operands = "",
-	.summary = "Measure a heap's commits, allocations and look-ups",
-	.details = "Needs 2 GiB in $TMPDIR or /var/tmp, on a disk, and 3 GiB of memory.\n",
+	.summary = "Measure a heap's opening, commits, allocations and look-ups",
+	.details = "Needs 8 GiB in $TMPDIR or /var/tmp, on a disk, and 3 GiB of memory.\n",
 	.options = { rounds_options },
 	.run = run,
 };

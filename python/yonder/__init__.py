@@ -20,16 +20,19 @@ from ._blocking import (
     listen,
 )
 from ._common import Buffer, Entry, Message, Options, ServerInfo, ServerOptions
+from ._heap import Heap
 from ._log import enable_logging
-from ._yonder import Lock, Region, Timeout, alloc, register
+from ._yonder import Block, Lock, Region, Timeout, alloc, register
 
 __version__: str = _yonder.version
 
 __all__ = [
+    "Block",
     "Buffer",
     "Channel",
     "Client",
     "Entry",
+    "Heap",
     "Listener",
     "Lock",
     "Message",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Self, SupportsIndex, Unpack
 
-from . import _common, _yonder
+from . import _common, _heap, _yonder
 from ._common import Buffer, Entry, Integers, Message, Options, Path, ServerInfo, ServerOptions
 
 
@@ -80,6 +80,14 @@ class Remote(_yonder.Remote):
         if it is silent, the connection's timeout applies instead.
         """
         return self._lock(shared, timeout)
+
+    def open_heap(self, *, read_only: bool = False, timeout: float | None = 30) -> _heap.Heap:
+        """Load the region's heap, or make one if it is all zeros, and hold the region's lock.
+
+        With read_only, it is a copy of the last commit, and needs no lock. If the lock, or a whole
+        commit, is not to be had in time, it raises OSError with EBUSY.
+        """
+        return _heap.open_heap(self, read_only, timeout)
 
     def close(self) -> None:
         """Release the lock if it is held, and close the region once its operations are done."""

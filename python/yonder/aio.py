@@ -19,13 +19,15 @@ from collections.abc import Coroutine, Generator, Iterable
 from types import TracebackType
 from typing import Any, Self, SupportsIndex, TypeVar, Unpack
 
-from . import _common, _yonder
+from . import _aio_heap, _common, _yonder
+from ._aio_heap import Heap
 from ._common import Buffer, Entry, Integers, Message, Options, Path, ServerInfo, ServerOptions
 from ._poller import Poller
 
 __all__ = [
     "Channel",
     "Client",
+    "Heap",
     "Listener",
     "Lock",
     "Remote",
@@ -163,6 +165,10 @@ class Remote:
     def lock(self, *, shared: bool = False, timeout: float | None = None) -> Lock:
         """Return the region's lock, not yet acquired."""
         return Lock(self, shared, timeout)
+
+    async def open_heap(self, *, read_only: bool = False, timeout: float | None = 30) -> Heap:
+        """Load the region's heap, or make one."""
+        return await _aio_heap.open_heap(self._remote, read_only, timeout)
 
     async def close(self) -> None:
         """Release the lock if it is held, and close the region once its operations are done."""

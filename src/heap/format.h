@@ -24,6 +24,8 @@ struct yd_heap_header {
 	uint64_t high_water;		      /* the greatest top so far; zeros follow */
 	uint64_t occupied[YD_HEAP_BINS / 64]; /* a bit for each bin that has a block */
 	uint64_t bins[YD_HEAP_BINS];	      /* lists of free blocks, by size */
+
+	uint64_t table, buckets; /* of tags, from version 2 on */
 };
 
 /* A free block also ends with its size. It borders neither another free block nor the top. */
@@ -40,7 +42,7 @@ struct yd_heap_block {
 
 enum { YD_BLOCK_FREE = 1, YD_BLOCK_FOLLOWS_FREE = 2, YD_BLOCK_FLAGS = 15 };
 
-/* The table of tags begins at page 1. It never grows, so no allocation pauses to rehash. */
+/* The table of tags begins at page 1. It stays there until the heap grows. */
 static inline uint64_t yd_heap_buckets(uint64_t length)
 {
 	return length / 256;
@@ -51,10 +53,21 @@ static inline uint64_t yd_heap_first_block(uint64_t length)
 	return YD_HEAP_PAGE + yd_heap_buckets(length) * sizeof(uint64_t);
 }
 
-static inline bool yd_heap_top_is_valid(const struct yd_heap_header *header, uint64_t length)
+/* Where a heap's parts lie. The table is either before the blocks or after them. */
+struct yd_heap_layout {
+	uint64_t length, table, buckets;
+	uint64_t start, end; /* of the space for blocks */
+};
+
+struct yd_heap_layout yd_heap_layout_of(const struct yd_heap_header *header);
+/* The layout after growing to length. */
+struct yd_heap_layout yd_heap_layout_grown(const struct yd_heap_layout *old, uint64_t length);
+
+static inline bool yd_heap_top_is_valid(const struct yd_heap_header *header,
+					const struct yd_heap_layout *layout)
 {
-	return header->top >= yd_heap_first_block(length) && header->top % 16 == 0 &&
-	       header->top <= header->high_water && header->high_water <= length;
+	return header->top >= layout->start && header->top % 16 == 0 &&
+	       header->top <= header->high_water && header->high_water <= layout->end;
 }
 
 bool yd_heap_page_is_zero(const void *page);
@@ -63,6 +76,9 @@ uint64_t yd_heap_page_hash(const void *page, uint64_t offset);
 
 /* Each of these takes the whole of page 0. */
 void yd_heap_header_init(struct yd_heap_header *header, uint64_t length);
+bool yd_heap_header_has_magic(const struct yd_heap_header *header);
+/* Makes it a header of version 2. */
+void yd_heap_header_set_layout(struct yd_heap_header *header, const struct yd_heap_layout *layout);
 void yd_heap_header_set_checksum(struct yd_heap_header *header);
 int yd_heap_header_check(const struct yd_heap_header *header, uint64_t region_length);
 

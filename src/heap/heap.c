@@ -10,126 +10,94 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "core/options.h"
+#include "heap/access.h"
 
-#define WAIT_MS 30000 /* longer than a server's default time-out for a silent holder */
-#define CHUNK ((size_t)4 << 20)
+#define WAIT_MS 30000	  /* longer than a server's default time-out for a silent holder */
+#define ZEROING_PAGES 512 /* in one commit, which is then too small to need room in the quota */
 
-/* ---- Opening and closing ---- */
+/* ---- Zeroing free space ---- */
 
-/* One pass over the region, a chunk at a time. */
-struct load {
-	struct yd_heap *heap;
-	char *chunk;
-	uint64_t region_length;
-	uint64_t page_sum;
-};
-
-static int read_chunk(struct load *load, uint64_t offset, uint64_t end, size_t *length)
+/* Zeroes the whole pages of a free range. *pages counts those that are yet to be committed. */
+static int zero_range(struct yd_heap *heap, uint64_t start, uint64_t end, unsigned *pages)
 {
-	*length = (size_t)YD_MIN(end - offset, CHUNK);
-	return yd_read(load->heap->region.remote, offset, *length, load->chunk);
-}
+	size_t at = (size_t)((start + YD_HEAP_PAGE - 1) / YD_HEAP_PAGE * YD_HEAP_PAGE);
+	int rc = 0;
 
-static int map_image(struct yd_heap *heap, uint64_t address, uint64_t length)
-{
-	int rc = yd_image_open(&heap->image, (uintptr_t)address, (size_t)length);
-
-	heap->arena = (struct yd_arena){ .header = (void *)heap->image.working, .length = length };
+	for (; !rc && (at = yd_image_next_used(&heap->image, at)) + YD_HEAP_PAGE <= end;
+	     at += YD_HEAP_PAGE) {
+		if (yd_heap_page_is_zero(heap->image.committed + at))
+			continue;
+		memset(heap->image.working + at, 0, YD_HEAP_PAGE);
+		if (++*pages % ZEROING_PAGES == 0)
+			rc = yd_heap_commit(heap);
+	}
 	return rc;
 }
 
-static int check_all_zeros(struct load *load, uint64_t end)
+static int zero_above_top(struct yd_heap *heap, unsigned *pages)
 {
-	size_t length;
+	struct yd_heap_header *header = heap->arena.header;
+	uint64_t top = header->top, end = header->high_water;
+	uint64_t last = end - end % YD_HEAP_PAGE; /* this page may hold buckets too */
+	int rc;
 
-	for (uint64_t offset = 0; offset < end; offset += length) {
-		int rc = read_chunk(load, offset, end, &length);
-
-		if (rc)
-			return rc;
-		for (size_t at = 0; at < length; at += YD_HEAP_PAGE)
-			if (!yd_heap_page_is_zero(load->chunk + at))
-				return yd_fail(-EBADMSG, "the region is not a heap, or its first "
-							 "page is damaged; a new heap needs zeros");
-	}
+	if (end - top < YD_HEAP_LARGE_GAP)
+		return 0;
+	rc = zero_range(heap, top, last, pages);
+	if (rc)
+		return rc;
+	memset(heap->image.working + top, 0, (size_t)(-top % YD_HEAP_PAGE));
+	memset(heap->image.working + last, 0, (size_t)(end - last));
+	header->high_water = top;
+	++*pages;
 	return 0;
 }
 
-static int create_heap(struct load *load, const void *address)
+/* Changes no block, so a failure or a crash only leaves more for the next open to read. */
+static void zero_free_space(struct yd_heap *heap)
 {
-	uint64_t length = load->region_length / YD_HEAP_PAGE * YD_HEAP_PAGE;
-	struct yd_heap *heap = load->heap;
-	int rc;
-
-	if (length < YD_HEAP_MIN || length > YD_MIN(YD_HEAP_MAX, SIZE_MAX / 2))
-		return yd_fail(-EINVAL,
-			       "a heap needs 16 KiB to 1 TiB, and the region has %" PRIu64 " bytes",
-			       load->region_length);
-	rc = check_all_zeros(load, length);
-	if (!rc)
-		rc = map_image(heap, (uintptr_t)address, length);
-	if (rc)
-		return rc;
-	yd_heap_header_init(heap->arena.header, length);
-	return yd_heap_commit(heap);
-}
-
-/* Pages of zeros are left out, and so take no memory. */
-static int store_chunk(struct load *load, size_t offset, size_t length)
-{
+	const struct yd_heap_header *committed = (void *)heap->image.committed;
+	const struct yd_arena *arena = &heap->arena;
+	const struct yd_heap_block *block;
+	bool any = committed->high_water - committed->top >= YD_HEAP_LARGE_GAP;
+	unsigned pages = 0;
 	int rc = 0;
 
-	for (size_t start = 0, end; start < length && !rc; start = end + YD_HEAP_PAGE) {
-		for (end = start; end < length && !yd_heap_page_is_zero(load->chunk + end);
-		     end += YD_HEAP_PAGE)
-			if (offset + end)
-				load->page_sum +=
-					yd_heap_page_hash(load->chunk + end, offset + end);
-		rc = yd_image_store(&load->heap->image, offset + start, load->chunk + start,
-				    end - start);
-	}
-	return rc;
+	for (unsigned bin = yd_arena_bin(YD_HEAP_LARGE_GAP); bin < YD_HEAP_BINS; bin++)
+		any |= committed->bins[bin] != 0;
+	if (!any || yd_heap_abort(heap) || yd_heap_verify(heap))
+		return;
+	for (uint64_t at = arena->layout.start; !rc && (block = yd_arena_block(arena, at));
+	     at += yd_block_size(block))
+		if ((block->size & YD_BLOCK_FREE) && yd_block_size(block) >= YD_HEAP_LARGE_GAP)
+			rc = zero_range(heap, at + sizeof(*block),
+					at + yd_block_size(block) - sizeof(uint64_t), &pages);
+	if (!rc && !zero_above_top(heap, &pages) && pages)
+		yd_heap_commit(heap);
 }
 
-static int load_heap(struct load *load)
-{
-	const struct yd_heap_header *header = (void *)load->chunk;
-	struct yd_heap *heap = load->heap;
-	uint64_t page_sum = header->page_sum;
-	int rc = yd_heap_header_check(header, load->region_length);
-	size_t length = YD_HEAP_PAGE;
+/* ---- Opening and closing ---- */
 
-	if (!rc)
-		rc = map_image(heap, header->address, header->length);
-	if (!rc)
-		rc = store_chunk(load, 0, length);
-	for (size_t offset = length; !rc && offset < heap->image.length; offset += length) {
-		rc = read_chunk(load, offset, heap->image.length, &length);
-		if (!rc)
-			rc = store_chunk(load, offset, length);
-	}
-	if (!rc && load->page_sum != page_sum)
-		return yd_fail(-EBADMSG, "the heap is damaged: its pages do not match their "
-					 "checksum; restore it from a backup");
-	if (!rc)
-		yd_image_reload(&heap->image);
-	return rc;
+static void destroy(struct yd_heap *heap)
+{
+	if (heap->region.remote && heap->lock) /* else closing the remote has released the lock */
+		yd_lock_release(heap->lock);
+	yd_weak_ref_end(&heap->region);
+	yd_image_close(&heap->image);
+	free(heap);
 }
 
-static int load_region(struct yd_heap *heap, const void *address)
+static int load(struct yd_heap *heap, const struct yd_heap_options *options)
 {
-	struct yd_remote_info info = { .size = sizeof(info) };
-	struct load load = { .heap = heap, .chunk = calloc(1, CHUNK) };
-	int rc = load.chunk ? yd_remote_query(heap->region.remote, &info) : yd_fail_memory();
+	int wait_ms = options->wait_ms ? options->wait_ms : WAIT_MS, rc;
+	bool created = false;
 
-	load.region_length = info.length;
-	if (!rc && info.length >= YD_HEAP_PAGE)
-		rc = yd_read(heap->region.remote, 0, YD_HEAP_PAGE, load.chunk);
+	if (heap->flags & YD_HEAP_READ_ONLY)
+		return yd_heap_load_unlocked(heap, wait_ms);
+	rc = yd_lock_acquire(heap->region.remote, YD_EXCLUSIVE, wait_ms, &heap->lock);
 	if (!rc)
-		rc = yd_heap_page_is_zero(load.chunk) ? create_heap(&load, address)
-						      : load_heap(&load);
-	free(load.chunk);
-	return rc;
+		rc = yd_heap_load(heap, options->address, &created);
+	return !rc && created ? yd_heap_commit(heap) : rc;
 }
 
 int yd_heap_open(struct yd_remote *remote, const struct yd_heap_options *given,
@@ -144,23 +112,27 @@ int yd_heap_open(struct yd_remote *remote, const struct yd_heap_options *given,
 	if ((uintptr_t)options.address % YD_HEAP_ALIGN)
 		return yd_fail(-EINVAL, "a heap's address is a multiple of 2 MiB, unlike %p",
 			       options.address);
+	if (options.flags & ~(unsigned)(YD_HEAP_READ_ONLY | YD_HEAP_ANY_ADDRESS))
+		return yd_fail(-EINVAL, "the heap's flags, %#x, include an unknown one",
+			       options.flags);
+	if (options.flags == YD_HEAP_ANY_ADDRESS)
+		return yd_fail(-EINVAL, "YD_HEAP_ANY_ADDRESS needs YD_HEAP_READ_ONLY");
 	if (!remote || !out)
 		return yd_fail_null(__func__);
 	heap = malloc(sizeof(*heap));
 	if (!heap)
 		return yd_fail_memory();
-	*heap = (struct yd_heap){ .pid = getpid(), .image = YD_IMAGE_CLOSED };
+	*heap = (struct yd_heap){ .pid = getpid(),
+				  .flags = options.flags,
+				  .image = YD_IMAGE_CLOSED };
 	rc = yd_weak_ref_begin(&heap->region, remote);
 	if (!rc)
-		rc = yd_lock_acquire(remote, YD_EXCLUSIVE,
-				     options.wait_ms ? options.wait_ms : WAIT_MS, &heap->lock);
-	if (!rc)
-		rc = load_region(heap, options.address);
+		rc = load(heap, &options);
 	if (rc) {
 		struct yd_saved_error error;
 
 		yd_error_capture(&error, rc); /* releasing the lock may set another message */
-		yd_heap_close(heap);
+		destroy(heap);
 		return yd_error_restore(&error);
 	}
 	*out = heap;
@@ -172,23 +144,99 @@ int yd_heap_close(struct yd_heap *heap)
 {
 	if (!heap || heap->pid != getpid())
 		return 0;
-	if (heap->region.remote) /* else closing the remote has released the lock */
-		yd_lock_release(heap->lock);
-	yd_weak_ref_end(&heap->region);
-	yd_image_close(&heap->image);
-	free(heap);
+	if (heap->region.remote && heap->lock) {
+		struct yd_saved_error error;
+
+		yd_error_capture(&error, 0);
+		zero_free_space(heap);
+		yd_error_restore(&error);
+	}
+	destroy(heap);
 	return 0;
 }
 
 /* ---- Blocks ---- */
 
+static int check_writable(const struct yd_heap *heap)
+{
+	return heap->flags & YD_HEAP_READ_ONLY ? yd_fail(-EROFS, "the heap is open read-only") : 0;
+}
+
+static int check_request(const struct yd_heap *heap, size_t length)
+{
+	return length ? check_writable(heap) : yd_fail(-EINVAL, "a block needs at least one byte");
+}
+
+/*
+ * Grows the heap for the allocation that has just failed, or passes its -ENOMEM on. Doubling keeps
+ * the cost of moving the tags constant on average, and claims addresses only as they are needed.
+ */
+static int grow(struct yd_heap *heap)
+{
+	const struct yd_heap_layout *layout = &heap->arena.layout;
+	uint64_t wanted = heap->arena.wanted_end, least, length;
+	int rc;
+
+	if (heap->limit <= layout->length || yd_heap_layout_grown(layout, heap->limit).end < wanted)
+		return -ENOMEM;
+	/* The table takes 1/32. */
+	least = YD_MIN((wanted + wanted / 31) / YD_HEAP_PAGE * YD_HEAP_PAGE + YD_HEAP_PAGE,
+		       heap->limit);
+	length = YD_MIN(YD_MAX(2 * layout->length, least), heap->limit);
+	while ((rc = yd_image_extend(&heap->image, (size_t)length)) && length > least)
+		length = least + (length - least) / YD_HEAP_PAGE / 2 * YD_HEAP_PAGE;
+	if (rc)
+		return yd_fail(-ENOMEM, "the heap is full, and cannot grow: %s", yd_error_text());
+	return yd_arena_grow(&heap->arena, length);
+}
+
+static int alloc(struct yd_heap *heap, size_t length, size_t alignment, uint64_t tag, void **block)
+{
+	int rc = check_request(heap, length);
+
+	if (!rc)
+		rc = yd_arena_alloc(&heap->arena, length, alignment, tag, block);
+	if (rc == -ENOMEM && !(rc = grow(heap)))
+		rc = yd_arena_alloc(&heap->arena, length, alignment, tag, block);
+	return rc;
+}
+
 int yd_heap_alloc(struct yd_heap *heap, size_t length, uint64_t tag, void **block)
+{
+	return heap && block ? alloc(heap, length, 1, tag, block) : yd_fail_null(__func__);
+}
+
+int yd_heap_alloc_aligned(struct yd_heap *heap, size_t length, size_t alignment, uint64_t tag,
+			  void **block)
 {
 	if (!heap || !block)
 		return yd_fail_null(__func__);
-	if (!length)
-		return yd_fail(-EINVAL, "a block needs at least one byte");
-	return yd_arena_alloc(&heap->arena, length, tag, block);
+	if (!alignment || alignment & (alignment - 1) || alignment > YD_HEAP_ALIGN)
+		return yd_fail(-EINVAL, "an alignment is a power of two up to 2 MiB, unlike %zu",
+			       alignment);
+	return alloc(heap, length, alignment, tag, block);
+}
+
+int yd_heap_realloc(struct yd_heap *heap, void *block, size_t length, void **resized)
+{
+	int rc = heap && block && resized ? check_request(heap, length) : yd_fail_null(__func__);
+
+	if (!rc)
+		rc = yd_arena_realloc(&heap->arena, block, length, resized);
+	if (rc == -ENOMEM && !(rc = grow(heap)))
+		rc = yd_arena_realloc(&heap->arena, block, length, resized);
+	return rc;
+}
+
+char *yd_heap_memory(const struct yd_heap *heap, size_t *length)
+{
+	*length = heap->image.length;
+	return heap->image.working;
+}
+
+int yd_heap_block_length(const struct yd_heap *heap, const void *block, size_t *length)
+{
+	return yd_arena_length(&heap->arena, block, length);
 }
 
 int yd_heap_lookup(struct yd_heap *heap, uint64_t tag, void **block, size_t *length)
@@ -202,6 +250,8 @@ int yd_heap_free(struct yd_heap *heap, void *block)
 {
 	if (!heap)
 		return yd_fail(-EINVAL, "the heap is NULL");
+	if (check_writable(heap))
+		return -EROFS;
 	return block ? yd_arena_free(&heap->arena, block) : 0;
 }
 
@@ -212,7 +262,7 @@ struct delta {
 	struct yd_heap *heap;
 	struct yd_change *changes;
 	size_t count, capacity;
-	uint64_t page_sum;
+	char *copy; /* of their data, if other threads may write meanwhile */
 };
 
 static int add_page(struct delta *delta, size_t offset)
@@ -246,36 +296,74 @@ static int add_changed_pages(struct delta *delta, struct yd_image_range range)
 	int rc = 0;
 
 	for (size_t at = YD_MAX(range.start, YD_HEAP_PAGE); at < range.end && !rc;
-	     at += YD_HEAP_PAGE) {
-		if (!yd_image_differs(image, at))
-			continue;
-		delta->page_sum += yd_heap_page_hash(image->working + at, at) -
-				   yd_heap_page_hash(image->committed + at, at);
-		rc = add_page(delta, at);
-	}
+	     at += YD_HEAP_PAGE)
+		if (yd_image_differs(image, at))
+			rc = add_page(delta, at);
 	return rc;
 }
 
-static int find_delta(struct yd_heap *heap, struct delta *delta)
+static int copy_changes(struct delta *delta)
 {
-	const struct yd_heap_header *committed = (void *)heap->image.committed;
+	size_t length = delta->changes[0].length;
+	char *next;
+
+	for (size_t i = 1; i < delta->count; i++)
+		length += delta->changes[i].length;
+	next = delta->copy = malloc(length);
+	if (!next)
+		return yd_fail_memory();
+	for (size_t i = 0; i < delta->count; i++) {
+		struct yd_change *change = &delta->changes[i];
+
+		change->data = memcpy(next, change->data, change->length);
+		next += change->length;
+	}
+	return 0;
+}
+
+static uint64_t new_page_sum(const struct delta *delta)
+{
+	const char *committed = delta->heap->image.committed;
+	uint64_t sum = ((const struct yd_heap_header *)(const void *)committed)->page_sum;
+
+	for (size_t i = 0; i < delta->count; i++) {
+		const struct yd_change *change = &delta->changes[i];
+
+		for (size_t at = i ? 0 : YD_HEAP_PAGE; at < change->length; at += YD_HEAP_PAGE) {
+			uint64_t offset = change->offset + at;
+
+			sum += yd_heap_page_hash((const char *)change->data + at, offset) -
+			       yd_heap_page_hash(committed + offset, offset);
+		}
+	}
+	return sum;
+}
+
+static int find_delta(struct yd_heap *heap, bool concurrent, struct delta *delta)
+{
 	struct yd_heap_header *header = heap->arena.header;
+	struct yd_heap_layout layout = yd_heap_layout_of(header);
 	int rc;
 
-	*delta = (struct delta){ .heap = heap, .page_sum = committed->page_sum };
+	*delta = (struct delta){ .heap = heap };
 	header->checksum = 0; /* now, so that this page is found with the others */
 	rc = add_page(delta, 0);
 	if (!rc)
 		rc = yd_image_find_written(&heap->image);
 	for (size_t i = 0; i < heap->image.count && !rc; i++)
 		rc = add_changed_pages(delta, heap->image.written[i]);
+	if (!rc && concurrent)
+		rc = copy_changes(delta);
 	if (rc)
 		return rc;
-	header->page_sum = delta->page_sum;
+	header->page_sum = new_page_sum(delta);
 	yd_heap_header_set_checksum(header);
+	if (delta->copy)
+		memcpy(delta->copy, header, YD_HEAP_PAGE);
 	/* A header that the next open would refuse must not replace a good one. */
 	if (yd_heap_header_check(header, heap->image.length) ||
-	    header->address != (uintptr_t)header || header->length != heap->image.length)
+	    header->address != (uintptr_t)header ||
+	    memcmp(&layout, &heap->arena.layout, sizeof(layout)) != 0)
 		heap->arena.damaged = true;
 	return yd_arena_status(&heap->arena);
 }
@@ -304,12 +392,14 @@ static int check_heap(const struct yd_heap *heap)
 	return 0;
 }
 
-int yd_heap_commit(struct yd_heap *heap)
+static int commit(struct yd_heap *heap, bool concurrent)
 {
 	struct delta delta = { 0 };
 	uint64_t token;
 	int rc = check_heap(heap);
 
+	if (!rc)
+		rc = check_writable(heap);
 	if (!rc)
 		rc = yd_weak_ref_check(&heap->region);
 	if (rc)
@@ -320,14 +410,35 @@ int yd_heap_commit(struct yd_heap *heap)
 			       "not; close the heap and open it again");
 	rc = yd_lock_token(heap->lock, &token); /* fails if the lock is lost */
 	if (!rc)
-		rc = find_delta(heap, &delta);
+		rc = find_delta(heap, concurrent, &delta);
 	/* The header has the sum of the other pages, so it changes if any of them does. */
 	if (!rc && yd_image_differs(&heap->image, 0))
 		rc = send_delta(heap, &delta);
-	if (!rc)
+	if (!rc && !concurrent) {
 		yd_image_mark_clean(&heap->image);
+		yd_image_track(&heap->image, (size_t)heap->arena.layout.start,
+			       (size_t)heap->arena.header->top);
+	}
 	free(delta.changes);
+	free(delta.copy);
 	return rc;
+}
+
+int yd_heap_commit(struct yd_heap *heap)
+{
+	return commit(heap, false);
+}
+
+int yd_heap_commit_concurrent(struct yd_heap *heap)
+{
+	return commit(heap, true);
+}
+
+int yd_heap_verify(struct yd_heap *heap)
+{
+	int rc = check_heap(heap);
+
+	return rc ? rc : yd_arena_verify(&heap->arena, &heap->image);
 }
 
 int yd_heap_abort(struct yd_heap *heap)
@@ -337,6 +448,6 @@ int yd_heap_abort(struct yd_heap *heap)
 	if (rc)
 		return rc;
 	yd_image_revert(&heap->image);
-	heap->arena.damaged = false;
+	yd_arena_init(&heap->arena, heap->image.working);
 	return 0;
 }

@@ -14,9 +14,19 @@ struct yd_heap {
 	struct yd_weak_ref region;
 	struct yd_lock *lock; /* closing the remote releases it */
 	pid_t pid;
+	unsigned flags;
+	uint64_t limit; /* the length to which it can grow */
 	struct yd_image image;
 	struct yd_arena arena;
 	int unknown_outcome; /* the error of a commit that may or may not have been made */
 };
+
+/* A free range at least this long is zeroed at a close, so that an open need not read it. */
+#define YD_HEAP_LARGE_GAP (UINT64_C(1) << 20)
+
+/* load.c: maps the last commit, or a new heap that has yet to be committed. Needs the lock. */
+int yd_heap_load(struct yd_heap *heap, const void *address, bool *created);
+/* load.c: maps the last commit without the lock, while a writer may be committing. */
+int yd_heap_load_unlocked(struct yd_heap *heap, int wait_ms);
 
 #endif

@@ -67,26 +67,26 @@ static int add_written_range(struct yd_image *image, size_t start, size_t end)
 	return 0;
 }
 
-static int find_by_scan(struct yd_image *image, size_t length)
+static int find_by_scan(struct yd_image *image, size_t start, size_t end, bool tracked)
 {
 	uintptr_t base = (uintptr_t)image->working;
 	struct scanned found[128] = { 0 };
 	struct scan scan = {
 		.size = sizeof(scan),
-		.end = base + length,
+		.end = base + end,
 		.vec = (uintptr_t)found,
 		.vec_len = ARRAY_LEN(found),
 	};
 	int rc = 0;
 
-	if (image->method == YD_IMAGE_USERFAULTFD) {
+	if (tracked) {
 		/* The kernel has a fast path for exactly this question. */
 		scan.category_mask = scan.return_mask = SCAN_WRITTEN;
 	} else {
 		scan.category_mask = scan.category_inverted = SCAN_FILE;
 		scan.category_anyof_mask = SCAN_PRESENT | SCAN_SWAPPED;
 	}
-	for (scan.start = base; scan.start < scan.end && !rc; scan.start = scan.walk_end) {
+	for (scan.start = base + start; scan.start < scan.end && !rc; scan.start = scan.walk_end) {
 		int count = ioctl(image->pagemap, SCAN, &scan);
 
 		if (count < 0)
@@ -96,6 +96,17 @@ static int find_by_scan(struct yd_image *image, size_t length)
 					       (size_t)(found[i].end - base));
 	}
 	return rc;
+}
+
+static int find_by_scans(struct yd_image *image, size_t length)
+{
+	size_t start = YD_MIN(image->tracked.start, length),
+	       end = YD_MIN(image->tracked.end, length);
+	int rc = find_by_scan(image, 0, start, false);
+
+	if (!rc)
+		rc = find_by_scan(image, start, end, true);
+	return rc ? rc : find_by_scan(image, end, length, false);
 }
 
 static bool is_private_copy(uint64_t entry)
@@ -129,7 +140,7 @@ static int find_written(struct yd_image *image, size_t length)
 {
 	image->count = 0;
 	if (image->method <= YD_IMAGE_SCAN)
-		return find_by_scan(image, length);
+		return find_by_scans(image, length);
 	if (image->method == YD_IMAGE_PAGEMAP)
 		return find_by_entries(image, length);
 	return add_written_range(image, 0, length);
@@ -140,17 +151,44 @@ int yd_image_find_written(struct yd_image *image)
 	return find_written(image, image->length);
 }
 
-/* A page that is not protected counts as written, so a failure here costs only time. */
+static size_t whole_pages(const struct yd_image *image, size_t length)
+{
+	return (length + image->page_size - 1) / image->page_size * image->page_size;
+}
+
+/* A tracked page that is not protected counts as written, so a failure here costs only time. */
 static void write_protect(struct yd_image *image, size_t start, size_t end, bool on)
 {
-	size_t length = (end - start + image->page_size - 1) / image->page_size * image->page_size;
+	size_t from = YD_MAX(start, image->tracked.start);
+	size_t to = YD_MIN(whole_pages(image, end), image->tracked.end);
 	struct uffdio_writeprotect args = {
-		.range = { (uintptr_t)image->working + start, length },
+		.range = { (uintptr_t)image->working + from, to - from },
 		.mode = on ? UFFDIO_WRITEPROTECT_MODE_WP : 0,
 	};
 
-	if (image->uffd >= 0)
+	if (from < to)
 		ioctl(image->uffd, UFFDIO_WRITEPROTECT, &args);
+}
+
+void yd_image_track(struct yd_image *image, size_t start, size_t end)
+{
+	struct yd_image_range old = image->tracked;
+
+	if (image->uffd < 0)
+		return;
+	start -= start % image->page_size;
+	if (old.start == old.end)
+		old = (struct yd_image_range){ start, start };
+	image->tracked = (struct yd_image_range){ YD_MIN(start, old.start),
+						  YD_MAX(whole_pages(image, end), old.end) };
+	write_protect(image, image->tracked.start, old.start, true);
+	write_protect(image, old.end, image->tracked.end, true);
+}
+
+static void stop_tracking(struct yd_image *image)
+{
+	write_protect(image, 0, image->length, false);
+	image->tracked = (struct yd_image_range){ 0 };
 }
 
 /* Reverts pages to the memfd's. Returns false for locked memory, and if there is no memfd. */
@@ -200,26 +238,31 @@ bool yd_image_differs(const struct yd_image *image, size_t offset)
 	return memcmp(image->working + offset, image->committed + offset, YD_HEAP_PAGE) != 0;
 }
 
-/* In asynchronous mode the kernel unprotects written pages itself, so nobody reads faults. */
-static bool start_userfaultfd(struct yd_image *image)
+static bool register_pages(struct yd_image *image)
 {
-	size_t pages = (image->length + image->page_size - 1) / image->page_size;
-	struct uffdio_api api = { .api = UFFD_API, .features = FEATURE_WP_ASYNC };
 	struct uffdio_register args = {
-		.range = { (uintptr_t)image->working, pages * image->page_size },
+		.range = { (uintptr_t)image->working, whole_pages(image, image->length) },
 		.mode = UFFDIO_REGISTER_MODE_WP,
 	};
 
+	return ioctl(image->uffd, UFFDIO_REGISTER, &args) == 0;
+}
+
+/* In asynchronous mode the kernel unprotects written pages itself, so nobody reads faults. */
+static bool start_userfaultfd(struct yd_image *image)
+{
+	struct uffdio_api api = { .api = UFFD_API, .features = FEATURE_WP_ASYNC };
+
 	image->uffd = YD_NEW_FD(syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY));
 	return image->uffd >= 0 && ioctl(image->uffd, UFFDIO_API, &api) == 0 &&
-	       ioctl(image->uffd, UFFDIO_REGISTER, &args) == 0;
+	       register_pages(image);
 }
 
 void yd_image_fall_back(struct yd_image *image, enum yd_image_method method)
 {
 	if (method <= image->method)
 		return;
-	write_protect(image, 0, image->length, false);
+	stop_tracking(image);
 	if (image->uffd >= 0)
 		close(image->uffd);
 	image->uffd = -1;
@@ -232,12 +275,13 @@ static void choose_method(struct yd_image *image)
 	image->pagemap = YD_NEW_FD(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
 	if (!start_userfaultfd(image))
 		yd_image_fall_back(image, YD_IMAGE_SCAN);
-	write_protect(image, 0, image->page_size, true);
+	yd_image_track(image, 0, image->page_size);
 	*(volatile char *)image->working = 0;
 	while (image->method != YD_IMAGE_ALL &&
 	       (find_written(image, image->page_size) || !image->count))
 		yd_image_fall_back(image, image->method + 1);
-	yd_image_reload(image);
+	stop_tracking(image);
+	revert_range(image, 0, YD_HEAP_PAGE);
 }
 
 /* ---- Mapping ---- */
@@ -258,24 +302,36 @@ static int mmap_flags(const struct yd_image *image)
 	return MAP_NORESERVE | (image->memfd < 0 ? MAP_ANONYMOUS : 0);
 }
 
-static int map_at(struct yd_image *image, uint64_t address)
+/* Maps the bytes from start to end of an image whose first byte is at base. */
+static int map_part(struct yd_image *image, uint64_t base, size_t start, size_t end)
 {
-	void *wanted = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+	char *wanted = (char *)(uintptr_t)(base + start); /* NOLINT(performance-no-int-to-ptr) */
 	/* A hint never replaces a mapping, and unlike MAP_FIXED_NOREPLACE, sanitizers know it. */
-	void *got = mmap(wanted, image->length, PROT_READ | PROT_WRITE,
-			 MAP_PRIVATE | mmap_flags(image), image->memfd, 0);
+	void *got =
+		mmap(wanted, end - start, PROT_READ | PROT_WRITE, MAP_PRIVATE | mmap_flags(image),
+		     image->memfd, image->memfd < 0 ? 0 : (off_t)start);
 
 	if (got == MAP_FAILED)
-		return yd_fail(yd_errno(), "cannot map a heap of %zu bytes: %m", image->length);
-	if ((uintptr_t)got == address) {
-		image->working = got;
-		return 0;
+		return yd_fail(yd_errno(), "cannot map a heap of %zu bytes: %m", end);
+	if (got != wanted) {
+		munmap(got, end - start);
+		return yd_fail(-EADDRINUSE,
+			       "the heap's addresses, %#" PRIx64 " to %#" PRIx64
+			       ", are taken in this process; see /proc/%d/maps%s",
+			       base + start, base + end, (int)getpid(),
+			       start ? "" : ", and open the heap earlier");
 	}
-	munmap(got, image->length);
-	return yd_fail(-EADDRINUSE,
-		       "the heap's addresses, %#" PRIx64 " to %#" PRIx64
-		       ", are taken in this process; see /proc/%d/maps, and open the heap earlier",
-		       address, address + image->length, (int)getpid());
+	/* A child would see its parent's later commits in some pages, and not in others. */
+	madvise(got, end - start, MADV_DONTFORK);
+	/* A write to a huge page would count for all of it. */
+	madvise(got, end - start, MADV_NOHUGEPAGE);
+	image->working = wanted - start;
+	return 0;
+}
+
+static int map_at(struct yd_image *image, uint64_t address)
+{
+	return map_part(image, address, 0, image->length);
 }
 
 /* Tries random addresses, so that different heaps seldom claim the same. */
@@ -283,7 +339,9 @@ static int map_anywhere(struct yd_image *image)
 {
 	for (size_t i = 0; i < ARRAY_LEN(windows); i++) {
 		for (int try = 0; try < MAP_TRIES && image->length <= windows[i].length; try++) {
-			uint64_t places = (windows[i].length - image->length) / YD_HEAP_ALIGN + 1;
+			/* The last quarter of the spare addresses is left for growth. */
+			uint64_t places =
+				(windows[i].length - image->length) / 4 * 3 / YD_HEAP_ALIGN + 1;
 			uint64_t number;
 			int rc;
 
@@ -299,10 +357,10 @@ static int map_anywhere(struct yd_image *image)
 }
 
 /* Succeeds with no memfd if `ulimit -f` forbids one so long. */
-static int open_memfd(struct yd_image *image)
+static int open_memfd(struct yd_image *image, size_t limit)
 {
 	image->memfd = YD_NEW_FD(memfd_create("yonder-heap", MFD_CLOEXEC));
-	if (image->memfd >= 0 && !YD_NO_SIGNAL(ftruncate(image->memfd, (off_t)image->length)))
+	if (image->memfd >= 0 && !YD_NO_SIGNAL(ftruncate(image->memfd, (off_t)limit)))
 		return 0;
 	if (errno != EFBIG)
 		return yd_fail(yd_errno(), "cannot make a heap of %zu bytes: %m", image->length);
@@ -311,14 +369,14 @@ static int open_memfd(struct yd_image *image)
 	return 0;
 }
 
-int yd_image_open(struct yd_image *image, uintptr_t address, size_t length)
+int yd_image_open(struct yd_image *image, uintptr_t address, size_t length, size_t limit)
 {
 	void *committed;
 	int rc;
 
 	image->length = length;
 	image->page_size = (size_t)sysconf(_SC_PAGESIZE);
-	rc = open_memfd(image);
+	rc = open_memfd(image, limit);
 	if (!rc)
 		rc = address ? map_at(image, address) : map_anywhere(image);
 	if (rc)
@@ -329,13 +387,53 @@ int yd_image_open(struct yd_image *image, uintptr_t address, size_t length)
 	if (committed == MAP_FAILED)
 		return yd_fail(yd_errno(), "cannot map a heap of %zu bytes: %m", length);
 	image->committed = committed;
-	/* A child would see its parent's later commits in some pages, and not in others. */
-	madvise(image->working, length, MADV_DONTFORK);
 	madvise(committed, length, MADV_DONTFORK);
-	/* A write to a huge page would count for all of it. */
-	madvise(image->working, length, MADV_NOHUGEPAGE);
 	choose_method(image);
 	return 0;
+}
+
+int yd_image_extend(struct yd_image *image, size_t length)
+{
+	size_t start = whole_pages(image, image->length), end = whole_pages(image, length);
+
+	if (start < end) {
+		int rc = map_part(image, (uintptr_t)image->working, start, end);
+		void *committed;
+
+		if (rc)
+			return rc;
+		committed = mremap(image->committed, start, end, MREMAP_MAYMOVE);
+		if (committed == MAP_FAILED) {
+			rc = yd_fail(yd_errno(), "cannot map a heap of %zu bytes: %m", length);
+			munmap(image->working + start, end - start);
+			return rc;
+		}
+		image->committed = committed;
+	}
+	image->length = YD_MAX(image->length, length);
+	if (image->uffd >= 0 && !register_pages(image))
+		yd_image_fall_back(image, YD_IMAGE_SCAN);
+	return 0;
+}
+
+int yd_image_fetch(const struct yd_image *image, size_t offset, size_t length, void *data)
+{
+	if (image->memfd < 0)
+		memcpy(data, image->committed + offset, length);
+	else if (pread(image->memfd, data, length, (off_t)offset) != (ssize_t)length)
+		return yd_fail(-EIO, "cannot read the heap's pages from their memfd");
+	return 0;
+}
+
+/* A write to the working mapping gives the memfd a page too. */
+size_t yd_image_next_used(const struct yd_image *image, size_t offset)
+{
+	off_t found =
+		image->memfd < 0 ? (off_t)offset : lseek(image->memfd, (off_t)offset, SEEK_DATA);
+
+	if (found < 0)
+		return errno == ENXIO ? image->length : offset;
+	return (size_t)found;
 }
 
 int yd_image_store(struct yd_image *image, size_t offset, const void *data, size_t length)

@@ -31,14 +31,20 @@ struct yd_image {
 	int memfd, pagemap, uffd;
 	unsigned clean_count;
 	enum yd_image_method method;
+	struct yd_image_range tracked;	/* what the userfaultfd protects; see yd_image_track() */
 	struct yd_image_range *written; /* see yd_image_find_written() */
 	size_t count, capacity;
 };
 
 #define YD_IMAGE_CLOSED ((struct yd_image){ .memfd = -1, .pagemap = -1, .uffd = -1 })
 
-/* Maps zeros at address, or if that is 0, where other processes are likely to have room as well. */
-int yd_image_open(struct yd_image *image, uintptr_t address, size_t length);
+/*
+ * Maps zeros at address, or if that is 0, where other processes are likely to have room as well.
+ * The image can be extended up to limit.
+ */
+int yd_image_open(struct yd_image *image, uintptr_t address, size_t length, size_t limit);
+/* Maps more zeros at the end. -EADDRINUSE if something else is there. */
+int yd_image_extend(struct yd_image *image, size_t length);
 void yd_image_close(struct yd_image *image);
 
 /* Switches to method, unless the present one is slower. */
@@ -47,6 +53,16 @@ void yd_image_fall_back(struct yd_image *image, enum yd_image_method method);
 /* Sets committed bytes. The working mapping shows them after a reload. */
 int yd_image_store(struct yd_image *image, size_t offset, const void *data, size_t length);
 void yd_image_reload(struct yd_image *image);
+/* Copies committed bytes out. Unlike a look at image->committed, it gives zeros no memory. */
+int yd_image_fetch(const struct yd_image *image, size_t offset, size_t length, void *data);
+/* The first page, from the one at offset on, that may not be zeros; or the image's length. */
+size_t yd_image_next_used(const struct yd_image *image, size_t offset);
+
+/*
+ * Adds a range, which must have no uncommitted write, to the one that is searched fastest. That
+ * costs time and page tables for its whole length, so it is for where the blocks are.
+ */
+void yd_image_track(struct yd_image *image, size_t start, size_t end);
 
 /* Fills image->written with sorted ranges that cover every write. */
 int yd_image_find_written(struct yd_image *image);

@@ -10,6 +10,8 @@
 #include "python/region.h"
 
 PyTypeObject *py_endpoint_type, *py_operation_type, *py_remote_type, *py_lock_type, *py_region_type;
+PyTypeObject *py_block_type;
+static PyTypeObject *heap_type;
 unsigned py_generation;
 
 static PyTypeObject *server_type;
@@ -245,6 +247,8 @@ static int fill_module(PyObject *module)
 		{ &py_region_type, &py_region_spec },
 		{ &py_lock_type, &py_lock_spec },
 		{ &server_type, &py_server_spec },
+		{ &heap_type, &py_heap_spec },
+		{ &py_block_type, &py_block_spec },
 	};
 
 	for (size_t i = 0; i < ARRAY_LEN(types); i++) {

@@ -26,6 +26,9 @@ extern PyTypeObject *py_endpoint_type, *py_operation_type, *py_remote_type, *py_
 extern PyType_Spec py_endpoint_spec, py_operation_spec, py_remote_spec, py_lock_spec,
 	py_region_spec, py_server_spec;
 
+extern PyTypeObject *py_block_type;
+extern PyType_Spec py_heap_spec, py_block_spec;
+
 /* Grows in the child of a fork. An object of an earlier generation belongs to an ancestor. */
 extern unsigned py_generation;
 

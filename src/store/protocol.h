@@ -33,6 +33,13 @@
 #define YD_STAGING_MIN (64U << 10)
 #define YD_STAGING_MAX (1U << 20)
 
+/* What a YD_REQUEST_FIND asks for, in its operand. */
+enum { YD_FIND_DATA, YD_FIND_CHANGES };
+#define YD_CHANGE_SIZE 16U    /* an offset and a length */
+#define YD_CHANGES_PAGE 4096U /* in one reply */
+#define YD_CHANGES_KEPT 65536U
+#define YD_CHANGES_MORE (UINT64_C(1) << 63) /* in the reply's value */
+
 enum yd_request_type {
 	YD_REQUEST_HELLO = 1,
 	YD_REQUEST_OPEN,
@@ -56,12 +63,13 @@ enum yd_request_type {
 	YD_REQUEST_STAGING_CLOSE,
 	YD_REQUEST_RESIZE = 26,
 	YD_REQUEST_RENAME,
+	YD_REQUEST_FIND,
 };
 
 static inline bool yd_request_waits_for_disk(uint8_t type)
 {
 	return type == YD_REQUEST_OPEN || type == YD_REQUEST_LIST_BELOW ||
-	       type == YD_REQUEST_RESIZE || type == YD_REQUEST_RENAME ||
+	       type == YD_REQUEST_RESIZE || type == YD_REQUEST_RENAME || type == YD_REQUEST_FIND ||
 	       (type >= YD_REQUEST_LIST && type <= YD_REQUEST_COMMIT);
 }
 

@@ -40,15 +40,16 @@ static struct yd_remote *serve_heap(void)
 	static struct yd_context *context;
 	static struct yd_server *server;
 	struct yd_conn_options options = mock_options(&context);
-	struct yd_arena arena = { &sound.header, LENGTH };
+	struct yd_arena arena;
 	char address[YD_ADDRESS_MAX];
 	struct yd_client *client;
 	struct yd_remote *remote;
 	void *block;
 
 	yd_heap_header_init(&sound.header, LENGTH);
+	yd_arena_init(&arena, &sound.header);
 	for (uint64_t tag = 1; tag <= TAGS; tag++)
-		require(!yd_arena_alloc(&arena, 1000 * tag, tag, &block));
+		require(!yd_arena_alloc(&arena, 1000 * tag, 1, tag, &block));
 	require(!yd_server_start(ANY_PORT,
 				 YD_OPTIONS(yd_server_options, .key_file = mock_key_file(),
 					    .link = YD_LINK_SHM, .timeout_ms = -1),
@@ -112,6 +113,7 @@ void fuzz_stored(struct input input)
 	}
 	require(stored.header.page_sum == page_sum());
 	require(!yd_heap_header_check(&stored.header, LENGTH));
+	yd_heap_verify(heap);
 	use_heap(heap);
 	require(!yd_heap_close(heap));
 }

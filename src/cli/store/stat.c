@@ -11,6 +11,7 @@
 #include "cli/io.h"
 #include "cli/network.h"
 #include "cli/store/prometheus.h"
+#include "cli/store/stat_heap.h"
 #include "store/client/client.h"
 
 /* ---- A server ---- */
@@ -209,7 +210,7 @@ static int describe_server(struct yd_client *client, const struct yd_conn_info *
 
 /* ---- A region, and the command ---- */
 
-static bool json, prometheus;
+static bool json, prometheus, verify;
 
 static const char *durability_name(const struct yd_remote_info *info)
 {
@@ -225,15 +226,17 @@ static const char *durability_name(const struct yd_remote_info *info)
 
 /* The id is a string, because many readers of JSON round numbers above 2^53. */
 static void print_region_json(const char *name, const struct yd_remote_info *info,
-			      const struct yd_conn_info *conn)
+			      const struct yd_conn_info *conn, const struct cli_heap *heap)
 {
 	putchar('{');
 	cli_print_json_name(name);
 	printf(", \"size\": %" PRIu64, info->length);
 	printf(", \"durability\": \"%s\", \"staged\": %s, \"id\": \"%016" PRIx64
-	       "\", \"epoch\": %" PRIu64 ", \"link\": \"%s\", \"protection\": \"%s\"}\n",
+	       "\", \"epoch\": %" PRIu64 ", \"link\": \"%s\", \"protection\": \"%s\"",
 	       durability_name(info), info->staged ? "true" : "false", info->id, info->epoch,
 	       cli_link_name(conn->link), cli_protection_name(conn->protection));
+	cli_heap_print_json(heap);
+	puts("}");
 }
 
 static void print_region_text(const char *name, const struct yd_remote_info *info,
@@ -254,21 +257,26 @@ static int describe_region(struct cli_client *client, const struct yd_conn_info 
 {
 	struct yd_remote_info info;
 	struct yd_remote *remote;
+	struct cli_heap heap;
 	/* Opening a file for writing would allocate its holes, and can fail where reading works. */
 	int rc = cli_client_open(client, YD_OPTIONS(yd_open_options, .access = YD_READ), &remote,
 				 &info);
 
 	if (rc == -EACCES) /* shared memory need not be readable */
 		rc = cli_client_open(client, NULL, &remote, &info);
+	if (!rc)
+		rc = cli_heap_examine(remote, verify, &heap);
 	if (rc)
 		return rc;
 	if (prometheus)
-		return cli_prometheus_region(client->url.name, &info);
-	if (json)
-		print_region_json(client->url.name, &info, conn);
-	else
+		return cli_prometheus_region(client->url.name, &info) ?: yd_error_raise(&heap.damage);
+	if (json) {
+		print_region_json(client->url.name, &info, conn, &heap);
+	} else {
 		print_region_text(client->url.name, &info, conn);
-	return 0;
+		cli_heap_print_text(&heap);
+	}
+	return yd_error_raise(&heap.damage);
 }
 
 static int describe(struct cli_client *client)
@@ -280,6 +288,8 @@ static int describe(struct cli_client *client)
 		return rc;
 	if (*client->url.name)
 		return describe_region(client, &conn);
+	if (verify)
+		return yd_fail(-EINVAL, "--verify checks a heap, so the URL needs a region's name");
 	if (prometheus)
 		return cli_prometheus_server(client->client);
 	return describe_server(client->client, &conn, json);
@@ -296,6 +306,8 @@ static const struct cli_option options[] = {
 	{ "json", NULL, "print one JSON object", cli_parse_flag, &json },
 	{ "prometheus", NULL, "print metrics in Prometheus's text format", cli_parse_flag,
 	  &prometheus },
+	{ "verify", NULL, "check the heap in the region; exit 1 if it is damaged", cli_parse_flag,
+	  &verify },
 	{ 0 },
 };
 

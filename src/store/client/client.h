@@ -68,6 +68,21 @@ int yd_client_post_list(struct yd_client *client, const char *path, const char *
 int yd_client_open_lock_only(struct yd_client *client, const char *name,
 			     const struct yd_open_options *options, struct yd_remote **remote);
 
+/*
+ * The file has only zeros from offset up to *data, which may lie beyond its end. -EOPNOTSUPP for
+ * shared memory, and -ENOSYS if the server is too old.
+ */
+int yd_remote_find_data(struct yd_remote *remote, uint64_t offset, uint64_t *data);
+
+/* The range is as the server sent it, and unchecked. */
+typedef void yd_change_visit(void *context, uint64_t offset, uint64_t length);
+/*
+ * Visits the ranges of the commits since *position, which starts as UINT64_MAX, and advances that.
+ * The last commit is visited again next time, and some may be missed. Fails as the call above.
+ */
+int yd_remote_find_changes(struct yd_remote *remote, uint64_t *position, yd_change_visit *visit,
+			   void *context);
+
 /* A reference to a remote that does not keep the application from closing it. */
 struct yd_weak_ref {
 	struct yd_list node;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "store/disk/quota.h"
+#include "store/server/change_log.h"
 
 /* The most memory for one commit, and for all together. */
 #define IN_MEMORY_MAX ((uint64_t)4 << 20)
@@ -201,6 +202,7 @@ static int account_part(struct yd_session *session, const struct yd_request *req
 	if (request->type == YD_REQUEST_COMMIT && commit->received != commit->size)
 		return yd_fail(-EINVAL, "the commit is smaller than its first part said");
 	rc = note_change(commit, handle, request);
+	yd_change_log_add(handle->export, request);
 	yd_journal_encode_entry(*yd_export_name_key(handle->name), request->offset,
 				request->payload_length, entry);
 	return rc;

@@ -325,6 +325,7 @@ static void free_export(struct yd_job *job)
 {
 	struct yd_export *export = container_of(job, struct yd_export, closing);
 
+	free(export->change_log);
 	free(export->name);
 	free(export);
 }

@@ -50,6 +50,7 @@ struct yd_export {
 	bool paused, shrinking; /* by an alteration; see alter.h */
 	struct yd_io_queue io;
 	struct yd_sync sync;
+	struct yd_change_log *change_log; /* from calloc(); NULL until a client asks */
 	struct yd_job closing;
 
 	struct yd_commit_member *member; /* of the group of commits that is changing it */

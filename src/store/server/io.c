@@ -1,8 +1,10 @@
 #include "store/server/io.h"
+#include "store/server/change_log.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -200,6 +202,19 @@ static int run_word(struct yd_io *io)
 	return write_bytes(io, &word);
 }
 
+/* A file system that knows no holes has data everywhere. */
+static int run_find_data(struct yd_io *io)
+{
+	struct yd_file_access *access = container_of(io, struct yd_file_access, io);
+	off_t found = lseek(access->fd, (off_t)io->range.start, SEEK_DATA);
+
+	if (found >= 0)
+		access->old = (uint64_t)found;
+	else
+		access->old = errno == ENXIO ? io->range.end : io->range.start;
+	return 0;
+}
+
 /* The rest of this section runs on the leader. */
 
 static int raise_io_error(const struct yd_io *io, const struct yd_export *file)
@@ -344,6 +359,27 @@ int yd_serve_read(struct yd_session *session, const struct yd_request *request)
 	access->buffer = buffer;
 	access->io.uncached = rc == -EAGAIN;
 	submit_access(access, handle, false, request->offset, length);
+	return 0;
+}
+
+int yd_serve_find(struct yd_session *session, const struct yd_request *request)
+{
+	struct yd_file_access *access;
+	struct yd_handle *handle;
+	int rc = yd_handle_check(session, request, YD_READ, 0, &handle);
+
+	if (rc)
+		return rc;
+	if (!handle->export->is_file)
+		return yd_fail(-EOPNOTSUPP, "shared memory has neither holes nor commits");
+	if (request->operand == YD_FIND_CHANGES)
+		return yd_change_log_reply(handle, request);
+	if (request->operand != YD_FIND_DATA)
+		return yd_fail(-EINVAL, "the server does not know what it is asked to find");
+	access = begin_staged(handle, request, run_find_data);
+	if (!access)
+		return yd_server_fail_memory();
+	submit_access(access, handle, false, request->offset, handle->length - request->offset);
 	return 0;
 }
 

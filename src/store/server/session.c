@@ -200,6 +200,7 @@ static yd_request_handler *const handlers[] = {
 	[YD_REQUEST_LIST] = yd_serve_list,
 	[YD_REQUEST_REMOVE] = yd_serve_remove,
 	[YD_REQUEST_READ] = yd_serve_read,
+	[YD_REQUEST_FIND] = yd_serve_find,
 	[YD_REQUEST_WRITE] = yd_serve_write,
 	[YD_REQUEST_WRITE64] = yd_serve_word,
 	[YD_REQUEST_FETCH_ADD] = yd_serve_word,

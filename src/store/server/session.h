@@ -98,6 +98,7 @@ yd_request_handler yd_serve_lock, yd_serve_unlock;
 yd_request_handler yd_serve_stats, yd_serve_peer_list;
 /* io.c */
 yd_request_handler yd_serve_read, yd_serve_write, yd_serve_word, yd_serve_flush;
+yd_request_handler yd_serve_find;
 void yd_serve_device_request(struct yd_file_io *request);
 /* commit.c */
 yd_request_handler yd_serve_commit;

@@ -18,6 +18,7 @@
 #define SEED 7
 #define TAG 1
 #define BLOCK_LENGTH 10000
+#define GROWN_LENGTH 40000
 #define BIG_FILE_LENGTH 300000
 #define SPOOLED_LENGTH ((size_t)4352 << 10)
 
@@ -265,12 +266,53 @@ static void verify_heap(struct session *session, bool succeeded)
 	int rc;
 
 	assert_ok(yd_heap_open(session->first, NULL, &heap));
+	assert_ok(yd_heap_verify(heap));
 	rc = yd_heap_lookup(heap, TAG, &block, NULL);
 	if (rc)
 		assert_rc(rc, succeeded ? 0 : -ENOENT);
 	else
 		assert_pattern(block, BLOCK_LENGTH, SEED);
 	assert_ok(yd_heap_close(heap));
+}
+
+/* Leaves a heap of half the region's length at its start. */
+static bool store_small_heap(struct session *session)
+{
+	struct yd_change change = { .remote = session->first,
+				    .data = copy,
+				    .length = REGION_LENGTH / 2 };
+	struct yd_remote *small;
+	struct yd_heap *heap;
+
+	return attempt(session, yd_client_open(session->client, "small",
+					       YD_OPTIONS(yd_open_options, .flags = YD_CREATE,
+							  .length = change.length),
+					       &small)) &&
+	       attempt(session, yd_heap_open(small, NULL, &heap)) &&
+	       attempt(session, yd_heap_close(heap)) &&
+	       attempt(session, yd_read(small, 0, change.length, copy)) &&
+	       attempt(session, yd_remote_close(small)) && attempt(session, yd_commit(&change, 1));
+}
+
+static bool run_growth(struct session *session)
+{
+	const struct yd_heap_options *read_only =
+		YD_OPTIONS(yd_heap_options, .flags = YD_HEAP_READ_ONLY | YD_HEAP_ANY_ADDRESS);
+	struct yd_heap *heap = NULL, *reader = NULL;
+	bool committed = false;
+	void *block;
+
+	if (attempt(session, yd_heap_open(session->first, NULL, &heap)) &&
+	    attempt(session, yd_heap_alloc_aligned(heap, GROWN_LENGTH / 2, 4096, TAG, &block)) &&
+	    attempt(session, yd_heap_realloc(heap, block, GROWN_LENGTH, &block))) {
+		memcpy(block, data, GROWN_LENGTH);
+		committed = attempt(session, yd_heap_commit(heap));
+	}
+	if (committed && attempt(session, yd_heap_open(session->first, read_only, &reader)))
+		assert_ok(yd_heap_verify(reader));
+	attempt(session, yd_heap_close(reader));
+	attempt(session, yd_heap_close(heap));
+	return committed;
 }
 
 /* ---- Copies ---- */
@@ -381,6 +423,7 @@ const struct scenario scenarios[] = {
 	{ "recover", OPENED, make_data, start_server, verify_recovery, lead_up_to_recovery },
 	{ "lock", OPENED, NULL, run_lock, NULL, connect_rival },
 	{ "heap", OPENED, make_data, run_heap, verify_heap },
+	{ "heap-growth", OPENED, make_data, run_growth, verify_heap, store_small_heap },
 	{ "push", SERVING, prepare_push, run_push, verify_push },
 	{ "pull", SERVING, prepare_pull, run_pull, verify_pull },
 	{ 0 },

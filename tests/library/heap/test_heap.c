@@ -245,6 +245,7 @@ struct model {
 
 static void check_model(const struct model *model)
 {
+	assert_ok(yd_heap_verify(heap));
 	for (size_t i = 0; i < SLOTS; i++) {
 		const struct slot *slot = &model->slots[i];
 
@@ -263,15 +264,31 @@ static void change(struct model *model, uint64_t *random)
 	struct slot *slot = &model->slots[index];
 
 	if (!slot->block) {
+		size_t alignment = (size_t)1 << random_below(random, 1 + random_below(random, 14));
 		int rc;
 
 		slot->length = 1 + random_below(random, UINT64_C(4) << random_below(random, 14));
 		slot->tag = random_below(random, 4) ? index + 1 : 0;
-		rc = yd_heap_alloc(heap, slot->length, slot->tag, &slot->block);
+		rc = yd_heap_alloc_aligned(heap, slot->length, alignment, slot->tag, &slot->block);
 		if (rc == -ENOMEM)
 			return;
 		assert_ok(rc);
 		assert_zeros(slot->block, slot->length);
+		assert_int_equal((uintptr_t)slot->block % alignment, 0);
+	} else if (!random_below(random, 3)) {
+		size_t length = 1 + random_below(random, UINT64_C(4) << random_below(random, 14));
+		size_t kept = YD_MIN(length, slot->length);
+		static char before[LENGTH];
+		int rc;
+
+		memcpy(before, slot->block, kept);
+		rc = yd_heap_realloc(heap, slot->block, length, &slot->block);
+		if (rc == -ENOMEM)
+			return;
+		assert_ok(rc);
+		assert_true(memcmp(slot->block, before, kept) == 0);
+		assert_zeros((char *)slot->block + kept, length - kept);
+		slot->length = length;
 	} else if (random_below(random, 4)) {
 		assert_pattern(slot->block, slot->length, slot->seed);
 		assert_ok(yd_heap_free(heap, slot->block));
@@ -321,6 +338,44 @@ static void test_model(void **state)
 	for (size_t i = 0; i < SLOTS; i++)
 		assert_ok(yd_heap_free(heap, model.slots[i].block));
 	assert_zeros(alloc(whole_length(), 0), whole_length());
+	end();
+}
+
+static const char *path_of(const char *name)
+{
+	return temp_text("%s/%s", fixture.directory, name);
+}
+
+/* Closes the heap, and opens it again in a longer region. */
+static void grow_region(const char *name, size_t length)
+{
+	close_heap();
+	assert_ok(yd_client_close(client));
+	peer_signal(server);
+	peer_join(server);
+	assert_ok(truncate(path_of(name), (off_t)length));
+	start_server();
+	remote = open_region(name, 0);
+	reopen();
+}
+
+/* The second step is too small for a new table of tags. */
+static void test_model_while_growing(void **state)
+{
+	static const size_t pages[] = { 40, 41, 50, 51, 100, 400 };
+	struct model model = { 0 };
+	uint64_t random = test_seed();
+
+	begin(0);
+	remote = open_region("growing", pages[0] * PAGE);
+	for (size_t i = 0; i < ARRAY_LEN(pages); i++) {
+		grow_region("growing", pages[i] * PAGE);
+		play_round(&model, (enum yd_image_method)(i % (YD_IMAGE_ALL + 1)), &random);
+	}
+	for (size_t i = 0; i < SLOTS; i++)
+		assert_ok(yd_heap_free(heap, model.slots[i].block));
+	alloc(400 * PAGE / 32 * 31 - PAGE - sizeof(struct yd_heap_block) - 41 * PAGE / 32, 0);
+	assert_ok(yd_heap_verify(heap));
 	end();
 }
 
@@ -525,12 +580,12 @@ static void test_address(void **state)
 }
 
 /* 16 KiB at 0x550000000000: tag 1 points to tag 2's text, and there is a hole between them. */
-static char *read_sample(size_t *length)
+static char *read_sample(int version, size_t *length)
 {
 	const char *file = __FILE__;
 	int dir_length = (int)(strrchr(file, '/') - file);
 
-	return read_file(temp_text("%.*s/heap-v1.bin", dir_length, file), length);
+	return read_file(temp_text("%.*s/heap-v%d.bin", dir_length, file, version), length);
 }
 
 static const char *serve_file(const char *name, const void *bytes, size_t length)
@@ -545,7 +600,7 @@ static const char *serve_file(const char *name, const void *bytes, size_t length
 static void test_stored_sample(void **state)
 {
 	size_t length;
-	char *sample = read_sample(&length), **root;
+	char *sample = read_sample(1, &length), **root;
 
 	begin(0);
 	serve_file("sample", sample, length);
@@ -557,6 +612,247 @@ static void test_stored_sample(void **state)
 	assert_ptr_equal(alloc(2000, 0), (char *)root + 48);
 	assert_ok(yd_heap_free(heap, *root));
 	assert_ok(yd_heap_commit(heap));
+	end();
+}
+
+static void open_sample(int version)
+{
+	size_t length;
+	char *sample = read_sample(version, &length);
+
+	serve_file("sample", sample, length);
+	free(sample);
+	reopen();
+}
+
+static void check_sample_blocks(void)
+{
+	char **root = lookup(1, sizeof(*root));
+
+	assert_ptr_equal(*root, lookup(2, 5000));
+	assert_string_equal(*root + 4000, "a heap of version 1");
+	assert_ok(yd_heap_verify(heap));
+}
+
+/* The sample of version 1, grown to 32 KiB by a block with tag 3. */
+static void test_grown_sample(void **state)
+{
+	begin(0);
+	open_sample(2);
+	check_sample_blocks();
+	assert_string_equal(lookup(3, 15000), "a heap of version 2");
+	end();
+}
+
+static int stored_version(void)
+{
+	char version;
+
+	assert_ok(yd_read(remote, offsetof(struct yd_heap_header, version), 1, &version));
+	return version;
+}
+
+static void test_released_heap_grows_when_full(void **state)
+{
+	const size_t length = 1024 * PAGE, count = 20000;
+	char *beyond;
+	void *block;
+
+	begin(0);
+	open_sample(1);
+	grow_region("sample", length);
+	beyond = heap->image.working + 8 * PAGE;
+	assert_ptr_equal(mmap(beyond, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), beyond);
+	assert_rc(yd_heap_alloc(heap, 8 * PAGE, 0, &block), -ENOMEM);
+	assert_contains(yd_last_error(), "are taken in this process");
+	assert_rc(yd_heap_alloc(heap, length, 0, &block), -ENOMEM);
+	alloc(3 * PAGE, 3);
+	assert_ok(yd_heap_abort(heap));
+	munmap(beyond, PAGE);
+	alloc(1, 3);
+	assert_ok(yd_heap_commit(heap));
+	assert_int_equal(stored_version(), 1);
+
+	for (size_t tag = 4; tag < count; tag++)
+		*(size_t *)alloc(sizeof(tag), tag) = tag;
+	assert_ok(yd_heap_realloc(heap, alloc(1, count), length / 2, &block));
+	assert_ok(yd_heap_commit(heap));
+	assert_int_equal(stored_version(), 2);
+	reopen();
+	check_sample_blocks();
+	assert_true(heap->arena.layout.buckets > count / 2);
+	for (size_t tag = 4; tag < count; tag++)
+		assert_int_equal(*(size_t *)lookup(tag, sizeof(tag)), tag);
+	assert_ptr_equal(lookup(count, length / 2), block);
+	end();
+}
+
+static void put_byte(const char *name, off_t offset, char byte)
+{
+	int fd = open(path_of(name), O_WRONLY);
+
+	assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
+	close(fd);
+}
+
+/* An open that read any of the bytes that are planted here would fail its checksum. */
+static void test_open_skips_what_is_unused(void **state)
+{
+	const size_t mib = KIB * KIB, length = 64 * mib;
+	char *hole, *last, *base;
+
+	begin(0);
+	remote = open_region("large", length);
+	put_byte("large", (off_t)(5 * mib), 1);
+	assert_rc(yd_heap_open(remote, NULL, &heap), -EBADMSG);
+	assert_int_equal(stored_version(), 0);
+	put_byte("large", (off_t)(5 * mib), 0);
+	reopen();
+	base = heap->image.working;
+	hole = memset(alloc(3 * mib, 0), 1, 3 * mib);
+	fill_pattern(alloc(PAGE, 1), PAGE, 1);
+	last = memset(alloc(2 * mib, 0), 1, 2 * mib);
+	assert_ok(yd_heap_commit(heap));
+	assert_ok(yd_heap_free(heap, hole));
+	assert_ok(yd_heap_free(heap, last));
+	assert_ok(yd_heap_commit(heap));
+	assert_ok(yd_remote_close(remote)); /* as in a crash, nothing is zeroed */
+	remote = open_region("large", 0);
+	reopen();
+	close_heap();
+	put_byte("large", (off_t)mib, 1);
+	put_byte("large", hole - base + (off_t)(2 * mib), 1);
+	put_byte("large", last - base + (off_t)mib, 1);
+	put_byte("large", (off_t)length - 1, 1);
+	reopen();
+	assert_pattern(lookup(1, PAGE), PAGE, 1);
+	assert_ok(yd_heap_verify(heap));
+	end();
+}
+
+static void test_verify_names_the_damage(void **state)
+{
+	static const struct {
+		const char *says;
+		int block, word; /* in 8 bytes from the block's data */
+	} rows[] = {
+		{ "invalid header", 0, -4 }, { "by its tag", 0, -1 }, { "invalid link", 0, -2 },
+		{ "into a bin", 1, -1 },     { "into a bin", 1, -2 }, { "end with its size", 1, 3 },
+	};
+	uint64_t *blocks[3];
+
+	begin(0);
+	reopen();
+	for (size_t i = 0; i < ARRAY_LEN(blocks); i++)
+		blocks[i] = alloc(32, i + 1);
+	assert_ok(yd_heap_free(heap, blocks[1]));
+	assert_ok(yd_heap_commit(heap));
+	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+		blocks[rows[i].block][rows[i].word] += 64;
+		assert_rc(yd_heap_verify(heap), -EBADMSG);
+		assert_contains(yd_last_error(), rows[i].says);
+		assert_ok(yd_heap_abort(heap));
+	}
+	end();
+}
+
+/* ---- Reading without the lock ---- */
+
+#define COUNTERS 40 /* pages, spread over a block, that each commit sets to its number */
+#define STRIDE (12 * PAGE / sizeof(uint64_t))
+#define COMMITS 60
+
+static void keep_committing(struct peer *test, const void *argument)
+{
+	uint64_t *words;
+
+	connect_to(argument);
+	remote = open_region("live", 1024 * PAGE);
+	reopen();
+	words = alloc(COUNTERS * STRIDE * sizeof(*words), 1);
+	for (uint64_t number = 1; number <= COMMITS; number++) {
+		for (size_t i = 0; i < COUNTERS; i++)
+			words[i * STRIDE] = number;
+		alloc(8, number + 1);
+		assert_ok(yd_heap_commit(heap));
+		if (number == 1)
+			peer_signal(test);
+	}
+	peer_await(test);
+	close_heap();
+	assert_ok(yd_client_close(client));
+}
+
+static void add_range(void *context, uint64_t offset, uint64_t length)
+{
+	*(uint64_t *)context += offset * length;
+}
+
+static uint64_t sum_of_changes(uint64_t *position)
+{
+	uint64_t sum = 0;
+
+	assert_ok(yd_remote_find_changes(remote, position, add_range, &sum));
+	return sum;
+}
+
+/* The first commit takes more than one reply, and the last one is reported until another comes. */
+static void test_server_reports_changes(void **state)
+{
+	static struct yd_change changes[YD_CHANGES_PAGE + 10];
+	const uint64_t count = ARRAY_LEN(changes);
+	uint64_t position = UINT64_MAX;
+
+	begin(0);
+	assert_int_equal(sum_of_changes(&position), 0);
+	for (uint64_t i = 0; i < count; i++)
+		changes[i] = (struct yd_change){ remote, i, "xy", 2 };
+	assert_ok(yd_commit(changes, count));
+	assert_ok(yd_commit(&changes[7], 1));
+	assert_int_equal(sum_of_changes(&position), count * (count - 1) + 14);
+	assert_int_equal(sum_of_changes(&position), 14);
+	end();
+}
+
+static void test_reader_sees_whole_commits(void **state)
+{
+	struct yd_heap_options options = { .size = sizeof(options), .flags = YD_HEAP_READ_ONLY };
+	struct peer *writer;
+	uint64_t number = 0;
+	void *block;
+
+	begin(0);
+	assert_rc(yd_heap_open(remote, &options, &heap), -EBADMSG);
+	writer = peer_start(keep_committing, &fixture, sizeof(fixture));
+	peer_await(writer);
+	assert_ok(yd_client_open(client, "live", YD_OPTIONS(yd_open_options, .access = YD_READ),
+				 &remote));
+	while (number < COMMITS) {
+		const uint64_t *words;
+
+		close_heap();
+		assert_ok(yd_heap_open(remote, &options, &heap));
+		words = lookup(1, COUNTERS * STRIDE * sizeof(*words));
+		assert_true(words[0] >= number);
+		number = words[0];
+		for (size_t i = 0; i < COUNTERS; i++)
+			assert_int_equal(words[i * STRIDE], number);
+		lookup(number + 1, 8);
+		assert_absent(number + 2);
+		assert_ok(yd_heap_verify(heap));
+		options.flags ^= YD_HEAP_ANY_ADDRESS;
+	}
+	assert_rc(yd_heap_alloc(heap, 1, 0, &block), -EROFS);
+	assert_rc(yd_heap_free(heap, lookup(2, 8)), -EROFS);
+	assert_rc(yd_heap_commit(heap), -EROFS);
+	close_heap();
+
+	put_byte("live", (off_t)(20 * PAGE + 1), 1);
+	options.wait_ms = 1;
+	assert_rc(yd_heap_open(remote, &options, &heap), -EBUSY);
+	peer_signal(writer);
+	peer_join(writer);
+	assert_rc(yd_heap_open(remote, &options, &heap), -EBADMSG);
 	end();
 }
 
@@ -572,7 +868,7 @@ struct damage {
 static void check_refused(const struct damage *row)
 {
 	size_t length;
-	char *bytes = read_sample(&length), *after;
+	char *bytes = read_sample(1, &length), *after;
 	const char *path;
 
 	memset(bytes + row->offset, row->byte, row->count);
@@ -592,7 +888,7 @@ static void test_damage_is_refused(void **state)
 	static const struct damage rows[] = {
 		{ "magic", 0, 1, 'x', -EBADMSG, "not a heap" },
 		{ "first page lost", 0, PAGE, 0, -EBADMSG, "not a heap" },
-		{ "newer", 8, 1, 2, -EPROTONOSUPPORT, "version 2" },
+		{ "newer", 8, 1, 3, -EPROTONOSUPPORT, "version 3" },
 		{ "other pointers", 12, 1, 4, -EPROTONOSUPPORT, "pointer size" },
 		{ "end of header", PAGE - 1, 1, 1, -EBADMSG, "header is damaged" },
 		{ "unaligned address", 24, 1, 1, -EBADMSG, "header is damaged", 0, true },
@@ -715,6 +1011,7 @@ int main(void)
 		cmocka_unit_test(test_mapping_commits_only_its_range),
 		cmocka_unit_test(test_allocator),
 		cmocka_unit_test(test_model),
+		cmocka_unit_test(test_model_while_growing),
 		cmocka_unit_test(test_every_write_is_found),
 		cmocka_unit_test(test_refused_commit_keeps_the_heap),
 		cmocka_unit_test(test_corrupt_header_is_not_committed),
@@ -722,6 +1019,12 @@ int main(void)
 		cmocka_unit_test(test_memory_outlasts_its_client),
 		cmocka_unit_test(test_address),
 		cmocka_unit_test(test_stored_sample),
+		cmocka_unit_test(test_grown_sample),
+		cmocka_unit_test(test_released_heap_grows_when_full),
+		cmocka_unit_test(test_open_skips_what_is_unused),
+		cmocka_unit_test(test_verify_names_the_damage),
+		cmocka_unit_test(test_server_reports_changes),
+		cmocka_unit_test(test_reader_sees_whole_commits),
 		cmocka_unit_test(test_damage_is_refused),
 		cmocka_unit_test(test_nonsense_stays_in_the_heap),
 		cmocka_unit_test(test_commit_with_open_outcome),

@@ -29,7 +29,7 @@ store    heap,python,cli         client/client.h
 store    python                  server/message.h
 store    copy                    disk/quota.h rights.h server/attach.h
 store    copy,cli                name.h
-heap
+heap     python,cli              access.h
 copy     cli                     copy.h
 forward
 python
