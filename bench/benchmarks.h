@@ -9,8 +9,8 @@
 #include "cli/args.h"
 
 extern const struct cli_command commit_benchmark, echo_benchmark, heap_benchmark, limits_benchmark,
-	lock_benchmark, overhead_benchmark, scale_benchmark, store_benchmark, tls_benchmark,
-	vector_benchmark;
+	lock_benchmark, overhead_benchmark, scale_benchmark, snapshot_benchmark, store_benchmark,
+	tls_benchmark, vector_benchmark;
 
 #define ROUNDS_MAX 99
 

@@ -13,7 +13,7 @@
 static const struct cli_command *const benchmarks[] = {
 	&limits_benchmark, &vector_benchmark, &overhead_benchmark, &scale_benchmark,
 	&store_benchmark,  &lock_benchmark,   &commit_benchmark,   &heap_benchmark,
-	&echo_benchmark,   &tls_benchmark,
+	&echo_benchmark,   &tls_benchmark,    &snapshot_benchmark,
 };
 
 cpu_set_t all_cpus;

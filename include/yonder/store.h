@@ -326,6 +326,22 @@ YD_API int yd_client_remove(struct yd_client *client, const char *name);
  */
 YD_API int yd_client_remove_tree(struct yd_client *client, const char *name);
 
+/**
+ * yd_client_snapshot() - durably copy a region or a directory, as it is between two commits
+ *
+ * Copies @source, or with "" all of the server's files, to the new name @name on the same server.
+ * The copy has every commit and write that was complete before the call, and each later commit
+ * whole or not at all. Of a plain write or an atomic made meanwhile it may have any part. It takes
+ * no lock, and after a crash it is whole or absent. It may take longer than flush_timeout_ms, as
+ * long as the server makes progress.
+ * Return: 0, an error of yd_client_open() with YD_CREATE and YD_EXCL, or
+ * -EOPNOTSUPP @source is memory that the server's program shares
+ * -EBUSY      the server is taking too many snapshots, or another server has a part of @source
+ * -ENOSYS     the server is older than 0.2
+ * -EIO        the server's disk failed; @name is whole or absent, as after a lost connection
+ */
+YD_API int yd_client_snapshot(struct yd_client *client, const char *source, const char *name);
+
 #define YD_UNKNOWN UINT64_MAX /* a figure that the server does not have */
 
 struct yd_server_info {

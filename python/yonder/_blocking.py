@@ -240,6 +240,10 @@ class Client(Channel):
         if refusal:
             raise refusal
 
+    def snapshot(self, source: str, name: str) -> None:
+        """Durably copy a region or a directory to a new name, as it is between two commits."""
+        self._endpoint.post_snapshot(source, name).wait()
+
 
 class Listener(_Closable):
     """Accepts channels, from listen()."""

@@ -308,6 +308,10 @@ class Client(Channel):
         if refusal:
             raise refusal
 
+    async def snapshot(self, source: str, name: str) -> None:
+        """Durably copy a region or a directory to a new name, as it is between two commits."""
+        await self._poller.wait(self._endpoint.post_snapshot(source, name))
+
 
 class Listener(_Closable):
     """As yonder.Listener."""

@@ -12,6 +12,7 @@ extern const struct cli_command cli_stat;
 extern const struct cli_command cli_rm;
 extern const struct cli_command cli_mv;
 extern const struct cli_command cli_resize;
+extern const struct cli_command cli_snapshot;
 extern const struct cli_command cli_read;
 extern const struct cli_command cli_write;
 extern const struct cli_command cli_lock;

@@ -11,9 +11,9 @@
 #include "cli/commands.h"
 
 static const struct cli_command *const commands[] = {
-	&cli_serve,  &cli_create, &cli_ls,     &cli_stat,  &cli_rm,	&cli_read,
-	&cli_write,  &cli_mv,	  &cli_resize, &cli_lock,  &cli_cp,	&cli_nc,
-	&cli_launch, &cli_fault,  &cli_replay, &cli_bench, &cli_doctor, &cli_keygen,
+	&cli_serve, &cli_create, &cli_ls,	&cli_stat,   &cli_rm,	  &cli_read, &cli_write,
+	&cli_mv,    &cli_resize, &cli_snapshot, &cli_lock,   &cli_cp,	  &cli_nc,   &cli_launch,
+	&cli_fault, &cli_replay, &cli_bench,	&cli_doctor, &cli_keygen,
 };
 
 static const char *verb_of(const struct cli_command *command)

@@ -53,6 +53,16 @@ static void end_replace(void *context, const char *name)
 	yd_attachment_end_replace(session->attachment);
 }
 
+static void begin_update(void *context, const char *name)
+{
+	yd_attachment_begin_update(((const struct session *)context)->attachment, name);
+}
+
+static void end_update(void *context)
+{
+	yd_attachment_end_update(((const struct session *)context)->attachment);
+}
+
 /* Fails with -ESTALE, since -EIO would end the whole copy. */
 static int check_synced(void *context, const struct stat *file)
 {
@@ -101,6 +111,8 @@ static int serve(struct session *session)
 		.quota = attachment->quota,
 		.begin_replace = begin_replace,
 		.end_replace = end_replace,
+		.begin_update = begin_update,
+		.end_update = end_update,
 		.check_synced = check_synced,
 		.check_name = check_name,
 		.bytes_read = attachment->bytes_read,

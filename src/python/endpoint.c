@@ -394,6 +394,8 @@ static PyMethodDef methods[] = {
 	  "post_stats($self, /)\n--\n\n" },
 	{ "post_remove", PY_METHOD(py_endpoint_post_remove), METH_O,
 	  "post_remove($self, name, /)\n--\n\n" },
+	{ "post_snapshot", PY_METHOD(py_endpoint_post_snapshot), METH_VARARGS,
+	  "post_snapshot($self, source, name, /)\n--\n\n" },
 	{ "post_events", PY_METHOD(endpoint_post_events), METH_NOARGS,
 	  "post_events($self, /)\n--\n\nIt is done after the next event." },
 	{ "post_shut_down", PY_METHOD(endpoint_post_shut_down), METH_NOARGS,

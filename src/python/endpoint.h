@@ -250,6 +250,7 @@ PyObject *py_endpoint_post_resize(struct py_endpoint *self, PyObject *args);
 PyObject *py_endpoint_post_rename(struct py_endpoint *self, PyObject *args);
 PyObject *py_endpoint_post_remove_unlocked(struct py_endpoint *self, PyObject *name);
 PyObject *py_endpoint_post_remove(struct py_endpoint *self, PyObject *name);
+PyObject *py_endpoint_post_snapshot(struct py_endpoint *self, PyObject *arguments);
 /* stats.c */
 PyObject *py_endpoint_post_stats(struct py_endpoint *self, PyObject *unused);
 

@@ -61,7 +61,8 @@ enum yd_request_type {
 	YD_REQUEST_LIST_BELOW,
 	YD_REQUEST_STAGING_OPEN,
 	YD_REQUEST_STAGING_CLOSE,
-	YD_REQUEST_RESIZE = 26,
+	YD_REQUEST_SNAPSHOT,
+	YD_REQUEST_RESIZE,
 	YD_REQUEST_RENAME,
 	YD_REQUEST_FIND,
 };
@@ -69,7 +70,7 @@ enum yd_request_type {
 static inline bool yd_request_waits_for_disk(uint8_t type)
 {
 	return type == YD_REQUEST_OPEN || type == YD_REQUEST_LIST_BELOW ||
-	       type == YD_REQUEST_RESIZE || type == YD_REQUEST_RENAME || type == YD_REQUEST_FIND ||
+	       (type >= YD_REQUEST_SNAPSHOT && type <= YD_REQUEST_FIND) ||
 	       (type >= YD_REQUEST_LIST && type <= YD_REQUEST_COMMIT);
 }
 

@@ -269,7 +269,8 @@ static int describe_region(struct cli_client *client, const struct yd_conn_info 
 	if (rc)
 		return rc;
 	if (prometheus)
-		return cli_prometheus_region(client->url.name, &info) ?: yd_error_raise(&heap.damage);
+		return cli_prometheus_region(client->url.name, &info)
+			       ?: yd_error_raise(&heap.damage);
 	if (json) {
 		print_region_json(client->url.name, &info, conn, &heap);
 	} else {

@@ -301,6 +301,19 @@ static int publish_item(struct yd_sink *sink, struct yd_item *item)
 	return rc < 0 ? rc : 0;
 }
 
+static int publish_as_update(struct yd_sink *sink, struct yd_item *item)
+{
+	const struct yd_copy_env *env = sink->env;
+	int rc;
+
+	if (!env->begin_update || item->kind == YD_ITEM_KEEP || item->kind == YD_ITEM_LEAVE)
+		return publish_item(sink, item);
+	env->begin_update(env->context, item->region);
+	rc = publish_item(sink, item);
+	env->end_update(env->context);
+	return rc;
+}
+
 /* ---- Committing a group ---- */
 
 /* A group is committed once its weight reaches this. */
@@ -419,7 +432,7 @@ static void publish_group(struct yd_sink *sink, struct yd_item_group *group)
 			rc = yd_target_check_dir(&sink->target, item->dirent.dir);
 		checked = rc ? NULL : item->dirent.dir;
 		if (!rc)
-			rc = publish_item(sink, item);
+			rc = publish_as_update(sink, item);
 		note_result(sink, item, rc);
 		/* On a full disk the file is good, and can be resumed once there is room. */
 		if (rc && rc != -ENOSPC && item->kind == YD_ITEM_FILE)

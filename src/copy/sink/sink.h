@@ -33,6 +33,9 @@ struct yd_copy_env {
 	 */
 	int (*begin_replace)(void *context, const char *name);
 	void (*end_replace)(void *context, const char *name);
+	/* Around whatever gives a name to a file, a link or a directory; outside the two above. */
+	void (*begin_update)(void *context, const char *name);
+	void (*end_update)(void *context);
 	/* May be NULL. Fails with a message if the file's cached contents may not be on disk. */
 	int (*check_synced)(void *context, const struct stat *file);
 	/* May be NULL; only if confined. Fails with a message if the name is not for a copy. */

@@ -19,6 +19,9 @@ void yd_client_set_refusal_handler(struct yd_client *client, yd_refusal_handler 
 
 /* Starts a yd_client_remove(). It allocates, and borrows the name until the completion. */
 int yd_client_post_remove(struct yd_client *client, const char *name, uint64_t tag);
+/* Starts a yd_client_snapshot(). It allocates. */
+int yd_client_post_snapshot(struct yd_client *client, const char *source, const char *name,
+			    uint64_t tag);
 
 /* These start a yd_client_resize(), a yd_client_rename(), and one step of a tree's removal. */
 int yd_client_post_resize(struct yd_client *client, const char *name, uint64_t length,

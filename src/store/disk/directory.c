@@ -12,6 +12,7 @@
 #include "base/path.h"
 #include "base/util.h"
 #include "store/disk/state.h"
+#include "store/disk/tree.h"
 #include "store/name.h"
 #include "store/protocol.h"
 
@@ -21,7 +22,11 @@ static int remove_if_draft(void *context, const char *name, bool is_directory)
 {
 	const struct yd_directory *directory = context;
 
-	if (!is_directory && strncmp(name, YD_DRAFT_PREFIX, strlen(YD_DRAFT_PREFIX)) == 0)
+	if (strncmp(name, YD_DRAFT_PREFIX, strlen(YD_DRAFT_PREFIX)) != 0)
+		return 0;
+	if (is_directory)
+		yd_tree_remove(directory->state, name, NULL);
+	else
 		yd_file_remove(directory->state, name);
 	return 0;
 }
@@ -94,6 +99,7 @@ int yd_directory_open(const char *path, bool read_only, struct yd_directory **ou
 	pthread_mutex_init(&directory->lock, NULL);
 	pthread_cond_init(&directory->name_freed, NULL);
 	yd_list_init(&directory->busy_names);
+	yd_mirrors_init(&directory->mirrors);
 	rc = yd_listing_cache_create(&directory->listings);
 	if (!rc) {
 		rc = yd_file_open_root(path, &directory->root);
@@ -134,6 +140,7 @@ void yd_directory_close(struct yd_directory *directory)
 	yd_file_close(directory->state);
 	yd_file_close(directory->root);
 	yd_listing_cache_destroy(directory->listings);
+	yd_mirrors_destroy(&directory->mirrors);
 	pthread_cond_destroy(&directory->name_freed);
 	pthread_mutex_destroy(&directory->lock);
 	free(directory);
@@ -478,15 +485,18 @@ static int prepare_draft(struct name_op *op, const char *draft)
 }
 
 /* Moves the draft to its name, making the directories on the way. */
-static int publish(struct name_op *op, const char *draft)
+static int publish(struct name_op *op, int from, const char *draft)
 {
+	struct yd_update update;
 	int rc = -ENOENT;
 
+	yd_update_begin(&op->directory->mirrors, &update, op->name, NULL);
 	for (unsigned tries = 0; rc == -ENOENT && tries < PUBLISH_TRIES; tries++) {
 		rc = walk(op, YD_NAME_PARTS_MAX, WALK_MAKE | WALK_SYNC);
 		if (!rc)
-			rc = yd_file_move(op->directory->state, draft, op->parent, op->last);
+			rc = yd_file_move(from, draft, op->parent, op->last);
 	}
+	yd_update_end(&op->directory->mirrors, &update);
 	return rc == -ENOENT ? disk_status(op, rc) : rc;
 }
 
@@ -536,7 +546,7 @@ static int create(struct name_op *op)
 	snprintf(draft, sizeof(draft), YD_DRAFT_PREFIX "%" PRIuFAST64, directory->drafts++);
 	rc = prepare_draft(op, draft);
 	if (!rc)
-		rc = publish(op, draft);
+		rc = publish(op, directory->state, draft);
 	if (rc)
 		return abandon_creation(op, draft, rc);
 	op->file.created = true;
@@ -638,6 +648,48 @@ int yd_directory_open_file(struct yd_directory *directory, const char *name,
 	return finish_op(&op, creating && !op.found ? "create" : "open", rc);
 }
 
+/* ---- The names of a snapshot ---- */
+
+int yd_directory_check_source(struct yd_directory *directory, const char *name)
+{
+	struct name_op op = { directory, name, .file.fd = -1, .parent = -1 };
+	int rc = walk(&op, YD_NAME_PARTS_MAX, 0);
+
+	if (!rc)
+		rc = expect_at(op.parent, op.last, YD_FILE_REGULAR);
+	if (!rc && yd_name_is_temporary(op.last))
+		rc = fail_because(&op, -EINVAL, "it is the partial file of a copy");
+	return finish_op(&op, "take a snapshot of", rc == -EISDIR ? 0 : rc);
+}
+
+int yd_directory_check_new(struct yd_directory *directory, const char *name)
+{
+	struct name_op op = { directory, name, &(struct yd_open_options){ 0 }, .file.fd = -1,
+			      .parent = -1 };
+	int rc = check_creation(&op);
+
+	if (!rc)
+		rc = walk(&op, YD_NAME_PARTS_MAX, 0);
+	if (!rc)
+		rc = yd_file_stat(op.parent, op.last, &op.file.info);
+	if (!rc)
+		rc = -EEXIST;
+	return finish_op(&op, "create", rc == -ENOENT ? 0 : rc);
+}
+
+int yd_directory_publish(struct yd_directory *directory, int parent, const char *draft,
+			 const char *name)
+{
+	struct name_op op = { directory, name, .file.fd = -1, .parent = -1 };
+	int rc = publish(&op, parent, draft);
+
+	if (rc && remove_made_directories(&op))
+		rc = fail_because(&op, -EIO,
+				  "%s, and the directories made for it could not be removed",
+				  strerror(-rc));
+	return finish_op(&op, "create", rc ? rc : sync_change(&op));
+}
+
 /* ---- Removing ---- */
 
 /* Only the holder of a partial file's lock may remove it. On NFS, locking needs write access. */
@@ -695,7 +747,14 @@ int yd_directory_remove(struct yd_directory *directory, const char *name)
 	struct name_op op = { directory, name, .file.fd = -1, .parent = -1 };
 	int rc = directory->read_only ? -EROFS : walk(&op, YD_NAME_PARTS_MAX, 0);
 
-	return finish_op(&op, "remove", rc ? rc : remove_last(&op));
+	if (!rc) {
+		struct yd_update update;
+
+		yd_update_begin(&directory->mirrors, &update, name, NULL);
+		rc = remove_last(&op);
+		yd_update_end(&directory->mirrors, &update);
+	}
+	return finish_op(&op, "remove", rc);
 }
 
 /* ---- Renaming ---- */

@@ -13,6 +13,7 @@
 #include "store/disk/block_device.h"
 #include "store/disk/file.h"
 #include "store/disk/listing.h"
+#include "store/disk/mirror.h"
 #include "store/disk/ownership.h"
 #include "store/disk/quota.h"
 
@@ -31,6 +32,7 @@ struct yd_directory {
 	struct yd_disk_quota *quota; /* the server's; NULL: none */
 	struct yd_listing_cache *listings;
 	struct yd_block_devices *block_devices; /* NULL: none */
+	struct yd_mirrors mirrors; /* of the snapshots that are running */
 
 	atomic_uint_fast64_t drafts; /* numbers the files that are being created */
 	_Atomic uint64_t filling;    /* bytes of holes that are being allocated */
@@ -60,6 +62,14 @@ void yd_directory_close(struct yd_directory *directory);
 /* Finds an open file's durability, and logs it if in doubt. Sets no error message. */
 int yd_directory_durability(struct yd_directory *directory, int fd, const struct yd_file_info *info,
 			    struct yd_storage *durability);
+
+/* Fails unless name is a region or a directory, of which a snapshot could be taken. */
+int yd_directory_check_source(struct yd_directory *directory, const char *name);
+/* Fails if name could not be created now. */
+int yd_directory_check_new(struct yd_directory *directory, const char *name);
+/* Durably moves a draft, which is in parent, to a free name. -EIO leaves the outcome open. */
+int yd_directory_publish(struct yd_directory *directory, int parent, const char *draft,
+			 const char *name);
 
 /* In the rest, -EIO leaves the outcome open; after any other error, nothing has changed. */
 

@@ -327,6 +327,72 @@ int yd_file_move(int from_parent, const char *from, int to_parent, const char *t
 	return rc;
 }
 
+int yd_file_set_length(int fd, uint64_t length)
+{
+	return length > INT64_MAX ? -EFBIG : status_of(ftruncate(fd, (off_t)length));
+}
+
+int yd_file_set_mode(int fd, unsigned mode)
+{
+	return status_of(fchmod(fd, mode));
+}
+
+static int seek_for(int fd, uint64_t offset, int whence, uint64_t *found)
+{
+	off_t position = lseek(fd, (off_t)offset, whence);
+
+	if (position < 0 && errno != ENXIO)
+		return yd_errno();
+	*found = position < 0 ? UINT64_MAX : (uint64_t)position;
+	return 0;
+}
+
+int yd_file_find_data(int fd, uint64_t offset, uint64_t *found)
+{
+	return seek_for(fd, offset, SEEK_DATA, found);
+}
+
+int yd_file_find_hole(int fd, uint64_t offset, uint64_t *found)
+{
+	return seek_for(fd, offset, SEEK_HOLE, found);
+}
+
+int yd_file_clone(int from, int to, uint64_t offset, uint64_t length)
+{
+	return status_of(ioctl(to, FICLONERANGE,
+			       &(struct file_clone_range){ from, offset, length, offset }));
+}
+
+int yd_file_pace_writeback(int fd)
+{
+	int rc = status_of(
+		sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE));
+
+	return rc == -ENOSYS ? 0 : rc;
+}
+
+int yd_file_link(int from_parent, const char *from, int to_parent, const char *to)
+{
+	return status_of(linkat(from_parent, from, to_parent, to, 0));
+}
+
+int yd_file_read_symlink(int parent, const char *name, size_t capacity, char *text)
+{
+	ssize_t length = readlinkat(parent, name, text, capacity);
+
+	if (length < 0)
+		return yd_errno();
+	if ((size_t)length == capacity)
+		return -EOVERFLOW;
+	text[length] = '\0';
+	return 0;
+}
+
+int yd_file_make_symlink(int parent, const char *name, const char *text)
+{
+	return status_of(symlinkat(text, parent, name));
+}
+
 static bool is_directory(DIR *stream, const struct dirent *entry)
 {
 	struct yd_file_info info = { 0 };

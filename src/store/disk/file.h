@@ -82,6 +82,22 @@ int yd_file_move_over(int from_parent, const char *from, int to_parent, const ch
 /* -EEXIST if the new name is taken. */
 int yd_file_move(int from_parent, const char *from, int to_parent, const char *to);
 
+/* ---- For snapshots ---- */
+
+/* Sets the length, and allocates nothing. */
+int yd_file_set_length(int fd, uint64_t length);
+int yd_file_set_mode(int fd, unsigned mode);
+/* The first data, or the first hole, at or after offset. UINT64_MAX if there is none. */
+int yd_file_find_data(int fd, uint64_t offset, uint64_t *found);
+int yd_file_find_hole(int fd, uint64_t offset, uint64_t *found);
+/* Makes a range of to share the blocks of that range of from: a reflink. */
+int yd_file_clone(int from, int to, uint64_t offset, uint64_t length);
+/* Waits for the writeback that has begun, and begins more. No sync reports its failure again. */
+int yd_file_pace_writeback(int fd);
+int yd_file_link(int from_parent, const char *from, int to_parent, const char *to);
+int yd_file_read_symlink(int parent, const char *name, size_t capacity, char *text);
+int yd_file_make_symlink(int parent, const char *name, const char *text);
+
 /* Calls visit for each name but "." and "..", until it returns other than 0. */
 typedef int yd_file_visit(void *context, const char *name, bool is_directory);
 int yd_file_scan(int directory, yd_file_visit *visit, void *context);

@@ -473,8 +473,14 @@ int yd_journal_apply(struct yd_journal_slot *slot, uint64_t offset, uint64_t len
 {
 	const struct yd_journal_changes changes = { slot->fd, slot->header.body_start + offset,
 						    length, files, count };
-	int rc = yd_journal_visit_changes(&changes, write_change, &(uint64_t){ 0 });
+	struct yd_mirrors *mirrors = &slot->journal->directory->mirrors;
+	struct yd_update update;
+	int rc;
 
+	yd_update_begin(mirrors, &update, NULL, NULL);
+	rc = yd_journal_visit_changes(&changes, write_change, &(uint64_t){ 0 });
+	yd_update_committed(mirrors, &update, &changes, rc);
+	yd_update_end(mirrors, &update);
 	return rc ? disk_failed(rc, "write a region's file") : 0;
 }
 

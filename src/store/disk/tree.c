@@ -115,6 +115,39 @@ int yd_tree_walk(int root, yd_tree_visit *visit, void *context)
 	return rc;
 }
 
+struct removal {
+	int parent;
+	_Atomic uint64_t *steps;
+};
+
+static int remove_name(void *context, const char *name, bool is_directory)
+{
+	const struct removal *removal = context;
+	struct removal below = { -1, removal->steps };
+	int rc;
+
+	if (removal->steps)
+		++*removal->steps;
+	if (!is_directory)
+		return yd_file_remove(removal->parent, name);
+	rc = yd_file_open_directory(removal->parent, name, &below.parent);
+	if (!rc)
+		rc = yd_file_scan(below.parent, remove_name, &below);
+	yd_file_close(below.parent);
+	return rc ? rc : yd_file_remove_directory(removal->parent, name);
+}
+
+int yd_tree_remove(int parent, const char *name, _Atomic uint64_t *steps)
+{
+	struct yd_file_info info;
+	int rc = yd_file_stat(parent, name, &info);
+
+	if (rc)
+		return rc == -ENOENT ? 0 : rc;
+	return remove_name(&(struct removal){ parent, steps }, name,
+			   info.type == YD_FILE_DIRECTORY);
+}
+
 static int open_subdirectory(void *context, int parent, const char *name, int *child)
 {
 	(void)context;

@@ -13,6 +13,9 @@ typedef int yd_tree_visit(void *context, const struct yd_file_info *file);
  */
 int yd_tree_walk(int root, yd_tree_visit *visit, void *context);
 
+/* Removes a draft, if it exists, with all below it. Counts each name in *steps, unless NULL. */
+int yd_tree_remove(int parent, const char *name, _Atomic uint64_t *steps);
+
 /* Opens the directory that holds a valid name below root, through no symbolic link. */
 int yd_tree_open_parent(int root, const char *name, int *parent);
 

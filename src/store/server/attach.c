@@ -11,6 +11,7 @@ struct attachment {
 	const char *replaced; /* the name that name_lock holds */
 	struct yd_name_lock name_lock;
 	uint64_t moved_directories; /* when it began */
+	struct yd_update update;
 };
 
 static struct attachment *attachment_of(struct yd_attachment *exposed)
@@ -91,6 +92,20 @@ int yd_attachment_check_name(struct yd_attachment *attachment, const char *name,
 {
 	return yd_block_devices_check_name(
 		yd_server_block_devices(attachment_of(attachment)->server), name, directory);
+}
+
+void yd_attachment_begin_update(struct yd_attachment *attachment, const char *name)
+{
+	struct attachment *self = attachment_of(attachment);
+
+	yd_update_begin(&self->server->directory->mirrors, &self->update, name, NULL);
+}
+
+void yd_attachment_end_update(struct yd_attachment *attachment)
+{
+	struct attachment *self = attachment_of(attachment);
+
+	yd_update_end(&self->server->directory->mirrors, &self->update);
 }
 
 bool yd_attachment_sync_failed(struct yd_attachment *attachment, uint64_t device, uint64_t inode)

@@ -54,6 +54,10 @@ void yd_attachment_end_replace(struct yd_attachment *attachment);
 /* -EPERM, with an error message, if a block device rules out a file or directory of this name. */
 int yd_attachment_check_name(struct yd_attachment *attachment, const char *name, bool directory);
 
+/* These go around any change to name, outside the two above, so that snapshots learn of it. */
+void yd_attachment_begin_update(struct yd_attachment *attachment, const char *name);
+void yd_attachment_end_update(struct yd_attachment *attachment);
+
 /* Whether the server has failed to sync this file, whose cache may then differ from the disk. */
 bool yd_attachment_sync_failed(struct yd_attachment *attachment, uint64_t device, uint64_t inode);
 

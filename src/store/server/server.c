@@ -143,6 +143,7 @@ int yd_server_start_with(const char *address, const struct yd_server_options *gi
 	yd_list_init(&server->failed);
 	yd_alterations_init(&server->alterations);
 	yd_space_init(&server->space);
+	yd_list_init(&server->snapshots);
 	rc = YD_NO_SIGNAL(start(server, address, &options, acceptor));
 	if (!rc) {
 		*out = server;

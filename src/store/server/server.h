@@ -61,6 +61,8 @@ struct yd_server {
 	uint64_t last_share;
 	struct yd_lock_tokens tokens;
 	struct yd_alterations alterations;
+	struct yd_list snapshots; /* running, or with a result that is yet to be asked for */
+	uint64_t last_snapshot;
 
 	/* The session that made the last request, and how many it has made in a row. */
 	const void *last_session;

@@ -215,6 +215,7 @@ static yd_request_handler *const handlers[] = {
 	[YD_REQUEST_LIST_BELOW] = yd_serve_list,
 	[YD_REQUEST_STAGING_OPEN] = yd_serve_staging_open,
 	[YD_REQUEST_STAGING_CLOSE] = yd_serve_staging_close,
+	[YD_REQUEST_SNAPSHOT] = yd_serve_snapshot,
 	[YD_REQUEST_RESIZE] = yd_serve_alteration,
 	[YD_REQUEST_RENAME] = yd_serve_alteration,
 };
@@ -450,6 +451,7 @@ static void end_session(struct yd_session *session, int status)
 		if (session->handles[i])
 			yd_handle_revoke(session->handles[i]);
 	yd_commit_abandon(session);
+	yd_snapshots_abandon(session);
 	yd_timer_stop(&session->reject_timer);
 	yd_heartbeat_monitor_stop(session);
 	tdelete(session, &server->peers, compare_peers);

@@ -102,6 +102,10 @@ yd_request_handler yd_serve_find;
 void yd_serve_device_request(struct yd_file_io *request);
 /* commit.c */
 yd_request_handler yd_serve_commit;
+/* snapshot.c */
+yd_request_handler yd_serve_snapshot;
+/* Cancels the snapshots of a session that is ending, and is held. */
+void yd_snapshots_abandon(struct yd_session *session);
 /* staging.c */
 yd_request_handler yd_serve_staging_open, yd_serve_staging_close;
 bool yd_request_uses_staging(const struct yd_request *request);

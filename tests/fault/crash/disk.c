@@ -237,6 +237,9 @@ int yd_file_move(int from_parent, const char *from, int to_parent, const char *t
 	set_name(node_of(to_parent), to, node, from_parent == to_parent ? from : "");
 	if (from_parent != to_parent)
 		set_name(node_of(from_parent), from, 0, "");
+	/* No file system leaves a directory with two names. */
+	if (from_parent != to_parent)
+		current->ops[current->count - 1].settled = is_directory(node);
 	return 0;
 }
 
@@ -244,6 +247,26 @@ int yd_file_move_over(int from_parent, const char *from, int to_parent, const ch
 {
 	/* A replacement between directories is not simulated. */
 	return from_parent == to_parent ? yd_file_replace(to_parent, from, to) : -EXDEV;
+}
+
+int yd_file_link(int from_parent, const char *from, int to_parent, const char *to)
+{
+	LOCK_UNTIL_RETURN();
+	int rc = look_up(node_of(to_parent), to) ? -EEXIST : next_status();
+
+	if (!rc)
+		set_name(node_of(to_parent), to, look_up(node_of(from_parent), from), "");
+	return rc;
+}
+
+int yd_file_read_symlink(int parent, const char *name, size_t capacity, char *text)
+{
+	return -EINVAL;
+}
+
+int yd_file_make_symlink(int parent, const char *name, const char *text)
+{
+	return -EPERM;
 }
 
 static bool next_name(int directory, size_t *position, struct op *found)
@@ -438,6 +461,32 @@ int yd_file_set_length(int fd, uint64_t length)
 
 	yd_file_length(fd, &old);
 	return resize(fd, length < old ? OP_TRUNCATE : OP_GROW, length);
+}
+
+int yd_file_set_mode(int fd, unsigned mode)
+{
+	return 0;
+}
+
+int yd_file_find_data(int fd, uint64_t offset, uint64_t *found)
+{
+	*found = offset;
+	return 0;
+}
+
+int yd_file_find_hole(int fd, uint64_t offset, uint64_t *found)
+{
+	return yd_file_length(fd, found);
+}
+
+int yd_file_clone(int from, int to, uint64_t offset, uint64_t length)
+{
+	return -EOPNOTSUPP;
+}
+
+int yd_file_pace_writeback(int fd)
+{
+	return 0;
 }
 
 void disk_hold_syncs(const char *path)

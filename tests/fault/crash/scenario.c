@@ -166,6 +166,15 @@ static int change(struct session *session, size_t index)
 	return rc ? rc : yd_flush(changes->remote, changes->offset, changes->length, YD_DURABLE);
 }
 
+/* Notes what the snapshot must hold. Only a scenario with faults can lack the region. */
+static int take_snapshot(struct session *session, size_t index)
+{
+	if (disk_load(names[NESTED], CELLS * SMALL_CELL, session->scenario->outcomes[index].data) <
+	    0)
+		return -ENOENT;
+	return yd_client_snapshot(session->client, "new", "saved/new");
+}
+
 static int act(struct session *session, size_t index)
 {
 	const struct step *step = &session->scenario->steps[index];
@@ -179,6 +188,8 @@ static int act(struct session *session, size_t index)
 	}
 	if (!session->client)
 		return -ENOTCONN;
+	if (step->action == SNAPSHOT)
+		return take_snapshot(session, index);
 	if (step->action == CREATE)
 		return open_region(session, region, YD_CREATE | YD_EXCL);
 	if (step->action != REMOVE)
@@ -275,7 +286,7 @@ static bool touches(const struct step *step, enum region region, unsigned cell)
 {
 	if (step->action < FLUSH)
 		return step->action != START && step->action != RELEASE &&
-		       step->spans[0].region == region;
+		       step->action != SNAPSHOT && step->spans[0].region == region;
 	for (const struct span *span = step->spans; span < step->spans + MOST_SPANS; span++)
 		if (span->region == region && cell - span->first < span->count)
 			return true;
@@ -356,6 +367,18 @@ static bool is_torn(const struct scenario *scenario, int step, authors_of_halves
 	return present && absent;
 }
 
+static const char *check_snapshot(const struct outcome *outcome, size_t position)
+{
+	static uint8_t bytes[CELLS * SMALL_CELL];
+
+	if (disk_load("saved/new", 0, bytes) < 0)
+		return outcome->acknowledged <= position ? "the snapshot is missing" : NULL;
+	if (disk_load("saved/new/er/c", sizeof(bytes), bytes) != sizeof(bytes) ||
+	    memcmp(bytes, outcome->data, sizeof(bytes)) != 0)
+		return "the snapshot is not whole";
+	return NULL;
+}
+
 int recover_disk(void)
 {
 	struct yd_directory *directory = NULL;
@@ -379,6 +402,8 @@ const char *scenario_verify(const struct scenario *scenario, size_t position)
 	for (size_t i = 0; !wrong && i < scenario->count; i++) {
 		const struct outcome *outcome = &scenario->outcomes[i];
 
+		if (scenario->steps[i].action == SNAPSHOT)
+			wrong = check_snapshot(outcome, position);
 		if (outcome->acknowledged <= position && outcome->epoch > epoch)
 			wrong = "the stored epoch has gone back";
 		if (scenario->steps[i].action >= COMMIT && is_torn(scenario, (int)i, authors)) {

@@ -17,9 +17,10 @@ enum action {
 	PLANT, /* another program makes a file and its directories, and syncs no name */
 	CREATE,
 	REMOVE,
-	RELEASE, /* the sync that was held goes on, and its commit is awaited */
-	FLUSH,	 /* a write and a durable flush */
-	REPLACE, /* a copy puts a changed file in the place of a region */
+	SNAPSHOT, /* of the directory that has NESTED */
+	RELEASE,  /* the sync that was held goes on, and its commit is awaited */
+	FLUSH,	  /* a write and a durable flush */
+	REPLACE,  /* a copy puts a changed file in the place of a region */
 	COMMIT,
 	POST, /* a commit that is not awaited before the next step */
 	HOLD, /* a second client's commit, which is held at the sync of its first region */

@@ -20,6 +20,7 @@ static const struct step names_and_flushes[] = {
 	{ FLUSH, { { A, 0, 3 } } },
 	{ CREATE, { { NESTED } } },
 	{ FLUSH, { { NESTED, 7, 1 } } },
+	{ SNAPSHOT, { { NESTED } } },
 	{ REMOVE, { { A } } },
 	{ PLANT, { { FOREIGN } } },
 	{ FLUSH, { { FOREIGN, 2, 2 } } },

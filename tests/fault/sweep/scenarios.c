@@ -412,6 +412,16 @@ static void verify_pull(struct session *session, bool succeeded)
 	verify_tree("local/tree", succeeded);
 }
 
+static bool run_snapshot(struct session *session)
+{
+	return attempt(session, yd_client_snapshot(session->client, "tree", "saved/tree"));
+}
+
+static void verify_snapshot(struct session *session, bool succeeded)
+{
+	verify_tree("served/saved/tree", succeeded || !access("served/saved/tree", F_OK));
+}
+
 const struct scenario scenarios[] = {
 	{ "serve", NOTHING, NULL, run_serve, verify_serve },
 	{ "connect", SERVING, NULL, connect_client, NULL },
@@ -426,5 +436,6 @@ const struct scenario scenarios[] = {
 	{ "heap-growth", OPENED, make_data, run_growth, verify_heap, store_small_heap },
 	{ "push", SERVING, prepare_push, run_push, verify_push },
 	{ "pull", SERVING, prepare_pull, run_pull, verify_pull },
+	{ "snapshot", CONNECTED, prepare_pull, run_snapshot, verify_snapshot },
 	{ 0 },
 };
