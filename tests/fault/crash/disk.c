@@ -234,12 +234,18 @@ int yd_file_move(int from_parent, const char *from, int to_parent, const char *t
 
 	if (rc || !node)
 		return rc ? rc : -ENOENT;
-	set_name(node_of(to_parent), to, node, from_parent == to_parent ? from : "");
-	if (from_parent != to_parent)
-		set_name(node_of(from_parent), from, 0, "");
+	if (from_parent == to_parent) {
+		set_name(node_of(to_parent), to, node, from);
+		return 0;
+	}
 	/* No file system leaves a directory with two names. */
-	if (from_parent != to_parent)
-		current->ops[current->count - 1].settled = is_directory(node);
+	if (is_directory(node)) {
+		set_name(node_of(from_parent), from, 0, "");
+		current->ops[current->count - 1].settled = true;
+	}
+	set_name(node_of(to_parent), to, node, "");
+	if (!is_directory(node))
+		set_name(node_of(from_parent), from, 0, "");
 	return 0;
 }
 

@@ -287,7 +287,8 @@ static void assert_reported(const struct scenario *scenario, size_t step, int er
 		return;
 	/* Once a name is made or removed, the error must leave the outcome open. */
 	if (scenario->outcomes[step].status == -EIO &&
-	    (scenario->steps[step].action == CREATE || scenario->steps[step].action == REMOVE))
+	    (scenario->steps[step].action == CREATE || scenario->steps[step].action == REMOVE ||
+	     scenario->steps[step].action == SNAPSHOT))
 		return;
 	print_history(scenario);
 	fail_msg("step %zu does not report \"%s\"", step, strerror(error));
