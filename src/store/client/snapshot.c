@@ -30,9 +30,12 @@ static bool on_reply(struct yd_rpc *rpc)
 static int describe(struct yd_client *client, const char *source, const char *name,
 		    const struct yd_rpc_ops *ops, struct snapshot_rpc *call)
 {
-	int rc = client ? yd_name_check(name) : yd_fail(-EINVAL, "the client is NULL");
+	int rc;
 
-	if (!rc && (!source || *source))
+	if (!client || !source || !name)
+		return yd_fail_null("yd_client_snapshot");
+	rc = yd_name_check(name);
+	if (!rc && *source)
 		rc = yd_name_check(source);
 	if (rc)
 		return rc;
