@@ -61,6 +61,7 @@ static void measure(struct yd_client *writer, struct yd_client *taker)
 	for (uint64_t at = 0; at < size; at += sizeof(data))
 		exit_on_error(yd_write(remote, at, data, (size_t)YD_MIN(sizeof(data), size - at)));
 	exit_on_error(yd_flush(remote, 0, size, YD_DURABLE));
+	time_commit(remote); /* the first one creates the journal */
 	if (pthread_create(&thread, NULL, take_snapshot, taker))
 		exit_on_error(yd_fail(-EAGAIN, "cannot start a thread"));
 	do {
