@@ -906,8 +906,13 @@ int yd_directory_rename(struct yd_directory *directory, const char *name, const 
 	int rc = check_source(&from, new_name);
 	const char *why;
 
-	if (!rc)
+	if (!rc) {
+		struct yd_update update;
+
+		yd_update_begin(&directory->mirrors, &update, name, new_name);
 		rc = move_and_sync(&from, &to, replace);
+		yd_update_end(&directory->mirrors, &update);
+	}
 	yd_file_close(from.parent);
 	yd_file_close(to.parent);
 	yd_file_close(to.file.fd);
@@ -968,8 +973,14 @@ int yd_directory_resize(struct yd_directory *directory, const char *name, int fd
 	struct name_op op = { directory, name, .file.fd = -1, .parent = -1 };
 	int rc = disk_status(&op, yd_file_stat(fd, "", &op.file.info));
 
-	if (!rc)
+	if (!rc) {
+		struct yd_update update;
+
+		yd_update_begin(&directory->mirrors, &update, name, NULL);
 		rc = set_length(&op, fd, length, may_shrink);
+		yd_update_resized(&directory->mirrors, &update, fd);
+		yd_update_end(&directory->mirrors, &update);
+	}
 	yd_disk_quota_update(directory->quota, fd);
 	return finish_op(&op, "resize", rc);
 }

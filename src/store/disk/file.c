@@ -224,7 +224,8 @@ int yd_file_allocate(int fd, uint64_t length)
 
 int yd_file_set_length(int fd, uint64_t length)
 {
-	return status_of(TEMP_FAILURE_RETRY(ftruncate(fd, (off_t)length)));
+	return length > INT64_MAX ? -EFBIG
+				  : status_of(TEMP_FAILURE_RETRY(ftruncate(fd, (off_t)length)));
 }
 
 /* Not posix_fallocate(3), whose fallback writes and so would race with clients. */
@@ -325,11 +326,6 @@ int yd_file_move(int from_parent, const char *from, int to_parent, const char *t
 	if (!rc)
 		yd_file_remove(from_parent, from);
 	return rc;
-}
-
-int yd_file_set_length(int fd, uint64_t length)
-{
-	return length > INT64_MAX ? -EFBIG : status_of(ftruncate(fd, (off_t)length));
 }
 
 int yd_file_set_mode(int fd, unsigned mode)

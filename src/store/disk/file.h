@@ -59,7 +59,6 @@ int yd_file_write(int fd, uint64_t offset, const void *buffer, size_t length);
 int yd_file_read_cached(int fd, uint64_t offset, size_t length, void *buffer);
 /* Gives an empty file its length, and the space for it. */
 int yd_file_allocate(int fd, uint64_t length);
-int yd_file_set_length(int fd, uint64_t length);
 /* Gives space to the holes in the first length bytes, where the file system can. */
 int yd_file_fill_holes(int fd, uint64_t length);
 /* Frees the space of parts that were never written. Fails if anyone else has the file open. */

@@ -55,7 +55,10 @@ void yd_mirrors_destroy(struct yd_mirrors *all);
 
 /* ---- For those who change the directory. Updates do not nest. ---- */
 
-/* Waits only if it has a name, and a snapshot of that name is about to make its cut. */
+/*
+ * Waits only if it has a name, and a snapshot of that name is about to make its cut. So names are
+ * locked in the journal before an update, and never during one. The name "" stands for all.
+ */
 void yd_update_begin(struct yd_mirrors *all, struct yd_update *update, const char *name,
 		     const char *other_name);
 /* After a commit's changes were written to their files, with the status of that. */

@@ -167,8 +167,9 @@ static int pause_named_files(struct alteration *alteration)
 
 static bool are_files_idle(const struct alteration *alteration)
 {
-	for_each_paused(paused, alteration) if (paused->file->commit_order.busy ||
-						paused->file->sync.active) return false;
+	for_each_paused(paused, alteration)
+		if (paused->file->commit_order.busy || paused->file->sync.active)
+			return false;
 	return true;
 }
 
@@ -206,7 +207,8 @@ static void end_alteration(struct alteration *alteration, int status)
 		yd_deferred_reply_refuse(&alteration->deferred, status);
 	else
 		yd_deferred_reply_send(&alteration->deferred, 0, NULL, 0);
-	for_each_paused(paused, alteration) resume_file(paused->file);
+	for_each_paused(paused, alteration)
+		resume_file(paused->file);
 	while ((node = yd_list_pop(&server->alterations.held_opens)))
 		yd_alterations_begin_open(server, open_of(node));
 	yd_alterations_wake(server);
@@ -252,8 +254,7 @@ static void find_obstacle(const struct alteration *alteration, struct paused_fil
 /* A client may hold a file that has since lost the name, and is then in nobody's way. */
 static int check_obstacles(const struct alteration *alteration)
 {
-	for_each_paused(paused, alteration)
-	{
+	for_each_paused(paused, alteration) {
 		if (!paused->obstacle ||
 		    (!alteration->forced && !yd_name_is_within(paused->name, alteration->name)))
 			continue;
@@ -308,12 +309,11 @@ static void rename_open_files(const struct alteration *alteration)
 {
 	char moved[YD_NAME_MAX];
 
-	for_each_paused(paused,
-			alteration) for (const char *name = NULL;
-					 (name = yd_export_next_name(
-						  paused->file,
-						  name));) if (name_after(alteration, name, moved))
-		yd_export_change_name(name, moved);
+	for_each_paused(paused, alteration) {
+		for (const char *name = NULL; (name = yd_export_next_name(paused->file, name));)
+			if (name_after(alteration, name, moved))
+				yd_export_change_name(name, moved);
+	}
 }
 
 /*
@@ -373,8 +373,7 @@ static int start_change(struct alteration *alteration)
 {
 	int rc = 0;
 
-	for_each_paused(paused, alteration)
-	{
+	for_each_paused(paused, alteration) {
 		if (alteration->kind == RESIZE)
 			rc = check_resize(alteration, paused->file);
 		else
@@ -524,7 +523,14 @@ static int check_allowed(const struct alteration *alteration, const struct yd_se
 	}
 	if (!server->directory)
 		return refuse(alteration, -ENOENT, "there is no such region");
-	return server->read_only ? refuse(alteration, -EROFS, "the server is read-only") : 0;
+	if (server->read_only)
+		return refuse(alteration, -EROFS, "the server is read-only");
+	rc = yd_block_devices_check_name(server->directory->block_devices, alteration->name,
+					 alteration->kind == REMOVE);
+	if (rc || alteration->kind != RENAME)
+		return rc;
+	return yd_block_devices_check_name(server->directory->block_devices, alteration->new_name,
+					   false);
 }
 
 int yd_serve_alteration(struct yd_session *session, const struct yd_request *request)

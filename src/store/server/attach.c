@@ -46,6 +46,12 @@ void yd_server_detach(struct yd_attachment *attachment)
 	free(attachment_of(attachment));
 }
 
+/* A copy holds its directories open, so after a rename its files may have other names. */
+static bool may_have_moved(const struct attachment *self)
+{
+	return self->moved_directories != self->server->directory->moved_directories;
+}
+
 int yd_attachment_begin_replace(struct yd_attachment *attachment, const char *name)
 {
 	struct attachment *self = attachment_of(attachment);
@@ -54,13 +60,15 @@ int yd_attachment_begin_replace(struct yd_attachment *attachment, const char *na
 
 	self->replaced = name;
 	self->name_lock = (struct yd_name_lock){ .names = &self->replaced, .count = 1 };
+	/* The lock's holder may be waiting for a snapshot's cut, which waits for this update. */
+	yd_attachment_end_update(attachment);
 	yd_journal_lock_names(journal, &self->name_lock);
-	/* A copy holds its directories open, so after a rename the file may have another name. */
-	if (self->moved_directories != self->server->directory->moved_directories) {
+	if (may_have_moved(self)) {
 		yd_journal_unlock_names(journal, &self->name_lock);
 		self->name_lock.any_name = true;
 		yd_journal_lock_names(journal, &self->name_lock);
 	}
+	yd_attachment_begin_update(attachment, name);
 	rc = yd_journal_prepare_removal(journal);
 	if (rc)
 		yd_journal_unlock_names(journal, &self->name_lock);
@@ -98,7 +106,8 @@ void yd_attachment_begin_update(struct yd_attachment *attachment, const char *na
 {
 	struct attachment *self = attachment_of(attachment);
 
-	yd_update_begin(&self->server->directory->mirrors, &self->update, name, NULL);
+	yd_update_begin(&self->server->directory->mirrors, &self->update,
+			may_have_moved(self) ? "" : name, NULL);
 }
 
 void yd_attachment_end_update(struct yd_attachment *attachment)

@@ -129,6 +129,9 @@ static int check_server(struct yd_server *server, const struct yd_snapshot_order
 	if (running >= SNAPSHOTS_MAX)
 		return yd_fail(-EBUSY, "the server is taking %d snapshots already; try later",
 			       SNAPSHOTS_MAX);
+	if (*order->source &&
+	    yd_block_devices_check_name(server->directory->block_devices, order->source, false))
+		return -EPERM;
 	return yd_journal_check(server->committer->journal);
 }
 

@@ -202,6 +202,37 @@ static void test_stalled_snapshots_hold_up_nothing_and_catch_up(void **state)
 	fixture_stop(&fixture);
 }
 
+static void test_a_snapshot_follows_renames_and_resizes(void **state)
+{
+	struct fixture fixture = FIXTURE();
+	struct yd_client *client = fixture_connect(&fixture);
+	struct yd_remote *shrunk = create_region(client, "live/shrunk", 8 * KIB);
+	struct poster poster;
+	size_t length;
+
+	assert_ok(yd_remote_close(shrunk));
+	create_region(client, "live/grown", KIB);
+	assert_ok(commit_text(create_region(client, "live/old/a", KIB), "moved"));
+	assert_ok(commit_text(create_region(client, "outside", KIB), "entered"));
+	poster = stall_snapshots(&fixture, client, 1);
+	assert_ok(yd_client_resize(client, "live/shrunk", KIB, YD_SHRINK));
+	assert_ok(yd_client_resize(client, "live/grown", 8 * KIB, 0));
+	assert_ok(yd_client_rename(client, "live/old", "live/new", 0));
+	assert_ok(yd_client_rename(client, "outside", "live/inside", 0));
+	disk_toggle(&fixture, &slow_reads);
+	poster_expect(&poster, 0, 0);
+	free(read_file(fixture_path(&fixture, "saved0/shrunk"), &length));
+	assert_int_equal(length, KIB);
+	free(read_file(fixture_path(&fixture, "saved0/grown"), &length));
+	assert_int_equal(length, 8 * KIB);
+	assert_file_begins(&fixture, "saved0/new/a", "moved");
+	assert_file_begins(&fixture, "saved0/inside", "entered");
+	assert_true(access(fixture_path(&fixture, "saved0/old"), F_OK));
+	poster_close(&poster);
+	assert_ok(yd_client_close(client));
+	fixture_stop(&fixture);
+}
+
 static void test_a_crash_leaves_a_draft_that_the_next_start_removes(void **state)
 {
 	struct fixture fixture = FIXTURE();
@@ -268,6 +299,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_snapshots_under_commits_all_verify),
 		cmocka_unit_test(test_stalled_snapshots_hold_up_nothing_and_catch_up),
+		cmocka_unit_test(test_a_snapshot_follows_renames_and_resizes),
 		cmocka_unit_test(test_a_crash_leaves_a_draft_that_the_next_start_removes),
 		cmocka_unit_test(test_a_lost_clients_snapshot_is_whole_or_absent),
 		cmocka_unit_test(test_failed_syncs),

@@ -43,6 +43,12 @@ is_a_region() {
 	yonder create "$url/fits" 900K
 
 	refused 'block device' rm "$url/words"
+	refused 'block device' rm -r "$url/b"
+	refused 'block device' resize "$url/words" 1G
+	refused 'block device' mv "$url/b" moved
+	refused 'block device' mv "$url/fits" words --replace
+	refused 'block device' snapshot "$url/b" saved
+	refused 'block device' snapshot "$url/fits" words/x
 	refused 'exists already' create "$url/words" 1
 	refused 'block device' create "$url/words/x" 1
 	exits 1 'block device' yonder cp data "$url/words"
