@@ -27,7 +27,7 @@ static void print_help(FILE *out)
 	      "Read, write and persist another process's memory.\n\nCommands:\n",
 	      out);
 	for (size_t i = 0; i < ARRAY_LEN(commands); i++)
-		fprintf(out, "  %-8s%s\n", verb_of(commands[i]), commands[i]->summary);
+		fprintf(out, "  %-10s%s\n", verb_of(commands[i]), commands[i]->summary);
 	fputs("\nA URL is yonder://HOST[:PORT]/NAME; the default port is 7477.\n"
 	      "Sizes take K, M, G and T, for powers of 1024.\n"
 	      "The exit status is 0 when done, 1 after a failure, and 2 for wrong usage.\n\n"
