@@ -121,7 +121,9 @@ int yd_heap_header_check(const struct yd_heap_header *header, uint64_t region_le
 		return yd_fail(-EPROTONOSUPPORT,
 			       "the heap was made with another pointer size or byte order");
 	if (!version || header->checksum != checksum(header) || !fields_are_valid(header))
-		return yd_fail(-EBADMSG, "the heap's header is damaged; restore it from a backup");
+		return yd_fail(-EBADMSG,
+			       "the heap's header is damaged; restore it from a backup, as "
+			       "operations.md in the manual describes");
 	if (header->length > region_length)
 		return yd_fail(-EBADMSG,
 			       "the heap is damaged: its %" PRIu64 " bytes were cut to %" PRIu64,

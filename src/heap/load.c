@@ -238,7 +238,8 @@ static int read_settled(struct load *load)
 
 	if (!rc && !is_whole(load))
 		return yd_fail(-EBADMSG, "the heap is damaged: its pages do not match their "
-					 "checksum; restore it from a backup");
+					 "checksum; restore it from a backup, as operations.md in "
+					 "the manual describes");
 	return rc;
 }
 

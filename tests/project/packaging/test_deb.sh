@@ -49,7 +49,7 @@ PYTHONPATH=$packages /usr/bin/python3 -B example.py
 
 expect_none "file in two packages" "$(sort files | uniq -d)"
 for file in man1/yonder.1 man7/yonder.7 man3/yd_write.3 lib/systemd/system/yonder@.service \
-	doc/yonder/tutorial.md bash-completion/completions/yonder \
+	doc/yonder/tutorial.md doc/yonder/operations.md bash-completion/completions/yonder \
 	libyonder.so.0 libyonder.a libyonder-forward.so.0; do
 	grep -qF "/$file" files || fail "the packages lack $file"
 done
