@@ -392,6 +392,41 @@ static int check_heap(const struct yd_heap *heap)
 	return 0;
 }
 
+/*
+ * A commit leaves out the pages that are still zeros. Other data in the space that the heap has
+ * gained would stay in its blocks, and the next open would find the heap damaged.
+ */
+static int check_growth(const struct yd_heap *heap)
+{
+	const struct yd_heap_header *committed = (void *)heap->image.committed;
+	uint64_t start = committed->length, end = heap->arena.layout.length;
+	bool is_zero;
+	int rc;
+
+	if (!start || start == end) /* a new heap was checked as it was opened */
+		return 0;
+	rc = yd_heap_region_is_zero(heap->region.remote, start, end, &is_zero);
+	if (!rc && !is_zero)
+		return yd_fail(-ENOSPC,
+			       "a heap grows only into zeros, and the region has other data after "
+			       "its first %" PRIu64 " bytes; overwrite that with zeros",
+			       start);
+	return rc;
+}
+
+/*
+ * Tracks the blocks, and as much again on each side. The cost stays in proportion to the blocks,
+ * and a well-filled heap is searched in one fast scan, its header and its table included.
+ */
+static void track_blocks(struct yd_heap *heap)
+{
+	size_t start = (size_t)heap->arena.layout.start, top = (size_t)heap->arena.header->top;
+	size_t margin = top - start;
+
+	yd_image_track(&heap->image, start - YD_MIN(start, margin),
+		       YD_MIN(top + margin, heap->image.length));
+}
+
 static int commit(struct yd_heap *heap, bool concurrent)
 {
 	struct delta delta = { 0 };
@@ -410,14 +445,15 @@ static int commit(struct yd_heap *heap, bool concurrent)
 			       "not; close the heap and open it again");
 	rc = yd_lock_token(heap->lock, &token); /* fails if the lock is lost */
 	if (!rc)
+		rc = check_growth(heap);
+	if (!rc)
 		rc = find_delta(heap, concurrent, &delta);
 	/* The header has the sum of the other pages, so it changes if any of them does. */
 	if (!rc && yd_image_differs(&heap->image, 0))
 		rc = send_delta(heap, &delta);
 	if (!rc && !concurrent) {
 		yd_image_mark_clean(&heap->image);
-		yd_image_track(&heap->image, (size_t)heap->arena.layout.start,
-			       (size_t)heap->arena.header->top);
+		track_blocks(heap);
 	}
 	free(delta.changes);
 	free(delta.copy);

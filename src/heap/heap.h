@@ -28,5 +28,7 @@ struct yd_heap {
 int yd_heap_load(struct yd_heap *heap, const void *address, bool *created);
 /* load.c: maps the last commit without the lock, while a writer may be committing. */
 int yd_heap_load_unlocked(struct yd_heap *heap, int wait_ms);
+/* load.c: whether the region has only zeros from start to end, which are multiples of a page. */
+int yd_heap_region_is_zero(struct yd_remote *remote, uint64_t start, uint64_t end, bool *is_zero);
 
 #endif

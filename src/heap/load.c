@@ -243,35 +243,38 @@ static int read_settled(struct load *load)
 	return rc;
 }
 
-/* ---- A new heap ---- */
+/* ---- Space that a heap takes anew ---- */
 
 /* Lowers *end to where the server knows that only zeros follow. An old server knows nothing. */
-static int skip_holes(struct yd_remote *remote, uint64_t *end)
+static int skip_holes(struct yd_remote *remote, uint64_t start, uint64_t *end)
 {
-	for (uint64_t offset = CHUNK, data; offset < *end; offset = 2 * data) {
+	for (uint64_t offset = start + CHUNK, data; offset < *end; offset = data + (data - start)) {
 		int rc = yd_remote_find_data(remote, offset, &data);
 
 		if (rc)
 			return rc == -ENOSYS || rc == -EOPNOTSUPP ? 0 : rc;
-		if (data >= *end)
+		if (data >= *end) {
 			*end = offset;
+			break;
+		}
 	}
 	return 0;
 }
 
-static int check_all_zeros(struct load *load, uint64_t end)
+int yd_heap_region_is_zero(struct yd_remote *remote, uint64_t start, uint64_t end, bool *is_zero)
 {
-	int rc = skip_holes(load->heap->region.remote, &end);
+	char *chunk = malloc(CHUNK);
+	int rc = chunk ? skip_holes(remote, start, &end) : yd_fail_memory();
 
-	for (uint64_t offset = 0; offset < end && !rc; offset += CHUNK) {
+	*is_zero = true;
+	for (uint64_t offset = start; offset < end && !rc && *is_zero; offset += CHUNK) {
 		size_t length = (size_t)YD_MIN(end - offset, CHUNK);
 
-		rc = yd_read(load->heap->region.remote, offset, length, load->chunk);
-		for (size_t at = 0; at < length && !rc; at += YD_HEAP_PAGE)
-			if (!yd_heap_page_is_zero(load->chunk + at))
-				return yd_fail(-EBADMSG, "the region is not a heap, or its first "
-							 "page is damaged; a new heap needs zeros");
+		rc = yd_read(remote, offset, length, chunk);
+		for (size_t at = 0; at < length && !rc && *is_zero; at += YD_HEAP_PAGE)
+			*is_zero = yd_heap_page_is_zero(chunk + at);
 	}
+	free(chunk);
 	return rc;
 }
 
@@ -279,13 +282,17 @@ static int create_heap(struct load *load, const void *address)
 {
 	uint64_t length = page_floor(load->region_length);
 	struct yd_heap *heap = load->heap;
+	bool is_zero;
 	int rc;
 
 	if (length < YD_HEAP_MIN || length > heap->limit)
 		return yd_fail(-EINVAL,
 			       "a heap needs 16 KiB to 1 TiB, and the region has %" PRIu64 " bytes",
 			       load->region_length);
-	rc = check_all_zeros(load, length);
+	rc = yd_heap_region_is_zero(heap->region.remote, 0, length, &is_zero);
+	if (!rc && !is_zero)
+		return yd_fail(-EBADMSG, "the region is not a heap, or its first page is damaged; "
+					 "a new heap needs zeros");
 	if (!rc)
 		rc = map_image(heap, (uintptr_t)address, length);
 	if (!rc) {

@@ -695,6 +695,31 @@ static void put_byte(const char *name, off_t offset, char byte)
 	close(fd);
 }
 
+/* As after a restore over a longer heap. A commit would leave the byte in a block of zeros. */
+static void test_growth_needs_zeros(void **state)
+{
+	static const size_t offsets[] = { 4 * PAGE, 300 * PAGE + 1, 980 * PAGE - 1 };
+
+	begin(0);
+	open_sample(1);
+	grow_region("sample", 1024 * PAGE);
+	for (size_t i = 0; i < ARRAY_LEN(offsets); i++) {
+		put_byte("sample", (off_t)offsets[i], 1);
+		alloc(980 * PAGE, 3);
+		assert_rc(yd_heap_commit(heap), -ENOSPC);
+		assert_contains(yd_last_error(), "only into zeros");
+		reopen();
+		assert_absent(3);
+		put_byte("sample", (off_t)offsets[i], 0);
+	}
+	alloc(980 * PAGE, 3);
+	assert_ok(yd_heap_commit(heap));
+	reopen();
+	check_sample_blocks();
+	lookup(3, 980 * PAGE);
+	end();
+}
+
 /* An open that read any of the bytes that are planted here would fail its checksum. */
 static void test_open_skips_what_is_unused(void **state)
 {
@@ -727,6 +752,30 @@ static void test_open_skips_what_is_unused(void **state)
 	reopen();
 	assert_pattern(lookup(1, PAGE), PAGE, 1);
 	assert_ok(yd_heap_verify(heap));
+	end();
+}
+
+/* Each side of the tracked range costs a commit another, slower scan. */
+static void test_tracking_follows_the_blocks(void **state)
+{
+	const size_t length = 1024 * PAGE;
+	const struct yd_image *image;
+
+	begin(0);
+	remote = open_region("large", length);
+	reopen();
+	image = &heap->image;
+	alloc(PAGE, 1);
+	assert_ok(yd_heap_commit(heap));
+	assert_true(image->tracked.end - image->tracked.start < length / 8);
+	alloc(length / 2, 2);
+	assert_ok(yd_heap_commit(heap));
+	assert_int_equal(image->tracked.end - image->tracked.start,
+			 image->method == YD_IMAGE_USERFAULTFD ? length : 0);
+	alloc(1, 3);
+	assert_ok(yd_heap_commit(heap));
+	reopen();
+	lookup(3, 1);
 	end();
 }
 
@@ -1021,7 +1070,9 @@ int main(void)
 		cmocka_unit_test(test_stored_sample),
 		cmocka_unit_test(test_grown_sample),
 		cmocka_unit_test(test_released_heap_grows_when_full),
+		cmocka_unit_test(test_growth_needs_zeros),
 		cmocka_unit_test(test_open_skips_what_is_unused),
+		cmocka_unit_test(test_tracking_follows_the_blocks),
 		cmocka_unit_test(test_verify_names_the_damage),
 		cmocka_unit_test(test_server_reports_changes),
 		cmocka_unit_test(test_reader_sees_whole_commits),
