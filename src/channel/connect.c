@@ -108,7 +108,7 @@ static int load_key(struct yd_handshake *handshake, const char *path)
 	int rc = yd_keyring_load(path, &handshake->keys);
 
 	if (!rc)
-		handshake->credential = yd_keyring_first(handshake->keys);
+		handshake->credential = yd_keyring_at(handshake->keys, 0);
 	return rc;
 }
 
@@ -279,7 +279,7 @@ static int wrong_key(const struct yd_handshake *handshake)
 
 	return yd_fail(-EACCES,
 		       "wrong key: the server at %s does not hold the key in %s; "
-		       "copy the server's key file to this host",
+		       "use a copy of the server's key file, or of one that its --keys file lists",
 		       yd_address_format(&handshake->server, server),
 		       handshake->credential->key.path);
 }

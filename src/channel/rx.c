@@ -144,8 +144,12 @@ static inline void consume_record(struct yd_channel *channel, enum yd_stream_id 
 
 static void deliver_to_service(struct yd_channel *channel, const void *message, size_t length)
 {
-	if (!channel->closing && !yd_conn_has_ended(channel->conn))
+	if (channel->closing)
+		return;
+	if (!yd_conn_has_ended(channel->conn))
 		channel->service->message(channel->service_owner, message, length);
+	else if (channel->service->late_message)
+		channel->service->late_message(channel->service_owner, message, length);
 }
 
 static bool is_collected(const struct yd_channel *channel)
@@ -371,6 +375,8 @@ void yd_rx_finish(struct yd_channel *channel)
 
 	yd_rendezvous_cancel_fetch(channel);
 	yd_rx_advance(channel, YD_STREAM_USER);
+	if (channel->service && channel->service->late_message)
+		yd_rx_advance(channel, YD_STREAM_SERVICE);
 	yd_rings_close(&channel->rings);
 	stream->first = NULL;
 	stream->next.type = 0;

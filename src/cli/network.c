@@ -1,11 +1,13 @@
 #include "cli/network.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/error.h"
 #include "cli/args.h"
+#include "cli/store/keys_file.h"
 #include "core/options.h"
 
 /* ---- Options and errors ---- */
@@ -32,12 +34,22 @@ static int parse_encrypt(const char *text, void *value)
 	return rc;
 }
 
+/* Any content is a valid key, so this only warns. */
+static int parse_key_file(const char *text, void *value)
+{
+	if (cli_is_keys_file(text))
+		fputs("yonder: warning: --key-file names a table for 'serve --keys', whose text is "
+		      "now used as the secret; name one of the key files that it lists\n",
+		      stderr);
+	return cli_parse_text(text, value);
+}
+
 const struct cli_option cli_network_options[] = {
 	{ "link", "LINK", "shm, tcp, hardware or auto (default: $YONDER_LINK, or auto)", parse_link,
 	  &cli_network.link },
 	{ "encrypt", "MODE", "require, off or auto (default: $YONDER_ENCRYPT, or auto)",
 	  parse_encrypt, &cli_network.encrypt },
-	{ "key-file", "FILE", "the shared key (default: ~/.config/yonder/key)", cli_parse_text,
+	{ "key-file", "FILE", "the shared key (default: ~/.config/yonder/key)", parse_key_file,
 	  &cli_network.key_file },
 	{ "timeout", "SECONDS", "the longest time without progress (default: 10)",
 	  cli_parse_seconds, &cli_network.timeout_ms },

@@ -11,6 +11,7 @@
 #include "channel/service.h"
 #include "copy/session.h"
 #include "copy/transport.h"
+#include "core/options.h"
 #include "store/rights.h"
 #include "store/server/attach.h"
 
@@ -179,8 +180,9 @@ static int start_session(struct yd_copy_server *server, struct yd_listener *list
 		return rc;
 	if (server->keys) {
 		session->key = yd_copy_transport_key(session->transport);
-		yd_log(YD_LOG_WARN, "a copy for %s with key '%s' connected",
-		       yd_copy_transport_peer(session->transport), session->key->name);
+		yd_log(YD_LOG_WARN, "a copy for %s with key '%s' connected, protection: %s",
+		       yd_copy_transport_peer(session->transport), session->key->name,
+		       yd_protection_names[yd_copy_transport_protection(session->transport)]);
 	}
 	/* A copy that is refused has a thread too, to tell the client why. */
 	rc = yd_rights_check_current(session->key, server->keys);

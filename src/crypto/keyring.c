@@ -171,7 +171,7 @@ struct yd_credential *yd_keyring_find(struct yd_keyring *keyring,
 
 static bool has_id(const struct yd_key *key, const void *id)
 {
-	return !id || yd_key_has_id(key, id);
+	return yd_key_has_id(key, id);
 }
 
 struct yd_credential *yd_keyring_find_id(struct yd_keyring *keyring,
@@ -180,9 +180,15 @@ struct yd_credential *yd_keyring_find_id(struct yd_keyring *keyring,
 	return yd_keyring_find(keyring, has_id, id);
 }
 
-struct yd_credential *yd_keyring_first(struct yd_keyring *keyring)
+struct yd_credential *yd_keyring_at(struct yd_keyring *keyring, size_t index)
 {
-	return yd_keyring_find(keyring, has_id, NULL);
+	struct yd_credential *found = NULL;
+
+	pthread_mutex_lock(&keyring->lock);
+	if (keyring->keys && index < keyring->keys->count)
+		found = yd_credential_hold(keyring->keys->credentials[index]);
+	pthread_mutex_unlock(&keyring->lock);
+	return found;
 }
 
 struct yd_throttle *yd_keyring_throttle(struct yd_keyring *keyring)

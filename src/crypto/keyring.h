@@ -47,7 +47,7 @@ struct yd_credential *yd_keyring_find(struct yd_keyring *keyring,
 				      const void *argument);
 struct yd_credential *yd_keyring_find_id(struct yd_keyring *keyring,
 					 const uint8_t id[YD_KEY_ID_SIZE]);
-struct yd_credential *yd_keyring_first(struct yd_keyring *keyring);
+struct yd_credential *yd_keyring_at(struct yd_keyring *keyring, size_t index);
 
 /* The record of wrong keys, for all listeners that use the keyring. */
 struct yd_throttle *yd_keyring_throttle(struct yd_keyring *keyring);

@@ -98,7 +98,7 @@ static int offer_key(SSL *ssl, const EVP_MD *digest, const uint8_t **identity, s
 		     SSL_SESSION **session)
 {
 	struct tls *tls = SSL_get_app_data(ssl);
-	struct yd_credential *credential = yd_keyring_first(tls->keyring);
+	struct yd_credential *credential = yd_keyring_at(tls->keyring, 0);
 
 	(void)digest;
 	*session = credential ? session_for(tls, credential) : NULL;

@@ -281,3 +281,36 @@ int yd_open_options_check(const struct yd_open_options *options)
 		return yd_fail(-EINVAL, "unknown access rights %#x", options->access);
 	return 0;
 }
+
+size_t yd_key_info_encode(const char *name, bool read_only, const char *prefix,
+			  uint8_t payload[YD_KEY_INFO_MAX])
+{
+	size_t name_length = strnlen(name, YD_KEY_NAME_MAX);
+	size_t prefix_length = prefix ? strnlen(prefix, YD_NAME_MAX - 1) : 0;
+
+	payload[0] = read_only;
+	payload[1] = (uint8_t)name_length;
+	yd_put_le16(payload + 2, (uint16_t)prefix_length);
+	memcpy(payload + YD_KEY_INFO_HEADER_SIZE, name, name_length);
+	if (prefix)
+		memcpy(payload + YD_KEY_INFO_HEADER_SIZE + name_length, prefix, prefix_length);
+	return YD_KEY_INFO_HEADER_SIZE + name_length + prefix_length;
+}
+
+int yd_key_info_decode(const uint8_t *payload, size_t length, struct yd_key_info *info)
+{
+	size_t name_length = length >= YD_KEY_INFO_HEADER_SIZE ? payload[1] : 0;
+	size_t prefix_length = name_length ? yd_get_le16(payload + 2) : 0;
+
+	if (!length) {
+		*info = (struct yd_key_info){ 0 };
+		return 0;
+	}
+	if (!name_length || name_length > YD_KEY_NAME_MAX || prefix_length >= YD_NAME_MAX ||
+	    !yd_range_fits(length, YD_KEY_INFO_HEADER_SIZE, name_length + prefix_length))
+		return yd_fail(-EPROTO, "the server sent a malformed description of the key");
+	*info = (struct yd_key_info){ .read_only = payload[0] & 1 };
+	memcpy(info->name, payload + YD_KEY_INFO_HEADER_SIZE, name_length);
+	memcpy(info->prefix, payload + YD_KEY_INFO_HEADER_SIZE + name_length, prefix_length);
+	return 0;
+}

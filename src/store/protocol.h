@@ -189,6 +189,24 @@ int yd_name_decode(const void *bytes, size_t length, char name[YD_NAME_MAX]);
 /* -EINVAL, with an error message, for flags or rights that are unknown or in conflict. */
 int yd_open_options_check(const struct yd_open_options *options);
 
+/* In the operand of YD_REQUEST_HELLO. */
+#define YD_HELLO_DESCRIBE_KEY 1U
+#define YD_KEY_NAME_MAX 64
+#define YD_KEY_INFO_HEADER_SIZE 4
+#define YD_KEY_INFO_MAX (YD_KEY_INFO_HEADER_SIZE + YD_KEY_NAME_MAX + YD_NAME_MAX)
+
+/* A client's key, as the server's keys file lists it. All zero if the server has no keys file. */
+struct yd_key_info {
+	char name[YD_KEY_NAME_MAX + 1];
+	char prefix[YD_NAME_MAX]; /* "" if the key reaches every name */
+	bool read_only;
+};
+
+/* Returns the payload's length. prefix may be NULL. */
+size_t yd_key_info_encode(const char *name, bool read_only, const char *prefix,
+			  uint8_t payload[YD_KEY_INFO_MAX]);
+int yd_key_info_decode(const uint8_t *payload, size_t length, struct yd_key_info *info);
+
 /* The reply to YD_REQUEST_STATS, in wire order. Only append. */
 enum yd_stat {
 	YD_STAT_EPOCH,

@@ -228,7 +228,9 @@ static void print_summary(const struct cp_report *report)
 	const struct yd_copy_progress *progress = &report->observer.progress;
 	bool checks = report->flags & YD_COPY_CHECK, lists = report->flags & YD_COPY_DRY_RUN;
 	double seconds = seconds_taken(report);
-	double moved = (double)(checks ? progress->bytes : progress->sent);
+	uint64_t bytes = progress->bytes, sent = progress->sent;
+	/* What was sent of a file that then failed is not among the bytes. */
+	double moved = (double)(checks ? bytes : YD_MIN(sent, bytes));
 	char text[SIZE_TEXT_MAX];
 
 	print_count(checks  ? "checked "

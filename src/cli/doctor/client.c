@@ -209,7 +209,24 @@ static void measure_speed(struct yd_client *client, struct yd_queue *queue)
 
 /* ---- The stages ---- */
 
-#define COPY_THE_KEY "copy the server's key file (~/.config/yonder/key there) to this host"
+static void hint_keys(void)
+{
+	doctor_hint("copy the server's key file (~/.config/yonder/key there), as it was when the "
+		    "server started; or if the server has --keys, give --key-file a key that is "
+		    "listed there, and send the server SIGHUP after changing the list");
+}
+
+static void explain_key(const struct yd_key_info *key, enum yd_link link)
+{
+	if (!*key->name) {
+		doctor_report(DOCTOR_OK, "key", "%s",
+			      link == YD_LINK_SHM ? "one user's processes need none on shm"
+						  : "both ends hold the same");
+		return;
+	}
+	doctor_report(DOCTOR_OK, "key", "'%s' at the server: %s, prefix '/%s'", key->name,
+		      key->read_only ? "ro" : "rw", key->prefix);
+}
 
 /* A nonblocking client asks the store nothing, so its failure belongs to the key or the link. */
 static int connect_client(const struct doctor_target *target, struct yd_client **client,
@@ -231,7 +248,8 @@ static int connect_client(const struct doctor_target *target, struct yd_client *
 	return rc;
 }
 
-static bool check_key_and_link(const struct doctor_target *target, struct yd_client **client)
+static bool check_key_and_link(const struct doctor_target *target, struct yd_client **client,
+			       struct yd_key_info *key)
 {
 	struct yd_conn_info info = { .size = sizeof(info) };
 	bool needs_key = !target->on_shm || target->options.link == YD_LINK_HARDWARE ||
@@ -243,37 +261,41 @@ static bool check_key_and_link(const struct doctor_target *target, struct yd_cli
 	/* Connecting would make a new key, which no server holds. */
 	if (!target->has_key && needs_key) {
 		doctor_report(DOCTOR_FAIL, "key", "one is needed, and there is none to use here");
-		doctor_hint(COPY_THE_KEY);
+		hint_keys();
 		return false;
 	}
 	rc = connect_client(target, client, &conn);
 	if (rc == 0)
 		rc = yd_conn_query(conn, &info);
 	if (rc == -EACCES) {
-		doctor_report(DOCTOR_FAIL, "key", "the server holds another one");
-		doctor_hint(COPY_THE_KEY "; a server reads it only when it starts");
+		doctor_report(DOCTOR_FAIL, "key", "the server does not hold this one");
+		hint_keys();
 	} else if (rc == -ECONNREFUSED && doctor_explain_encryption_conflict(target)) {
 		return false;
 	} else if (rc) {
 		explain_no_link(target, rc);
 	} else {
-		doctor_report(DOCTOR_OK, "key", "%s",
-			      info.link == YD_LINK_SHM ? "one user's processes need none on shm"
-						       : "both ends hold the same");
+		/* If the store refuses requests, check_store() says why. */
+		if (yd_client_describe_key(*client, key))
+			doctor_report(DOCTOR_OK, "key", "the server accepted the connection");
+		else
+			explain_key(key, info.link);
 		explain_link(target, info.link);
 		doctor_explain_protection(target, &info);
 	}
 	return rc == 0;
 }
 
-static bool check_store(struct yd_client *client)
+static bool check_store(struct yd_client *client, const struct yd_key_info *key)
 {
 	uint64_t stats[YD_STAT_COUNT];
 	int rc = yd_client_stats(client, stats);
 
 	if (rc == 0) {
 		doctor_report(DOCTOR_OK, "store", "%s, up for %" PRIu64 " s",
-			      stats[YD_STAT_READ_ONLY] ? "read-only" : "writable",
+			      stats[YD_STAT_READ_ONLY] ? "read-only"
+			      : key->read_only	       ? "read-only with this key"
+						       : "writable",
 			      stats[YD_STAT_UPTIME]);
 		return true;
 	}
@@ -311,8 +333,9 @@ static bool check_region(struct yd_client *client, const char *name)
 void doctor_check_as_client(const struct doctor_target *target)
 {
 	struct yd_client *client = NULL;
+	struct yd_key_info key = { 0 };
 
-	if (check_key_and_link(target, &client) && check_store(client) &&
+	if (check_key_and_link(target, &client, &key) && check_store(client, &key) &&
 	    (!*target->region || check_region(client, target->region)))
 		measure_speed(client, target->options.queue);
 	yd_client_close(client);

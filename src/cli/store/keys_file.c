@@ -13,10 +13,10 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "store/client/client.h"
 #include "store/name.h"
 
 #define TEXT_MAX (16 << 20)
-#define KEY_NAME_MAX 64
 #define FIELDS_MAX 4
 #define BLANKS " \t"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -104,10 +104,10 @@ static int parse_line(char *text, unsigned number, struct cli_key_lines *keys)
 		return count;
 	if (count < 3)
 		return yd_fail(-EINVAL, "it has too few fields; write " SYNTAX);
-	if (strlen(fields[0]) > KEY_NAME_MAX)
-		return yd_fail(-EINVAL, "the name is longer than %d bytes", KEY_NAME_MAX);
+	if (strlen(fields[0]) > YD_KEY_NAME_MAX)
+		return yd_fail(-EINVAL, "the name is longer than %d bytes", YD_KEY_NAME_MAX);
 	if (strcasecmp(fields[1], "ro") != 0 && strcasecmp(fields[1], "rw") != 0)
-		return yd_fail(-EINVAL, YD_QUOTED " is not ro or rw; write " SYNTAX, fields[1]);
+		return yd_fail(-EINVAL, "the second field is not ro or rw; write " SYNTAX);
 	for (size_t i = 0; i < keys->count; i++)
 		if (!strcmp(keys->lines[i].name, fields[0]))
 			return yd_fail(-EINVAL, "line %u has the name '%s' already",
@@ -147,6 +147,28 @@ int cli_keys_parse(char *text, size_t length, struct cli_key_lines *out)
 	return 0;
 }
 
+bool cli_is_keys_file(const char *path)
+{
+	char text[YD_KEY_FILE_MAX + 1] = { 0 };
+	struct cli_key_lines keys;
+	struct stat status;
+	size_t length;
+	bool found;
+	int fd;
+
+	/* A pipe can be read only once. */
+	if (stat(path, &status) || !S_ISREG(status.st_mode))
+		return false;
+	fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	if (fd < 0)
+		return false;
+	found = !yd_read_all(fd, text, YD_KEY_FILE_MAX, &length) &&
+		!cli_keys_parse(text, length, &keys) && keys.count;
+	close(fd);
+	explicit_bzero(text, sizeof(text));
+	return found;
+}
+
 /* ---- Loading ---- */
 
 struct loader {
@@ -169,9 +191,16 @@ static bool is_served(const char *path, const char *served)
 }
 
 /* The file's directory is checked too, since a client could replace a symbolic link in it. */
-static int check_file(const char *path, const char *served)
+bool cli_file_is_served(const char *path, const char *served)
 {
 	char parent[PATH_MAX + 1];
+
+	(void)snprintf(parent, sizeof(parent), "%.*s.", (int)(yd_path_last(path) - path), path);
+	return is_served(path, served) || is_served(parent, served);
+}
+
+static int check_file(const char *path, const char *served)
+{
 	struct stat status;
 
 	if (stat(path, &status))
@@ -179,8 +208,7 @@ static int check_file(const char *path, const char *served)
 	/* A pipe could not be read again at a reload. */
 	if (!S_ISREG(status.st_mode))
 		return yd_fail(-EINVAL, "%s is not a regular file", path);
-	(void)snprintf(parent, sizeof(parent), "%.*s.", (int)(yd_path_last(path) - path), path);
-	if (is_served(path, served) || is_served(parent, served))
+	if (cli_file_is_served(path, served))
 		return yd_fail(
 			-EINVAL,
 			"%s is in the served directory, where clients could read or replace it; move it",
@@ -217,6 +245,11 @@ static int load_key(struct loader *loader, size_t index)
 
 	if (snprintf(path, sizeof(path), "%.*s%s", base, loader->path, line->key_file) >= PATH_MAX)
 		return yd_fail(-ENAMETOOLONG, "the key file's path is too long");
+	/* A field that names no file may be a secret, so the message leaves it out. */
+	if (access(path, F_OK))
+		return yd_fail(yd_errno(),
+			       "cannot find its key file: %m; KEY_FILE is a path from the "
+			       "keys file's directory, not the key itself");
 	rc = check_file(path, loader->served);
 	if (!rc)
 		rc = yd_credential_load(path, line->name, line->read_only, line->prefix,

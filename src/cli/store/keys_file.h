@@ -24,6 +24,11 @@ struct cli_key_lines {
  */
 int cli_keys_parse(char *text, size_t length, struct cli_key_lines *out);
 
+/* Whether a file that was given as a key has the syntax of a keys file. */
+bool cli_is_keys_file(const char *path);
+/* Whether clients of a server of that directory could read or replace the file. */
+bool cli_file_is_served(const char *path, const char *served);
+
 /* Replaces all of the keyring's keys, or none. served is the server's directory. */
 int cli_keys_load(const char *path, const char *served, struct yd_keyring *keyring, size_t *count);
 

@@ -229,6 +229,19 @@ static int parse_recovery(const char *text, void *value)
 	return 0;
 }
 
+/* The keys come last, since the log leaves out the end of a long list. */
+static void log_reload(struct yd_keyring *keys, size_t count)
+{
+	struct yd_credential *key;
+
+	yd_log(YD_LOG_WARN, "reloaded %s: %zu %s", keys_file, count, count == 1 ? "key" : "keys");
+	for (size_t i = 0; (key = yd_keyring_at(keys, i)); i++) {
+		yd_log(YD_LOG_WARN, "key '%s': %s, prefix '/%s'", key->name,
+		       key->read_only ? "ro" : "rw", key->prefix ? key->prefix : "");
+		yd_credential_release(key);
+	}
+}
+
 static void reload_keys(struct yd_copy_server *server, const char *directory,
 			struct yd_keyring *keys)
 {
@@ -241,8 +254,7 @@ static void reload_keys(struct yd_copy_server *server, const char *directory,
 	else if (yd_copy_server_apply_keys(server))
 		yd_log(YD_LOG_WARN, "cannot drop the old keys' clients: %s", yd_error_text());
 	else
-		yd_log(YD_LOG_WARN, "reloaded %s: %zu %s", keys_file, count,
-		       count == 1 ? "key" : "keys");
+		log_reload(keys, count);
 }
 
 static int announce(const struct yd_copy_server *server)
@@ -276,6 +288,11 @@ static int serve(const char *directory, struct yd_keyring *keys, sigset_t *signa
 	rc = yd_copy_server_start_with(addresses.values[0], &settings, keys, &server);
 	if (rc)
 		return cli_report(rc);
+	if (settings.key_file && cli_file_is_served(settings.key_file, directory))
+		yd_log(YD_LOG_WARN,
+		       "the key file %s is in the served directory, where clients can "
+		       "read or replace it; move it",
+		       settings.key_file);
 	log_start_batching();
 	status = cli_report(announce(server));
 	while (status == CLI_DONE && !sigwait(signals, &received)) {

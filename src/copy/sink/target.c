@@ -244,6 +244,23 @@ static int compare_top_names(const void *left, const void *right)
 	return a_length != b_length ? (a_length < b_length ? -1 : 1) : memcmp(a, b, a_length);
 }
 
+/* A copy makes no directory above the key's prefix, so a key's first copy can find one missing. */
+static void hint_missing_parent(const struct yd_target *target)
+{
+	const char *prefix = target->key ? target->key->prefix : NULL;
+	const char *slash = prefix ? strrchr(prefix, '/') : NULL;
+	char *parent = slash ? strndup(prefix, (size_t)(slash - prefix)) : NULL;
+	struct stat status;
+
+	if (parent && fstatat(target->root, parent, &status, AT_SYMLINK_NOFOLLOW) &&
+	    errno == ENOENT)
+		yd_error_set(
+			"%s; cp makes no directory above the key's prefix, so first make " YD_QUOTED
+			" on the server, or 'yonder create' a name below the prefix",
+			yd_error_text(), parent);
+	free(parent);
+}
+
 int yd_target_open(struct yd_target *target, const struct yd_copy_options *options, int root,
 		   bool confined, const struct yd_credential *key)
 {
@@ -262,6 +279,8 @@ int yd_target_open(struct yd_target *target, const struct yd_copy_options *optio
 		target->rename[0] = '.';
 	if (fd == -ENOENT || fd == -ENOTDIR)
 		fd = open_parent(target, root, fd);
+	if (fd == -ENOENT)
+		hint_missing_parent(target);
 	if (fd < 0)
 		return yd_fail(fd, "cannot copy to " YD_QUOTED ": %s", options->target,
 			       yd_error_text());

@@ -39,6 +39,7 @@ static void on_release(void *owner)
 static const struct yd_service_ops client_ops = {
 	.ready = on_ready,
 	.message = yd_rpc_receive,
+	.late_message = yd_rpc_receive_late,
 	.closed = on_closed,
 	.release = on_release,
 };
@@ -58,6 +59,20 @@ int yd_client_hello(struct yd_client *client, const void *padding, size_t length
 	struct yd_rpc rpc = hello_rpc(client, padding, length);
 
 	return yd_rpc_call(&rpc);
+}
+
+int yd_client_describe_key(struct yd_client *client, struct yd_key_info *info)
+{
+	struct yd_rpc rpc = hello_rpc(client, NULL, 0);
+	uint8_t payload[YD_KEY_INFO_MAX];
+	int rc;
+
+	rpc.request.operand = YD_HELLO_DESCRIBE_KEY;
+	rpc.reply = payload;
+	rpc.reply_capacity = sizeof(payload);
+	rc = yd_rpc_call(&rpc);
+	return rc ? rc
+		  : yd_key_info_decode(payload, YD_MIN(rpc.reply_length, sizeof(payload)), info);
 }
 
 static const struct yd_rpc_ops posted_ops = { .release = yd_rpc_free };

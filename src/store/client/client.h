@@ -44,6 +44,8 @@ int yd_client_stats(struct yd_client *client, uint64_t stats[YD_STAT_COUNT]);
 /* Starts a yd_client_stats(). It allocates, and borrows stats until the completion. */
 int yd_client_post_stats(struct yd_client *client, uint64_t stats[YD_STAT_COUNT], uint64_t tag);
 
+int yd_client_describe_key(struct yd_client *client, struct yd_key_info *info);
+
 /* A result other than 0 ends the list, and is the call's result. */
 typedef int yd_peer_list_visit(void *context, const struct yd_peer_list_entry *entry);
 /* Visits the server's clients and their locks. The list may change between its pages. */

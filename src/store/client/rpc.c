@@ -449,12 +449,36 @@ static bool take_detached_reply(struct yd_client *client, const struct yd_reply 
 	return true;
 }
 
+/*
+ * The status is that of a lost connection, since -EACCES would promise that the operations under
+ * way had no effect. The connection may have ended already, with a vaguer reason.
+ */
+static void take_drop_notice(struct yd_client *client, const struct yd_reply *notice)
+{
+	struct yd_conn *conn;
+
+	if (notice->type || notice->status != -EACCES || yd_channel_conn(client->channel, &conn))
+		return;
+	(void)raise_refusal(notice);
+	yd_conn_replace_error(conn, -ECONNRESET);
+}
+
+void yd_rpc_receive_late(void *owner, const void *message, size_t length)
+{
+	struct yd_reply reply;
+
+	if (!yd_reply_decode(message, length, &reply))
+		take_drop_notice(owner, &reply);
+}
+
 void yd_rpc_receive(void *owner, const void *message, size_t length)
 {
 	struct yd_client *client = owner;
 	struct yd_reply reply;
 	int rc = yd_reply_decode(message, length, &reply);
 
+	if (!rc && !reply.type)
+		take_drop_notice(client, &reply);
 	if (!rc && reply.type && !yd_ping_take_reply(client, &reply) &&
 	    !take_detached_reply(client, &reply))
 		rc = take_reply(client, &reply);

@@ -155,6 +155,8 @@ void yd_rpc_fail(struct yd_rpc *rpc, int status);
 void yd_rpc_send_one_way(struct yd_client *client, const struct yd_request *request);
 /* The channel's message callback; owner is the client. */
 void yd_rpc_receive(void *owner, const void *message, size_t length);
+/* Takes only the server's reason for dropping the client. */
+void yd_rpc_receive_late(void *owner, const void *message, size_t length);
 
 /* commit.c: the state for depth posted commits, so that a post does not allocate. Use free(). */
 struct yd_commit_pool *yd_commit_pool_create(unsigned depth);

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "channel/service.h"
+#include "core/options.h"
 #include "core/ulp.h"
 #include "store/server/commit.h"
 
@@ -54,9 +55,11 @@ static void log_connection(const struct yd_session *session)
 	char peer[YD_ADDRESS_TEXT_MAX];
 
 	if (session->key)
-		yd_log(YD_LOG_WARN, "client %" PRIu64 " at %s with key '%s' connected",
+		yd_log(YD_LOG_WARN,
+		       "client %" PRIu64 " at %s with key '%s' connected, protection: %s",
 		       session->peer, yd_address_format(&session->address, peer),
-		       session->key->name);
+		       session->key->name,
+		       yd_protection_names[yd_conn_attr(session->conn)->protection]);
 }
 
 static void send_reply(struct yd_session *session, const struct yd_reply *reply)
@@ -180,7 +183,13 @@ void yd_deferred_reply_refuse(const struct yd_deferred_reply *deferred, int stat
 
 static int serve_hello(struct yd_session *session, const struct yd_request *request)
 {
-	yd_session_reply(session, request, session->server->epoch, NULL, 0);
+	const struct yd_credential *key = session->key;
+	uint8_t payload[YD_KEY_INFO_MAX];
+	size_t length = 0;
+
+	if (key && (request->operand & YD_HELLO_DESCRIBE_KEY))
+		length = yd_key_info_encode(key->name, key->read_only, key->prefix, payload);
+	yd_session_reply(session, request, session->server->epoch, payload, length);
 	return 0;
 }
 
@@ -572,6 +581,20 @@ void yd_sessions_end(struct yd_server *server)
 	}
 }
 
+/* The drop does not wait for the notice to arrive, since the client's access must end now. */
+static void drop_with_notice(struct yd_session *session, int status)
+{
+	struct yd_saved_error error;
+
+	yd_error_capture(&error, status);
+	log_session(session, YD_LOG_WARN, "dropped", yd_error_text());
+	send_reply(session, &(struct yd_reply){ .status = status,
+						.payload = yd_error_text(),
+						.payload_length = strlen(yd_error_text()) });
+	yd_service_post_batched(session->channel);
+	yd_session_drop(session, yd_error_restore(&error));
+}
+
 void yd_sessions_drop_revoked(struct yd_server *server)
 {
 	struct yd_list *node = server->sessions.next;
@@ -582,10 +605,8 @@ void yd_sessions_drop_revoked(struct yd_server *server)
 
 		/* A drop can free this session and others, so hold it until the next is known. */
 		yd_session_hold(session);
-		if (rc) {
-			log_session(session, YD_LOG_WARN, "dropped", yd_error_text());
-			yd_session_drop(session, rc);
-		}
+		if (rc)
+			drop_with_notice(session, rc);
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the hold. */
 		node = node->next;
 		yd_session_release(session);

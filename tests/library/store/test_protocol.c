@@ -411,6 +411,7 @@ static const struct script scripts[] = {
 	  PEER_LIST,
 	  { YD_REQUEST_PEER_LIST, .value = 1, TEXT(CLIENT("\1", "\0")) } },
 	{ "empty pages for ever", PEER_LIST, { YD_REQUEST_PEER_LIST, .value = 1 } },
+	{ "notice of a drop", LIST, { .status = -EACCES, TEXT("the key is gone") } },
 };
 
 static void serve_scripts(struct peer *test, const void *unused)
@@ -469,11 +470,14 @@ static void test_bad_replies_fail_the_connection(void **state)
 	struct peer *server = peer_start(serve_scripts, NULL, 0);
 
 	for (size_t i = 0; i < ARRAY_LEN(scripts); i++) {
+		bool is_notice = !scripts[i].reply.type;
 		struct yd_client *client = NULL;
 
 		assert_ok(yd_client_connect(peer_recv_text(server), NULL, &client));
-		if (make_call(client, &scripts[i]) != -EPROTO)
+		if (make_call(client, &scripts[i]) != (is_notice ? -ECONNRESET : -EPROTO))
 			fail_msg("%s: %s", scripts[i].name, yd_last_error());
+		if (is_notice)
+			assert_contains(yd_last_error(), scripts[i].reply.payload);
 		assert_rc(yd_client_remove(client, "x"), -ESTALE);
 		assert_ok(yd_client_close(client));
 	}

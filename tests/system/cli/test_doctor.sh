@@ -113,7 +113,7 @@ keys_and_links() {
 	found '^ok +link +tcp$' 'not shm: .*forces tcp' 'not hardware: .*loopback'
 	random_file other 32
 	diagnose 1 "$address" --key-file other
-	found '^FAIL +key +the server holds another'
+	found '^FAIL +key +the server does not hold this one'
 	XDG_CONFIG_HOME=$PWD/none diagnose 1 "$address"
 	found '^FAIL +key +one is needed'
 	[[ ! -e none ]] || fail "a key was made"

@@ -59,7 +59,7 @@ test_prefix() {
 		denied "$limit" alice cp file "$url/$name"
 		denied "$limit" alice cp --check file "$url/$name"
 	done
-	await_text log "with key 'alice' connected"
+	await_text log "with key 'alice' connected, protection: "
 	await_text log "with key 'alice' created 'team/alice/new'"
 	await_text log "with key 'alice' removed 'team/alice/new'"
 }
@@ -148,6 +148,8 @@ test_reload() {
 		'new ro "new key" team' >etc/keys
 	kill -HUP "$server"
 	await_text log 'reloaded etc/keys: 3 keys'
+	await_text log "key 'boss': rw, prefix '/'"
+	await_text log "key 'alice': ro, prefix '/team/alice'"
 	! wait "$copy" || fail "the copy outlived its key's rights"
 	matches "$(<copy.log)" "changed the rights of the key 'alice'"
 	for key in alice reader; do
@@ -162,6 +164,48 @@ test_reload() {
 	wait "$admin"
 }
 
+test_doctor_and_hints() {
+	serve_keys
+	with reader doctor "$url" >found
+	matches "$(<found)" "'reader' at the server: ro, prefix '/'"
+	matches "$(<found)" 'store +read-only with this key'
+	with alice doctor "$url" >found
+	matches "$(<found)" "'alice' at the server: rw, prefix '/team/alice'"
+	matches "$(<found)" 'store +writable'
+	yonder keygen etc/unlisted
+	denied 'its --keys file' unlisted ls "$url"
+	matches "$(with unlisted doctor "$url" || true)" 'SIGHUP'
+	random_file large "$MiB"
+	matches "$(with alice cp large "$url/team" 2>&1 || true)" 'copied 0 files, .*\(0 B/s\)'
+	rm -r dir/team
+	denied "first make 'team'" alice cp file "$url/team/alice"
+}
+
+test_protection_is_logged() {
+	local -x YONDER_LINK=tcp YONDER_ENCRYPT=auto
+
+	serve_keys
+	with admin ls "$url"
+	with alice ls --encrypt require "$url"
+	with alice cp --encrypt require file "$url/team/alice/"
+	await "the copy's line" grep -q "a copy for .* connected, protection: tls" log
+	matches "$(<log)" "'admin' connected, protection: none"
+	grep -q "client .* 'alice' connected, protection: tls" log
+}
+
+test_doubtful_key_files() {
+	echo 'admin rw admin.key' >dir/table
+	serve_with --link tcp --key-file dir/table 2>log
+	matches "$(<log)" "table for 'serve --keys'"
+	matches "$(<log)" 'dir/table is in the served directory'
+	yonder ls --key-file dir/table "$url" 2>warning
+	matches "$(<warning)" "table for 'serve --keys'"
+	stop_server
+	yonder keygen key
+	serve_with --key-file key 2>log
+	prints '' cat log
+}
+
 # bad_file PATTERN LINE...
 bad_file() {
 	printf '%s\n' "${@:2}" >keys
@@ -169,7 +213,7 @@ bad_file() {
 }
 
 test_bad_files() {
-	local lines
+	local line lines
 
 	yonder keygen k
 	yonder keygen dir/k
@@ -180,7 +224,10 @@ test_bad_files() {
 	bad_file 'line 1: .*prefix' 'a rw k a/../b'
 	bad_file 'line 1: .*pattern' 'a rw k a/*'
 	bad_file 'line 1: .*control' $'# comment\ra rw k'
-	bad_file 'line 1: .*absent' 'a rw absent'
+	for line in "a rw $(<k)" "a $(<k) rw"; do
+		bad_file 'line 1: .*(cannot find its key file|not ro or rw)' "$line"
+		! grep -qFf k "$work/stderr" || fail "the message has the secret"
+	done
 	bad_file 'line 1: .*served directory' 'a rw dir/k'
 	bad_file 'line 2: line 1 has the name' 'a rw k' 'a ro l'
 	bad_file 'line 2: line 1 has the same key' 'a rw k' 'b ro ./k'
@@ -210,4 +257,4 @@ test_keygen() {
 }
 
 on_both_links test_prefix test_copies test_read_only test_reload
-once test_bad_files test_keygen
+once test_bad_files test_keygen test_doctor_and_hints test_protection_is_logged test_doubtful_key_files
