@@ -35,7 +35,7 @@ struct yd_change {
  * -EOPNOTSUPP a region is not a file on a disk
  * -EFBIG      the commit is larger than the server's max_commit, or passes its ulimit -f
  * -EDQUOT     the commit is over 4 MiB, and its journal does not fit the server's quota
- * -EREMOTEIO  a region's file was removed, renamed, replaced or truncated on the server
+ * -EREMOTEIO  a region's file was removed or replaced, or a local program renamed or truncated it
  * After any other error, such as -EIO or -ENOSPC from the server's disk or a failed connection,
  * the commit is either whole or absent once the server has recovered.
  */

@@ -69,7 +69,7 @@ struct yd_heap_options {
 	 * so a program that opens many heaps, made by other processes, should assign them.
 	 */
 	void *address;
-	unsigned flags;
+	uint64_t flags;
 };
 
 /**
@@ -79,7 +79,7 @@ struct yd_heap_options {
  *
  * With YD_HEAP_READ_ONLY it needs only YD_READ, creates nothing and keeps no lock. It reads until
  * it has one whole commit, for at most options->wait_ms, and does not follow later ones. Calls that
- * would change such a heap return -EROFS.
+ * would change such a heap return -EROFS. YD_HEAP_ANY_ADDRESS lets the copy lie anywhere.
  * Return: 0, an error of yd_lock_acquire(), yd_read() or yd_commit(), or
  * -EBUSY           another client has the heap open, or changes it too fast, and the time is up
  * -EADDRINUSE      this process has something else at the heap's address, or lacks that address
@@ -138,9 +138,11 @@ YD_API int yd_heap_free(struct yd_heap *heap, void *block);
 /**
  * yd_heap_commit() - make every store, allocation and free durable, all or none of them
  *
- * Return: 0, an error of yd_commit(), or -ESTALE if the lock is lost. Memory keeps the changes
- * after any error. If it is one that leaves the outcome open, later commits fail too: close the
- * heap, and open it again to see which state it has.
+ * Memory keeps the changes after any error. If it is one that leaves the outcome open, later
+ * commits fail too: close the heap, and open it again to see which state it has.
+ * Return: 0, an error of yd_commit(), or
+ * -ESTALE the lock is lost
+ * -ENOSPC the heap has grown, and the region does not hold zeros there
  */
 YD_API int yd_heap_commit(struct yd_heap *heap);
 

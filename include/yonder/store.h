@@ -17,8 +17,9 @@
 extern "C" {
 #endif
 
-#define YD_NAME_MAX 4096 /* bytes of a name, with its terminator */
-#define YD_OPEN_MAX 4096 /* regions that one client holds open */
+#define YD_NAME_MAX 4096      /* bytes of a name, with its terminator */
+#define YD_OPEN_MAX 4096      /* regions that one client holds open */
+#define YD_UNKNOWN UINT64_MAX
 
 struct yd_server;
 struct yd_client;
@@ -342,8 +343,6 @@ YD_API int yd_client_remove_tree(struct yd_client *client, const char *name);
  * -EIO        the server's disk failed; @name is whole or absent, as after a lost connection
  */
 YD_API int yd_client_snapshot(struct yd_client *client, const char *source, const char *name);
-
-#define YD_UNKNOWN UINT64_MAX /* a figure that the server does not have */
 
 struct yd_server_info {
 	size_t size;

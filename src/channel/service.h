@@ -43,8 +43,6 @@ struct yd_service_ops {
 	void (*ready)(void *owner, struct yd_channel *channel);
 	/* A whole message, 8-byte aligned, which is borrowed until the callback returns. */
 	void (*message)(void *owner, const void *message, size_t length);
-	/* May be NULL. As message(), for one that is taken while the connection is ending. */
-	void (*late_message)(void *owner, const void *message, size_t length);
 	/*
 	 * The last callback; status is 0 if the peer closed in order, and yd_error_text() is the
 	 * reason. A dead or silent peer ends here. A listener never reports a peer that was not
@@ -60,6 +58,8 @@ struct yd_service_ops {
 	bool (*collect)(void *owner, struct yd_buffered_msg *msg);
 	/* May be NULL. All that yd_service_send_user() had to queue is on its way. */
 	void (*drained)(void *owner);
+	/* May be NULL. As message(), for one that is taken while the connection is ending. */
+	void (*late_message)(void *owner, const void *message, size_t length);
 };
 
 /*

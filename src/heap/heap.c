@@ -112,8 +112,8 @@ int yd_heap_open(struct yd_remote *remote, const struct yd_heap_options *given,
 	if ((uintptr_t)options.address % YD_HEAP_ALIGN)
 		return yd_fail(-EINVAL, "a heap's address is a multiple of 2 MiB, unlike %p",
 			       options.address);
-	if (options.flags & ~(unsigned)(YD_HEAP_READ_ONLY | YD_HEAP_ANY_ADDRESS))
-		return yd_fail(-EINVAL, "the heap's flags, %#x, include an unknown one",
+	if (options.flags & ~(uint64_t)(YD_HEAP_READ_ONLY | YD_HEAP_ANY_ADDRESS))
+		return yd_fail(-EINVAL, "the heap's flags, %#" PRIx64 ", include an unknown one",
 			       options.flags);
 	if (options.flags == YD_HEAP_ANY_ADDRESS)
 		return yd_fail(-EINVAL, "YD_HEAP_ANY_ADDRESS needs YD_HEAP_READ_ONLY");

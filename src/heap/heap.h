@@ -14,7 +14,7 @@ struct yd_heap {
 	struct yd_weak_ref region;
 	struct yd_lock *lock; /* closing the remote releases it */
 	pid_t pid;
-	unsigned flags;
+	uint64_t flags;
 	uint64_t limit; /* the length to which it can grow */
 	struct yd_image image;
 	struct yd_arena arena;

@@ -16,9 +16,10 @@
 #include "heap/heap.h"
 
 #define CHUNK ((size_t)1 << 20)
-#define MERGE_PAGES 8  /* a gap that is read along, which costs less than another request */
-#define HOT_ROUNDS 32  /* rereadings of the pages that keep changing, between two full passes */
-#define HEADER_READS 4 /* a commit may tear one reading of the header */
+#define MERGE_PAGES 8	 /* a gap that is read along, which costs less than another request */
+#define HOT_ROUNDS 32	 /* rereadings of the pages that keep changing, between two full passes */
+#define HEADER_READS 4	 /* a commit may tear one reading of the header */
+#define IDLE_WAIT_MS 250 /* for the lock, between two readings of a heap that does not change */
 
 union header_page {
 	struct yd_heap_header fields;
@@ -398,11 +399,11 @@ static int read_between_commits(struct load *load, bool watch, bool may_read_all
 }
 
 /* Only under the lock can damage be told from a commit in progress. -EAGAIN if a writer has it. */
-static int read_if_no_writer(struct load *load)
+static int read_if_no_writer(struct load *load, int wait_ms)
 {
 	struct yd_saved_error error;
 	struct yd_lock *lock;
-	int rc = yd_lock_acquire(load->heap->region.remote, YD_SHARED, 0, &lock);
+	int rc = yd_lock_acquire(load->heap->region.remote, YD_SHARED, wait_ms, &lock);
 
 	if (rc)
 		return rc == -EBUSY || rc == -EDEADLK ? -EAGAIN : rc;
@@ -430,7 +431,7 @@ int yd_heap_load_unlocked(struct yd_heap *heap, int wait_ms)
 					" bytes were cut to %" PRIu64,
 					load.header.fields.length, load.region_length));
 		if (rc == -EAGAIN || rc == -EBADMSG)
-			rc = read_if_no_writer(&load);
+			rc = read_if_no_writer(&load, idle && !load.changed ? IDLE_WAIT_MS : 0);
 		if (rc != -EAGAIN)
 			break;
 		rc = yd_now() < deadline

@@ -119,6 +119,21 @@ def test_asyncio(own_peer, region):
     asyncio.run(main())
 
 
+def test_the_command_does_not_cut_a_heap(own_peer):
+    url = f"yonder://{own_peer.address}/cut"
+    command = [os.environ["YONDER"], "resize", "--shrink", url]
+    with yonder.connect(own_peer.address) as client:
+        with client.open("cut", create=2 << 20) as region:
+            region.open_heap().close()
+        client.resize("cut", 4 << 20)
+        refused = subprocess.run([*command, "1M"], capture_output=True, text=True, check=False)
+        assert "holds a heap of 2097152 bytes" in refused.stderr
+        subprocess.run([*command, "2M"], check=True)
+        with client.open("cut") as region:
+            assert region.size == 2 << 20
+            region.open_heap().close()
+
+
 def test_stat(own_peer, region):
     def stat(*options):
         command = [os.environ["YONDER"], "stat", f"yonder://{own_peer.address}/heap", *options]

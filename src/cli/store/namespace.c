@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/io.h"
 #include "cli/network.h"
+#include "heap/access.h"
 #include "store/client/client.h"
 
 /* ---- yonder create ---- */
@@ -200,18 +201,39 @@ const struct cli_command cli_rm = {
 static const char *new_name;
 static bool replace;
 
+/* A directory's name is often typed with a final slash. Returns name, or its part in buffer. */
+static const char *trim_slash(const char *name, char buffer[YD_NAME_MAX])
+{
+	size_t length = strlen(name);
+
+	if (length < 2 || length > YD_NAME_MAX || name[length - 1] != '/')
+		return name;
+	snprintf(buffer, YD_NAME_MAX, "%.*s", (int)length - 1, name);
+	return buffer;
+}
+
+static int read_new_name(const char *text)
+{
+	new_name = text;
+	if (strstr(text, "://"))
+		return cli_usage("the new name is on the same server; give a name, not a URL");
+	/* To mv(1) and cp(1) it means "into that directory". */
+	if (*text && text[strlen(text) - 1] == '/')
+		return cli_usage("give the whole new name, which cannot end in a slash");
+	return CLI_DONE;
+}
+
 static int rename_region(struct cli_client *client)
 {
-	return yd_client_rename(client->client, client->url.name, new_name,
+	char name[YD_NAME_MAX];
+
+	return yd_client_rename(client->client, trim_slash(client->url.name, name), new_name,
 				replace ? YD_REPLACE : 0);
 }
 
 static int run_mv(char **operands)
 {
-	new_name = operands[1];
-	if (strstr(new_name, "://"))
-		return cli_usage("the new name is on the same server; give a name, not a URL");
-	return cli_with_region(operands[0], rename_region);
+	return read_new_name(operands[1]) ? CLI_USAGE : cli_with_region(operands[0], rename_region);
 }
 
 static const struct cli_option mv_options[] = {
@@ -232,13 +254,64 @@ const struct cli_command cli_mv = {
 	.run = run_mv,
 };
 
+/* ---- yonder snapshot ---- */
+
+static int take_snapshot(struct cli_client *client)
+{
+	char name[YD_NAME_MAX];
+
+	return yd_client_snapshot(client->client, trim_slash(client->url.name, name), new_name);
+}
+
+static int run_snapshot(char **operands)
+{
+	return read_new_name(operands[1]) ? CLI_USAGE : cli_with_server(operands[0], take_snapshot);
+}
+
+const struct cli_command cli_snapshot = {
+	.name = "yonder snapshot",
+	.operands = "URL NAME",
+	.summary = "Copy a region or a directory as it is between two commits",
+	.details =
+		"The copy is NAME on the same server, and NAME must not exist. Clients may\n"
+		"go on committing. A URL without a name stands for all of the server's files.\n\n"
+		"  yonder snapshot yonder://localhost/jobs backups/monday\n",
+	.min_operands = 2,
+	.max_operands = 2,
+	.options = { cli_network_options },
+	.run = run_snapshot,
+};
+
 /* ---- yonder resize ---- */
 
 static bool shrink;
 
+/* A heap cannot shrink, and cutting off its end would lose all of it. */
+static int check_no_heap_is_cut(struct cli_client *client)
+{
+	struct yd_heap_summary heap;
+	struct yd_remote *remote;
+	int rc = yd_client_open(client->client, client->url.name,
+				YD_OPTIONS(yd_open_options, .access = YD_READ), &remote);
+
+	if (rc)
+		return 0; /* the resize gives the reason */
+	rc = yd_heap_summarize(remote, &heap);
+	if (!rc && heap.valid && size < heap.length)
+		return yd_fail(-EINVAL,
+			       "cannot shrink '%s': it holds a heap of %" PRIu64
+			       " bytes, which would be lost",
+			       client->url.name, heap.length);
+	return rc ? rc : yd_remote_close(remote);
+}
+
 static int resize_region(struct cli_client *client)
 {
-	return yd_client_resize(client->client, client->url.name, size, shrink ? YD_SHRINK : 0);
+	int rc = shrink ? check_no_heap_is_cut(client) : 0;
+
+	return rc ? rc
+		  : yd_client_resize(client->client, client->url.name, size,
+				     shrink ? YD_SHRINK : 0);
 }
 
 static int run_resize(char **operands)

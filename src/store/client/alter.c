@@ -131,7 +131,8 @@ static int remove_name(struct removal *removal, const char *name)
 	/* A directory that an earlier problem has left occupied is no further problem. */
 	if (!rc || rc == -ENOENT || (rc == -EISDIR && removal->first_problem.status))
 		return 0;
-	if (rc == -ENOSYS || yd_client_conn(removal->client, &conn) || yd_conn_has_ended(conn))
+	if (rc == -ENOSYS || rc == -EROFS || yd_client_conn(removal->client, &conn) ||
+	    yd_conn_has_ended(conn))
 		return rc;
 	yd_error_save(&removal->first_problem, rc);
 	if (removal->on_problem)

@@ -602,7 +602,7 @@ static const char *describe_error(int rc)
 	case -ENOTDIR:
 		return "a leading part of the name is not a directory";
 	case -EISDIR:
-		return "it is a directory, which can be removed once it is empty";
+		return "it is a directory";
 	case -EINVAL:
 		return "it is not an ordinary file";
 	case -EROFS:
@@ -730,7 +730,9 @@ static int remove_last(struct name_op *op)
 	if (file->info.type == YD_FILE_DIRECTORY) {
 		rc = yd_file_remove_directory(op->parent, op->last);
 		if (rc == -ENOTEMPTY || rc == -EEXIST)
-			return -EISDIR;
+			return fail_because(op, -EISDIR,
+					    "it is a directory, which can be removed once it is "
+					    "empty, or by rm -r");
 	} else {
 		rc = yd_file_remove(op->parent, op->last);
 	}
@@ -963,7 +965,8 @@ static int set_length(struct name_op *op, int fd, uint64_t length, bool may_shri
 	if (may_shrink)
 		return disk_status(op, yd_file_set_length(fd, length));
 	return fail_because(op, -EINVAL,
-			    "it has %" PRIu64 " bytes, and would lose some; ask for it to shrink",
+			    "it has %" PRIu64
+			    " bytes, and would lose some; that needs --shrink (YD_SHRINK)",
 			    old);
 }
 

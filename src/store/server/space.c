@@ -13,6 +13,7 @@
 /* After a scan that took longer than CHEAP_SCAN, none begins for PAUSE_FACTOR times as long. */
 #define CHEAP_SCAN (10 * YD_MS)
 #define PAUSE_FACTOR 20
+#define PAUSE_MAX (600000 * YD_MS) /* a stalled disk must not freeze the figures for hours */
 
 struct scan {
 	struct yd_space *space;
@@ -89,7 +90,7 @@ static void finish_scan(struct yd_job *job)
 	space->used = space->new_used;
 	space->available = space->new_available;
 	if (space->duration > CHEAP_SCAN)
-		space->next_scan = yd_now() + PAUSE_FACTOR * space->duration;
+		space->next_scan = yd_now() + YD_MIN(PAUSE_FACTOR * space->duration, PAUSE_MAX);
 	space->scanning = space->overdue = false;
 	release_waiters(space);
 }

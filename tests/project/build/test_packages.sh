@@ -43,6 +43,7 @@ pretend shellcheck ''
 expect 0 '' '' 1000 lint
 
 # The script always looks in /usr/sbin, where this system's own sshd is.
+pretend promtool ''
 pretend install "echo install \"\$@\" >>'$work/calls'"
 sed 's|^PATH=.*||' "$top/tools/packages" >"$work/packages"
 : >"$work/calls"

@@ -8,7 +8,7 @@ test_resize_and_mv() {
 	echo new >dir/b
 	serve
 	yonder resize "$url/b" 1K
-	refused 'ask for it to shrink' resize "$url/b" 4
+	refused 'needs --shrink' resize "$url/b" 4
 	prints 1024 stat -c %s dir/b
 	yonder resize --shrink "$url/b" 4
 	refused 'exists already' mv "$url/b" a
@@ -16,7 +16,11 @@ test_resize_and_mv() {
 	refused 'locked by another' lock "$url/a" -- "$YONDER" mv --replace "$url/b" a
 	yonder mv --replace "$url/b" a
 	yonder mv "$url/a" x/y/a
-	yonder mv "$url/x" z
+	misused 'end in a slash' mv "$url/x" z/
+	misused 'not a URL' snapshot "$url/x" "$url/c"
+	yonder snapshot "$url/x/" saved
+	yonder mv "$url/x/" z
+	diff -r dir/saved dir/z
 	prints new cat dir/z/y/a
 	stop_server
 	serve_with --read-only
