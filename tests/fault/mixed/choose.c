@@ -145,6 +145,17 @@ static struct request choose_for_data(const struct client *client, unsigned slot
 	return choose_locking(client, slot);
 }
 
+struct request choose_io(const struct client *client)
+{
+	unsigned slot = pick(HEAP_SLOT);
+
+	if (!is_usable(&client->handles[slot]))
+		slot = 0;
+	if (one_in(4))
+		return choose_write(choose_piece(client, slot));
+	return with_commits(client, (struct request){ OP_POST }, COMMITS_MAX);
+}
+
 struct request choose_request(const struct client *client)
 {
 	unsigned slot = pick(SLOTS), name = name_pick(one_in(8)), choice = pick(100);

@@ -13,5 +13,7 @@ struct request choose_write(struct piece piece);
 struct request commit_of(const struct piece *pieces, unsigned count);
 /* Opens @name in @slot, or creates it. */
 struct request open_or_create(unsigned slot, unsigned name);
+/* A write or commits, of a client that has a region in slot 0. */
+struct request choose_io(const struct client *client);
 
 #endif

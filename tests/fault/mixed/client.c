@@ -62,6 +62,12 @@ static unsigned trace_request(struct client *client)
 		fprintf(text, " '%s'", name_texts[request->name]);
 	if (model->operand == ON_HANDLE)
 		describe_piece(text, client, &request->piece);
+	if (model->operand == ON_PATH)
+		fprintf(text, " '%s'%s", request->path, request->forced ? " by force" : "");
+	if (request->new_path[0])
+		fprintf(text, " to '%s'", request->new_path);
+	if (request->operation == OP_RESIZE)
+		fprintf(text, " to %zu bytes", request->length);
 	if (request->value)
 		fprintf(text, ", value %u%s", request->value, request->flush ? ", and flush" : "");
 	if (request->flags & YD_CREATE)

@@ -114,7 +114,7 @@ static void note_entry(const struct yd_entry *entry, const char *previous)
 		report_wrong("the listing has '%.99s' after '%.99s'", entry->name, previous);
 	else if (name < NAMES && entry->length)
 		reply.lengths[name] = entry->length;
-	else if (!strstr(entry->name, ".yonder-"))
+	else if (!strstr(entry->name, ".yonder-") && !strstr(entry->name, SNAPSHOT "/"))
 		report_wrong("the listing has '%.99s', which nobody stored", entry->name);
 }
 
@@ -287,6 +287,16 @@ static int call(const struct request *request, const struct built_commit *commit
 		return commit_heap(request->value);
 	case OP_HEAP_CLOSE:
 		return close_heap();
+	case OP_SNAPSHOT:
+		return yd_client_snapshot(client, request->path, request->new_path);
+	case OP_RESIZE:
+		return yd_client_resize(client, request->path, request->length,
+					request->forced ? YD_SHRINK : 0);
+	case OP_RENAME:
+		return yd_client_rename(client, request->path, request->new_path,
+					request->forced ? YD_REPLACE : 0);
+	case OP_REMOVE_TREE:
+		return yd_client_remove_tree(client, request->path);
 	}
 	return -ENOSYS;
 }

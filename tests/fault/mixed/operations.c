@@ -384,6 +384,15 @@ static void end_heap_close(struct client *client, const struct reply *reply)
 	client_handle(client)->has_heap = false;
 }
 
+/* ---- Snapshots and alterations ---- */
+
+/* snapshot.c and alter.c compare the result with the disk, once all clients are idle. */
+static void judge_later(struct client *client, const struct reply *reply)
+{
+	*client->request.verdict = (struct verdict){ client->step, client->when, reply->rc,
+						     reply->rc && is_refusal(reply) };
+}
+
 const struct operation_model operations[] = {
 	[OP_CONNECT] = { "connect" },
 	[OP_DISCONNECT] = { "disconnect" },
@@ -401,4 +410,8 @@ const struct operation_model operations[] = {
 	[OP_HEAP_OPEN] = { "open the heap in", ON_HANDLE, begin_heap_open, end_heap_open },
 	[OP_HEAP_COMMIT] = { "commit the heap in", ON_HANDLE, begin_heap_commit, end_heap_commit },
 	[OP_HEAP_CLOSE] = { "close the heap in", ON_HANDLE, NULL, end_heap_close },
+	[OP_SNAPSHOT] = { "take a snapshot of", ON_PATH, NULL, judge_later },
+	[OP_RESIZE] = { "resize", ON_PATH, NULL, judge_later },
+	[OP_RENAME] = { "rename", ON_PATH, NULL, judge_later },
+	[OP_REMOVE_TREE] = { "remove the tree", ON_PATH, NULL, judge_later },
 };

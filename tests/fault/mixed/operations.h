@@ -6,7 +6,7 @@
 
 struct operation_model {
 	const char *verb;
-	enum { ON_CLIENT, ON_NAME, ON_HANDLE } operand;
+	enum { ON_CLIENT, ON_NAME, ON_HANDLE, ON_PATH } operand;
 	/* Adds the changes that the operation may make. */
 	void (*begin)(struct client *client);
 	/* Checks its result. Without this, it must succeed. */

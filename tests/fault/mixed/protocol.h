@@ -29,6 +29,10 @@ enum operation {
 	OP_HEAP_OPEN,
 	OP_HEAP_COMMIT,
 	OP_HEAP_CLOSE,
+	OP_SNAPSHOT,
+	OP_RESIZE,
+	OP_RENAME,
+	OP_REMOVE_TREE,
 };
 
 /* The blocks from first up to end, of the region in a slot. */
@@ -48,13 +52,24 @@ struct commit_request {
 	bool past_end;	/* a last change leaves its region */
 };
 
+/* The result of a snapshot or an alteration. */
+struct verdict {
+	unsigned step;
+	struct interval when;
+	int rc;
+	bool refused; /* the error says that nothing has changed */
+};
+
 struct request {
 	enum operation operation;
 	struct piece piece;
 	unsigned name, value;
 	unsigned flags, access; /* of an open */
-	size_t length;		/* of a new region; or the entries in one page of a listing */
+	size_t length;		/* of a new or resized region; or the entries in a listing's page */
 	bool flush;		/* after a write */
+	char path[8], new_path[8]; /* of a snapshot or an alteration */
+	bool forced; /* YD_SHRINK or YD_REPLACE */
+	struct verdict *verdict; /* where the test keeps their result */
 	enum yd_lock_mode mode;
 	int wait_ms;
 	/* Except in OP_COMMIT, these are posted before the operation, and awaited after it. */

@@ -59,6 +59,11 @@ void quota_note_commit(size_t size)
 		transient += size + JOURNAL_OVERHEAD;
 }
 
+void quota_note_extra(size_t size)
+{
+	transient += size;
+}
+
 void quota_check_admission(unsigned step)
 {
 	const struct file *certain[NAMES];

@@ -11,6 +11,8 @@ void quota_measure(void);
 /* The server may be late to count what another program adds. */
 void quota_note_local_change(void);
 void quota_note_commit(size_t size);
+/* So much more than the model's files may be in use from now on. */
+void quota_note_extra(size_t size);
 
 /* While operations overlap, these two check a lower and an upper bound of what is in use. */
 void quota_check_admission(unsigned step);

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/util.h"
+#include "fault/mixed/alter.h"
 #include "fault/mixed/check.h"
 #include "fault/mixed/choose.h"
 #include "fault/mixed/copy.h"
@@ -12,6 +13,7 @@
 #include "fault/mixed/recovery.h"
 #include "fault/mixed/schedule.h"
 #include "fault/mixed/server.h"
+#include "fault/mixed/snapshot.h"
 
 /* How long the test lets operations run that a stall may hold up. No verdict depends on it. */
 #define WAIT_LIMIT_MS 20
@@ -305,10 +307,8 @@ static void repeated_copy(void)
 	copy_repeatedly();
 }
 
-static void full_quota(void)
+static void check_listing_and_quota(void)
 {
-	make_sound();
-	mix(40, one_in(2) ? COPY : 0, false);
 	drain();
 	disconnect_all();
 	if (!changes_settled())
@@ -317,6 +317,78 @@ static void full_quota(void)
 	if (one_in(2))
 		listing_remove_partial_files();
 	quota_check_exactly();
+}
+
+static void full_quota(void)
+{
+	make_sound();
+	mix(40, one_in(2) ? COPY : 0, false);
+	check_listing_and_quota();
+}
+
+/* Mostly a stall, which keeps an operation under way while the others happen. */
+static void set_any_fault(enum disk_calls calls, unsigned most_skipped)
+{
+	enum fault_action action = !one_in(3) ? FAULT_STALL : one_in(2) ? FAULT_KILL : FAULT_FAIL;
+
+	fault_set(&(struct fault){ action, calls, .skip = pick(most_skipped + 1),
+				   .error = pick_error(false) });
+}
+
+/* A local program's changes are left out, since no snapshot can know of them. */
+static void snapshot(void)
+{
+	struct client *client = idle_client();
+	struct snapshot taken;
+	struct piece pieces[2];
+
+	make_sound();
+	for_each_client(each)
+		open_pair(each, pieces);
+	set_any_fault(one_in(3) ? pick_calls() : CALL_READ, 3);
+	snapshot_begin(&taken, client);
+	await_stall(client);
+	mix(40, one_in(3) ? COPY : 0, true);
+	fault_clear();
+	drain();
+	snapshot_check(&taken);
+	make_sound();
+	snapshot_remove(client);
+	if (one_in(3))
+		check_listing_and_quota();
+}
+
+/* One client renames, resizes or removes regions, while the others' commits are under way. */
+static void alteration(void)
+{
+	struct client *client = idle_client();
+	struct alteration chosen;
+	unsigned name = name_pick(false);
+
+	make_sound();
+	mix(15, one_in(3) ? LOCAL : 0, false);
+	drain();
+	for_each_client(each)
+		if (!each->connected || !each->handles[0].file || one_in(2))
+			open_in(each, 0, name);
+	alteration_choose(&chosen, client, name);
+	set_any_fault(one_in(3) ? CALL_RENAME | CALL_RESIZE : CALL_WRITE | CALL_SYNC, 3);
+	for_each_client(each) {
+		struct request request;
+
+		if (each == client || !each->handles[0].file)
+			continue;
+		request = choose_io(each);
+		client_send(each, &request);
+	}
+	client_send(client, &chosen.request);
+	let_it_run(client);
+	fault_clear();
+	drain();
+	alteration_check(&chosen);
+	mix(15, 0, false);
+	if (one_in(8))
+		check_listing_and_quota();
 }
 
 void play_round(void)
@@ -339,6 +411,11 @@ void play_round(void)
 		{ "an interrupted commit", interrupted_commit },
 		{ "a repeated copy", repeated_copy },
 		{ "a full quota", full_quota },
+		{ "a snapshot", snapshot },
+		{ "a snapshot", snapshot },
+		{ "an alteration", alteration },
+		{ "an alteration", alteration },
+		{ "an alteration", alteration },
 	};
 	unsigned choice = pick(ARRAY_LEN(rounds));
 

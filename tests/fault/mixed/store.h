@@ -11,6 +11,7 @@
 #define NAMES 7
 #define DATA_NAMES 5
 #define SUBDIRECTORY "d"
+#define SNAPSHOT "saved" /* exists only within one round */
 /* Symbolic links are shorter than this, and other files have a base length plus their number. */
 #define FILES_MAX 4000
 extern const char *const name_texts[NAMES];
