@@ -96,10 +96,12 @@ static void note_name(struct yd_mirror *mirror, const char *name)
 	if (mirror->name_count < YD_MIRROR_NAMES_MAX && is_within(name, mirror->source) &&
 	    !yd_name_why_invalid(name))
 		kept = strdup(name);
-	if (kept)
-		mirror->names[mirror->name_count++] = kept;
-	else
+	if (!kept) {
 		mirror->lost_names = true;
+		return;
+	}
+	/* On most file systems, a name in another case is outside the source. */
+	mirror->names[mirror->name_count++] = memcpy(kept, mirror->source, strlen(mirror->source));
 }
 
 static void forget_names(struct yd_mirror *mirror)

@@ -45,7 +45,8 @@ struct snapshot {
 struct level {
 	struct snapshot *snapshot;
 	int from, to;
-	unsigned depth;
+	unsigned depth;	   /* the parts of a name in it, once the snapshot has its name */
+	int prefix_length; /* and the bytes before the last part */
 };
 
 struct file_copy {
@@ -241,7 +242,8 @@ static int copy_directory(const struct level *level, const char *name, const cha
 			  unsigned mode)
 {
 	struct snapshot *snapshot = level->snapshot;
-	struct level below = { snapshot, -1, -1, level->depth + 1 };
+	struct level below = { snapshot, -1, -1, level->depth + 1,
+			       level->prefix_length + (int)strlen(new_name) + 1 };
 	int rc = yd_file_open_directory(level->from, name, &below.from);
 
 	if (!rc && strcmp(name, ".") != 0)
@@ -268,7 +270,8 @@ static int copy_name(const struct level *level, const char *name, const char *ne
 		rc = yd_file_stat(level->from, name, &info);
 	if (rc)
 		return rc;
-	if (level->depth > YD_NAME_PARTS_MAX)
+	if (level->depth > YD_NAME_PARTS_MAX ||
+	    level->prefix_length + (int)strlen(new_name) >= YD_NAME_MAX)
 		return -ENAMETOOLONG;
 	if (info.type == YD_FILE_SYMLINK)
 		return copy_symlink(level, name, new_name);
@@ -285,7 +288,7 @@ static int copy_name(const struct level *level, const char *name, const char *ne
 static int sync_name(void *context, const char *name, bool is_directory)
 {
 	const struct level *level = context;
-	struct level below = { level->snapshot, -1, -1, 0 };
+	struct level below = { level->snapshot, .from = -1, .to = -1 };
 	struct yd_file_info info;
 	int rc = take_step(level->snapshot);
 
@@ -323,7 +326,7 @@ static unsigned count_parts(const char *name)
 static int copy_changed(struct snapshot *snapshot)
 {
 	const char *name = snapshot->changed, *below = name + strlen(snapshot->order->source);
-	struct level level = { snapshot, -1, -1, 0 };
+	struct level level = { snapshot, .from = -1, .to = -1 };
 	const char *new_name;
 	int rc;
 
@@ -332,6 +335,9 @@ static int copy_changed(struct snapshot *snapshot)
 		 below);
 	new_name = yd_path_last(snapshot->draft_path);
 	level.depth = count_parts(snapshot->order->name) + count_parts(below);
+	/* The snapshot's name will take the place of TREE. */
+	level.prefix_length = (int)(new_name - snapshot->draft_path) +
+			      (int)strlen(snapshot->order->name) - (int)strlen(TREE);
 	rc = yd_tree_open_parent(snapshot->draft, snapshot->draft_path, &level.to);
 	if (!rc)
 		rc = yd_tree_open_parent(snapshot->directory->root, name, &level.from);
@@ -411,7 +417,7 @@ static int explain(const struct snapshot *snapshot, int rc)
 	else if (rc == -ENOSPC)
 		why = "there is not enough space on the server's disk";
 	else if (rc == -ENAMETOOLONG)
-		why = "a name in the snapshot would have more than 64 parts";
+		why = "a name in the snapshot would have over 4095 bytes or 64 parts";
 	else if (rc == -EBUSY || rc == -EINPROGRESS)
 		why = "another server has a part of it, or crashed there in a commit";
 	else if (rc != -EDQUOT && rc != -EFBIG && rc != -ENOMEM && rc != -EMFILE &&
@@ -429,7 +435,7 @@ static int prepare(struct snapshot *snapshot)
 	if (!rc)
 		rc = copy_until_cut(snapshot);
 	if (!rc)
-		rc = sync_name(&(struct level){ snapshot, -1, snapshot->draft, 0 }, TREE, false);
+		rc = sync_name(&(struct level){ snapshot, .to = snapshot->draft }, TREE, false);
 	/* Symbolic links, and files that grew. */
 	if (!rc && snapshot->final_size > snapshot->reserved)
 		rc = reserve(snapshot, snapshot->final_size - snapshot->reserved);

@@ -233,6 +233,45 @@ static void test_a_snapshot_follows_renames_and_resizes(void **state)
 	fixture_stop(&fixture);
 }
 
+static void test_names_that_differ_in_case_stay_outside(void **state)
+{
+	struct fixture fixture = FIXTURE();
+	struct yd_client *client = fixture_connect(&fixture);
+	struct poster poster;
+
+	assert_ok(commit_text(create_region(client, "live/a", KIB), "inside"));
+	poster = stall_snapshots(&fixture, client, 1);
+	assert_ok(commit_text(create_region(client, "LIVE/a", KIB), "outside"));
+	create_region(client, "LIVE/b", KIB);
+	disk_toggle(&fixture, &slow_reads);
+	poster_expect(&poster, 0, 0);
+	assert_file_begins(&fixture, "saved0/a", "inside");
+	assert_true(access(fixture_path(&fixture, "saved0/b"), F_OK));
+	poster_close(&poster);
+	assert_ok(yd_client_close(client));
+	fixture_stop(&fixture);
+}
+
+static void test_every_name_in_a_snapshot_can_be_opened(void **state)
+{
+	struct fixture fixture = FIXTURE();
+	struct yd_client *client = fixture_connect(&fixture);
+	char below[YD_NAME_MAX - sizeof("ab")] = "";
+
+	for (size_t i = 0; i < sizeof(below) - 1; i++)
+		below[i] = i % 200 == 199 ? '/' : 'x';
+	create_region(client, temp_text("a/%s", below), KIB);
+	assert_rc(yd_client_snapshot(client, "a", "abc"), -ENAMETOOLONG);
+	assert_rc(yd_client_snapshot(client, "", "b"), -ENAMETOOLONG);
+	assert_ok(yd_client_snapshot(client, "a", "ab"));
+	open_region(client, temp_text("ab/%s", below));
+	assert_ok(yd_client_remove_tree(client, "ab"));
+	assert_ok(yd_client_remove_tree(client, "a"));
+	assert_no_drafts(&fixture);
+	assert_ok(yd_client_close(client));
+	fixture_stop(&fixture);
+}
+
 static void test_a_crash_leaves_a_draft_that_the_next_start_removes(void **state)
 {
 	struct fixture fixture = FIXTURE();
@@ -300,6 +339,8 @@ int main(void)
 		cmocka_unit_test(test_snapshots_under_commits_all_verify),
 		cmocka_unit_test(test_stalled_snapshots_hold_up_nothing_and_catch_up),
 		cmocka_unit_test(test_a_snapshot_follows_renames_and_resizes),
+		cmocka_unit_test(test_names_that_differ_in_case_stay_outside),
+		cmocka_unit_test(test_every_name_in_a_snapshot_can_be_opened),
 		cmocka_unit_test(test_a_crash_leaves_a_draft_that_the_next_start_removes),
 		cmocka_unit_test(test_a_lost_clients_snapshot_is_whole_or_absent),
 		cmocka_unit_test(test_failed_syncs),
