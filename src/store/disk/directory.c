@@ -877,18 +877,35 @@ static int move_last(const struct name_op *from, struct name_op *to, bool replac
 	return rc;
 }
 
+/* While the source exists, -ENOENT means that the new name or its directory was just removed. */
+static int move(struct name_op *from, struct name_op *to, bool replace)
+{
+	for (unsigned tries = 0; tries < PUBLISH_TRIES; tries++) {
+		int rc = walk(to, YD_NAME_PARTS_MAX, WALK_MAKE | WALK_SYNC);
+
+		if (!rc)
+			rc = check_target(from, to, replace);
+		if (!rc) {
+			yd_disk_quota_set_renaming(to->directory->quota, true);
+			rc = move_last(from, to, replace);
+			yd_disk_quota_set_renaming(to->directory->quota, false);
+		}
+		if (rc != -ENOENT)
+			return rc;
+		yd_file_close(to->file.fd);
+		to->file.fd = -1;
+		rc = examine_last(from);
+		if (rc)
+			return rc;
+	}
+	return fail_because(to, -EBUSY, "others keep removing the new name's directory");
+}
+
 /* The new name is synced first, so that the file never depends on the old one's removal. */
 static int move_and_sync(struct name_op *from, struct name_op *to, bool replace)
 {
-	int rc = walk(to, YD_NAME_PARTS_MAX, WALK_MAKE | WALK_SYNC);
+	int rc = move(from, to, replace);
 
-	if (!rc)
-		rc = check_target(from, to, replace);
-	if (!rc) {
-		yd_disk_quota_set_renaming(to->directory->quota, true);
-		rc = move_last(from, to, replace);
-		yd_disk_quota_set_renaming(to->directory->quota, false);
-	}
 	if (rc && remove_made_directories(to))
 		return fail_because(to, -EIO,
 				    "%s, and the directories made for it could not be removed",

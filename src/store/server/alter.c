@@ -19,10 +19,12 @@ enum kind { RESIZE, RENAME, REMOVE };
 /* In the order passed through. */
 enum state { QUEUED, AWAITING_OPENS, OPENING, AWAITING_FILES, CHANGING };
 
+/* A rename or a removal has one for each affected name that a file was opened by. */
 struct paused_file {
 	struct yd_export *file; /* held */
+	const char *name;	/* the file's own copy; NULL for a resize */
 	/* Why a client's use of the file forbids the alteration, if name still leads to it. */
-	const char *obstacle, *name;
+	const char *obstacle;
 };
 
 struct alteration {
@@ -123,7 +125,7 @@ static bool has_running_open(const struct alteration *alteration)
 
 /* ---- Pausing files ---- */
 
-static int pause_file(struct alteration *alteration, struct yd_export *file)
+static int pause_file(struct alteration *alteration, struct yd_export *file, const char *name)
 {
 	size_t count = alteration->file_count;
 
@@ -136,20 +138,10 @@ static int pause_file(struct alteration *alteration, struct yd_export *file)
 			return yd_server_fail_memory();
 		alteration->files = grown;
 	}
-	alteration->files[alteration->file_count++] = (struct paused_file){ .file = file };
+	alteration->files[alteration->file_count++] = (struct paused_file){ file, .name = name };
 	yd_export_hold(file);
 	file->paused = true;
 	return 0;
-}
-
-static const char *find_affected_name(const struct alteration *alteration, struct yd_export *file)
-{
-	const char *name = NULL;
-
-	do
-		name = yd_export_next_name(file, name);
-	while (name && !affects(alteration, name));
-	return name;
 }
 
 static int pause_named_files(struct alteration *alteration)
@@ -159,8 +151,9 @@ static int pause_named_files(struct alteration *alteration)
 	yd_list_for_each(node, &alteration->server->files) {
 		struct yd_export *file = container_of(node, struct yd_export, node);
 
-		if (!rc && find_affected_name(alteration, file))
-			rc = pause_file(alteration, file);
+		for (const char *name = NULL; !rc && (name = yd_export_next_name(file, name));)
+			if (affects(alteration, name))
+				rc = pause_file(alteration, file, name);
 	}
 	return rc;
 }
@@ -236,18 +229,15 @@ static void find_obstacle(const struct alteration *alteration, struct paused_fil
 	char moved[YD_NAME_MAX];
 
 	if (is_locked_by_other(alteration, paused->file)) {
-		paused->name = find_affected_name(alteration, paused->file);
 		paused->obstacle = "is locked by another client";
 		return;
 	}
 	yd_list_for_each(node, &paused->file->handles) {
 		const struct yd_handle *handle = container_of(node, struct yd_handle, node);
 
-		if (name_after(alteration, handle->name, moved) &&
-		    yd_rights_reach(handle->session->key, moved) != YD_REACH_WITHIN) {
-			paused->name = handle->name;
+		if (handle->name == paused->name && name_after(alteration, handle->name, moved) &&
+		    yd_rights_reach(handle->session->key, moved) != YD_REACH_WITHIN)
 			paused->obstacle = "is open with a key that does not reach the new name";
-		}
 	}
 }
 
@@ -309,11 +299,9 @@ static void rename_open_files(const struct alteration *alteration)
 {
 	char moved[YD_NAME_MAX];
 
-	for_each_paused(paused, alteration) {
-		for (const char *name = NULL; (name = yd_export_next_name(paused->file, name));)
-			if (name_after(alteration, name, moved))
-				yd_export_change_name(name, moved);
-	}
+	for_each_paused(paused, alteration)
+		if (name_after(alteration, paused->name, moved))
+			yd_export_change_name(paused->name, moved);
 }
 
 /*
@@ -412,7 +400,7 @@ static void finish_open(struct yd_job *job)
 	if (!rc)
 		rc = yd_export_adopt_file(alteration->server, &alteration->opened, &file);
 	if (!rc) {
-		rc = pause_file(alteration, file);
+		rc = pause_file(alteration, file, NULL);
 		yd_export_release(file);
 	}
 	if (rc) {

@@ -114,6 +114,49 @@ static void test_refused_renames_change_nothing(void **state)
 	fixture_stop(&fixture);
 }
 
+static void test_a_lock_counts_though_its_file_has_lost_a_name(void **state)
+{
+	static const char *const names[] = { "d/a", "d/b" };
+	struct fixture fixture = FIXTURE();
+	struct yd_client *client = fixture_connect(&fixture), *other = fixture_connect(&fixture);
+	char path[PATH_MAX];
+	struct yd_lock *lock;
+
+	for (int lost = 0; lost <= 1; lost++) {
+		struct yd_remote *remotes[2] = { create_region(other, names[0], KIB) };
+
+		snprintf(path, sizeof(path), "%s", fixture_path(&fixture, names[0]));
+		assert_ok(link(path, fixture_path(&fixture, names[1])));
+		remotes[1] = open_region(other, names[1]);
+		assert_ok(yd_lock_acquire(remotes[!lost], YD_EXCLUSIVE, 0, &lock));
+		assert_ok(yd_client_remove(client, names[lost]));
+		assert_rc(yd_client_rename(client, "d", "e", 0), -EBUSY);
+		assert_ok(yd_client_remove(client, names[!lost]));
+	}
+	assert_ok(yd_client_rename(client, "d", "e", 0));
+	yd_client_close(other);
+	yd_client_close(client);
+	fixture_stop(&fixture);
+}
+
+static void test_a_rename_makes_its_directory_again(void **state)
+{
+	static const struct disk_rule stall = { "up", DISK_SYNC };
+	struct fixture fixture = FIXTURE();
+	struct poster admin = poster_connect(&fixture, KIB);
+
+	assert_ok(commit_text(create_region(admin.client, "a", KIB), "moved"));
+	disk_toggle(&fixture, &stall);
+	assert_ok(yd_client_post_rename(admin.client, "a", "up/d/a", 0, 1));
+	disk_await_stalls(&fixture, &admin, 1);
+	assert_ok(rmdir(fixture_path(&fixture, "up/d")));
+	disk_toggle(&fixture, &stall);
+	poster_expect(&admin, 1, 0);
+	assert_file_begins(&fixture, "up/d/a", "moved");
+	poster_close(&admin);
+	fixture_stop(&fixture);
+}
+
 /* The commit is by another hard link for the resize, and below the directory for the rename. */
 static void test_unfinished_commits_come_first(void **state)
 {
@@ -185,6 +228,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_resize),
 		cmocka_unit_test(test_refused_renames_change_nothing),
+		cmocka_unit_test(test_a_lock_counts_though_its_file_has_lost_a_name),
+		cmocka_unit_test(test_a_rename_makes_its_directory_again),
 		cmocka_unit_test(test_unfinished_commits_come_first),
 		cmocka_unit_test(test_open_regions_go_on_working),
 	};
