@@ -37,7 +37,8 @@ void alteration_choose(struct alteration *alteration, struct client *client, uns
 		alteration->before[each] = inspect_name(step, each);
 	alteration->change = change_begin(step);
 	file = alteration->before[name];
-	snprintf(request->path, sizeof(request->path), "%s", choice ? name_texts[name] : SUBDIRECTORY);
+	snprintf(request->path, sizeof(request->path), "%s",
+		 choice ? name_texts[name] : SUBDIRECTORY);
 	if (!choice) {
 		request->operation = OP_REMOVE_TREE;
 	} else if (choice < 3 && file && file->kind == DATA_FILE) {
@@ -58,7 +59,8 @@ static enum locked is_locked(const struct alteration *alteration, unsigned name)
 	enum locked locked = file && file->lock.wanted == NEVER ? MAYBE_LOCKED : UNLOCKED;
 
 	for_each_client(client)
-		for_each_handle(handle, client) {
+		for_each_handle(handle, client)
+		{
 			if (client == alteration->client || !handle->lock || handle->file != file)
 				continue;
 			if (handle->name == name && !server_is_impaired())
@@ -111,9 +113,8 @@ static void check_rename(const struct alteration *alteration)
 	name_change(alteration->name, alteration->change, NULL);
 	name_change(alteration->new_name, alteration->change, file);
 	for_each_client(client)
-		for_each_handle(handle, client)
-			if (handle->name == alteration->name)
-				handle->name = alteration->new_name;
+		for_each_handle(handle, client) if (handle->name == alteration->name) handle->name =
+			alteration->new_name;
 }
 
 /* ---- Removals ---- */
@@ -170,8 +171,7 @@ static void shrink(struct alteration *alteration, const struct file *file)
 	bool is_open = false;
 
 	for_each_client(client)
-		for_each_handle(handle, client)
-			is_open |= handle->file == file;
+		for_each_handle(handle, client) is_open |= handle->file == file;
 	alteration->request.length = file->length;
 	expect_shrink(alteration, -EINVAL);
 	alteration->request.forced = true;

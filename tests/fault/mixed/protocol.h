@@ -68,8 +68,8 @@ struct request {
 	size_t length;		/* of a new or resized region; or the entries in a listing's page */
 	bool flush;		/* after a write */
 	char path[8], new_path[8]; /* of a snapshot or an alteration */
-	bool forced; /* YD_SHRINK or YD_REPLACE */
-	struct verdict *verdict; /* where the test keeps their result */
+	bool forced;		   /* YD_SHRINK or YD_REPLACE */
+	struct verdict *verdict;   /* where the test keeps their result */
 	enum yd_lock_mode mode;
 	int wait_ms;
 	/* Except in OP_COMMIT, these are posted before the operation, and awaited after it. */
