@@ -203,6 +203,8 @@ static int copy_file(const struct level *level, const char *name, const char *ne
 	if (rc)
 		return rc;
 	rc = copy_open_file(&copy);
+	if (rc == -EEXIST) /* only from the link does it mean that the name was met twice */
+		rc = -EIO;
 	if (!rc)
 		rc = yd_file_link(level->snapshot->mirror.copies, copy.key, level->to, new_name);
 	if (yd_file_is_unreachable(rc))

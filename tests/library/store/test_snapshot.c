@@ -333,6 +333,26 @@ static void test_failed_syncs(void **state)
 	fixture_stop(&fixture);
 }
 
+/* These errors also describe names that change during a snapshot, which it passes over. */
+static void test_no_failed_read_leaves_a_file_out(void **state)
+{
+	static const struct disk_rule rules[] = { { "a", DISK_READ, ENOENT },
+						  { "a", DISK_READ, EEXIST },
+						  { "a", DISK_READ, ENOTDIR },
+						  { "a", DISK_READ, ELOOP } };
+	struct fixture fixture = FIXTURE();
+	struct yd_client *client = fixture_connect(&fixture);
+
+	assert_ok(commit_text(create_region(client, "live/a", KIB), "text"));
+	for (size_t i = 0; i < ARRAY_LEN(rules); i++) {
+		disk_toggle(&fixture, &rules[i]);
+		assert_rc(yd_client_snapshot(client, "live", "saved"), -EIO);
+		disk_toggle(&fixture, &rules[i]);
+	}
+	assert_ok(yd_client_close(client));
+	fixture_stop(&fixture);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -344,6 +364,7 @@ int main(void)
 		cmocka_unit_test(test_a_crash_leaves_a_draft_that_the_next_start_removes),
 		cmocka_unit_test(test_a_lost_clients_snapshot_is_whole_or_absent),
 		cmocka_unit_test(test_failed_syncs),
+		cmocka_unit_test(test_no_failed_read_leaves_a_file_out),
 	};
 
 	return run_all(tests);
