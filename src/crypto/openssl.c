@@ -27,8 +27,13 @@ static void let_in(void)
 	pthread_rwlock_unlock(&lock);
 }
 
+/*
+ * Unlocking is not enough: glibc knows the writer by a thread ID that the fork has changed, and
+ * counts waiters that the child lacks. But ThreadSanitizer sees only the unlock, not the reset.
+ */
 static void reset_in_child(void)
 {
+	let_in();
 	lock = (pthread_rwlock_t)UNLOCKED;
 }
 
