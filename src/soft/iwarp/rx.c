@@ -10,6 +10,7 @@
 #include "soft/debug/port_counters.h"
 #include "soft/iwarp/state.h"
 #include "soft/qpn/qpn.h"
+#include "soft/verbs/dma.h"
 #include "soft/verbs/file_io.h"
 #include "soft/verbs/requester.h"
 #include "soft/verbs/sys.h"
@@ -805,9 +806,13 @@ static long fill_directly(struct iwarp_link *iwarp, const struct soft_piece *pie
 	struct iwarp_stream *stream = &iwarp->stream;
 	struct iovec vectors[] = { { piece->memory, piece->length },
 				   { stream->bytes, READ_AHEAD_BULK } };
-	long count = receive_vectors(iwarp, vectors, ARRAY_LEN(vectors));
 	uint32_t placed;
+	long count;
 
+	/* With TLS the payload is placed by OpenSSL's memcpy(), which ThreadSanitizer sees. */
+	soft_dma_begin();
+	count = receive_vectors(iwarp, vectors, ARRAY_LEN(vectors));
+	soft_dma_end();
 	if (count <= 0)
 		return count ? count : -ECONNRESET;
 	placed = YD_MIN((uint32_t)count, piece->length);
