@@ -67,6 +67,10 @@ static void test_errors_left_by_the_program_do_no_harm(void **state)
 	peer_join(peer);
 }
 
+/*
+ * The calls fail once exit() has begun, but the thread must not end then: OpenSSL's own destructor
+ * for the thread would race with the clean-up at exit that the program has left enabled.
+ */
 static void *talk_for_ever(void *channel)
 {
 	static uint8_t message[100000];
@@ -75,6 +79,8 @@ static void *talk_for_ever(void *channel)
 	while (!yd_channel_send(channel, message, sizeof(message)) &&
 	       !yd_channel_recv(channel, sizeof(message), -1, message, &length))
 		continue;
+	for (;;)
+		pause();
 	return NULL;
 }
 
@@ -159,6 +165,7 @@ static void *use_openssl_under_the_engines_lock(void *unused)
 		sched_yield();
 	}
 	soft_control_unlock();
+	meet(); /* a thread that ends before the fork is a leak in the child, to ThreadSanitizer */
 	return NULL;
 }
 
@@ -172,6 +179,7 @@ static void fork_beside_the_engine(struct peer *test, const void *unused)
 	assert_ok(pthread_create(&thread, NULL, use_openssl_under_the_engines_lock, NULL));
 	meet();
 	fork_and_use_openssl();
+	meet();
 	assert_ok(pthread_join(thread, NULL));
 }
 
