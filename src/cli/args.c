@@ -14,7 +14,7 @@
 #include "base/util.h"
 #include "cli/io.h"
 
-#define OPTIONS_MAX 32
+#define OPTIONS_MAX 48
 #define FIRST_OPTION 256 /* getopt's code for options[0], clear of every letter */
 #define SECONDS_MAX 1000000
 

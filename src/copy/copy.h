@@ -21,7 +21,13 @@ enum yd_copy_flags {
 	YD_COPY_RESUME = 1 << 3,
 	YD_COPY_CHECK = 1 << 4,	  /* compare, and change nothing */
 	YD_COPY_DRY_RUN = 1 << 5, /* list, and change nothing */
-	YD_COPY_ALL_FLAGS = (1 << 6) - 1,
+	YD_COPY_UPDATE = 1 << 6,  /* a file of the same size and time is finished */
+	YD_COPY_DELETE = 1 << 7,  /* remove what only the target has */
+	YD_COPY_ACLS = 1 << 8,
+	YD_COPY_XATTRS = 1 << 9,
+	YD_COPY_PRESERVE = 1 << 10,    /* -p: modes, times and owners, without the rest of -a */
+	YD_COPY_DEREFERENCE = 1 << 11, /* -L: copy what symbolic links lead to */
+	YD_COPY_ALL_FLAGS = (1 << 12) - 1,
 };
 
 /*

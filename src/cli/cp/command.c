@@ -19,12 +19,21 @@
 
 enum far_end { FAR_END_SSH, FAR_END_ANY, FAR_END_NONE };
 
-static bool recursive, archive, no_target_directory, dry_run, resume, check;
 static unsigned far_end = FAR_END_NONE;
 static const char *excludes[EXCLUDES_MAX];
 static struct yd_copy_options copy = { .excludes = excludes };
 static struct cp_ssh_options ssh_options;
 static struct cp_report report;
+
+/* value points at the flags that the option sets. */
+static int parse_copy_flags(const char *text, void *value)
+{
+	(void)text;
+	copy.flags |= *(const unsigned *)value;
+	return 0;
+}
+
+#define SETS(flags) parse_copy_flags, (&(unsigned){ flags })
 
 static int parse_exclude(const char *text, void *value)
 {
@@ -128,10 +137,10 @@ static int copy_with_ssh(const char *login)
 
 static int check_usage(enum cp_location_kind kind)
 {
-	if (check && (resume || dry_run))
+	if ((copy.flags & YD_COPY_CHECK) && (copy.flags & (YD_COPY_RESUME | YD_COPY_DRY_RUN)))
 		return yd_fail(-EINVAL, "--check copies nothing, so it does not go with %s",
-			       resume ? "--resume" : "--dry-run");
-	if (no_target_directory && copy.source_count > 1)
+			       copy.flags & YD_COPY_RESUME ? "--resume" : "--dry-run");
+	if ((copy.flags & YD_COPY_NO_TARGET_DIRECTORY) && copy.source_count > 1)
 		return yd_fail(-EINVAL, "-T takes one source");
 	if (kind != CP_SSH && (ssh_options.rsh || ssh_options.program || ssh_options.data_host ||
 			       ssh_options.ports.first))
@@ -154,27 +163,29 @@ static int run(char **operands)
 		return cli_usage("expected %s", cli_cp.operands);
 	if (cp_operands_parse((const char **)operands, &far, &copy) || check_usage(far.kind))
 		return cli_report_usage();
-	report.flags = copy.flags = (recursive || archive ? YD_COPY_RECURSIVE : 0U) |
-				    (archive ? YD_COPY_ARCHIVE : 0U) |
-				    (no_target_directory ? YD_COPY_NO_TARGET_DIRECTORY : 0U) |
-				    (resume ? YD_COPY_RESUME : 0U) | (check ? YD_COPY_CHECK : 0U) |
-				    (dry_run ? YD_COPY_DRY_RUN : 0U);
+	report.flags = copy.flags;
 	cp_report_open(&report);
 	return cp_report_close(&report,
 			       (far.kind == CP_SSH ? copy_with_ssh : copy_with_server)(far.host));
 }
 
 static const struct cli_option options[] = {
-	{ "recursive", NULL, "copy directories", cli_parse_flag, &recursive },
-	{ "archive", NULL, "-r, and keep modes, times, links and (as root) owners", cli_parse_flag,
-	  &archive },
+	{ "recursive", NULL, "copy directories", SETS(YD_COPY_RECURSIVE) },
+	{ "archive", NULL, "-r, and keep modes, times, links and (as root) owners",
+	  SETS(YD_COPY_ARCHIVE | YD_COPY_RECURSIVE) },
 	{ "no-target-directory", NULL, "TARGET is the copy itself, even if it is a directory",
-	  cli_parse_flag, &no_target_directory },
-	{ "dry-run", NULL, "list what would be copied", cli_parse_flag, &dry_run },
+	  SETS(YD_COPY_NO_TARGET_DIRECTORY) },
+	{ "dry-run", NULL, "list what would be copied", SETS(YD_COPY_DRY_RUN) },
 	{ "quiet", NULL, "no progress bar and no summary", cli_parse_flag, &report.quiet },
-	{ "resume", NULL, "check what is already there, and send only the rest", cli_parse_flag,
-	  &resume },
-	{ "check", NULL, "list what differs, and copy nothing", cli_parse_flag, &check },
+	{ "resume", NULL, "check what is already there, and send only the rest",
+	  SETS(YD_COPY_RESUME) },
+	{ "check", NULL, "list what differs, and copy nothing", SETS(YD_COPY_CHECK) },
+	{ "update", NULL, "skip files whose size and time are right", SETS(YD_COPY_UPDATE) },
+	{ "delete", NULL, "remove what only the target has", SETS(YD_COPY_DELETE) },
+	{ "acls", NULL, "with -a, keep ACLs", SETS(YD_COPY_ACLS) },
+	{ "xattrs", NULL, "with -a, keep extended attributes", SETS(YD_COPY_XATTRS) },
+	{ "preserve", NULL, "keep modes, times and (as root) owners", SETS(YD_COPY_PRESERVE) },
+	{ "dereference", NULL, "copy what symbolic links lead to", SETS(YD_COPY_DEREFERENCE) },
 	{ "exclude", "PATTERN", "leave out what matches; may be repeated", parse_exclude,
 	  &copy.exclude_count },
 	{ "bwlimit", "SIZE", "the most bytes a second, such as 100M", cli_parse_size,
