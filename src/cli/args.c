@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,14 +16,17 @@
 #include "cli/io.h"
 
 #define OPTIONS_MAX 48
+#define ALIASES_MAX 32
 #define FIRST_OPTION 256 /* getopt's code for options[0], clear of every letter */
 #define SECONDS_MAX 1000000
 
 struct parser {
-	const char *letters;
-	size_t count;
+	size_t count, table_count;
 	const struct cli_option *options[OPTIONS_MAX];
-	struct option table[OPTIONS_MAX + 2]; /* then --help, then the end */
+	struct option table[OPTIONS_MAX + ALIASES_MAX + 2]; /* with --help and the end */
+	char letters[2 * ALIASES_MAX + sizeof("+:h")];	    /* as getopt wants them */
+	int code_of_letter[CHAR_MAX + 1];
+	char letter_of_option[OPTIONS_MAX]; /* the first, for --help */
 };
 
 static const char *command_name = "yonder";
@@ -105,18 +109,53 @@ static int argument_kind(const struct cli_option *option)
 	return strncmp(option->placeholder, "[=", 2) == 0 ? optional_argument : required_argument;
 }
 
+static void add_name(struct parser *parser, const char *name, size_t index)
+{
+	assert(parser->table_count + 1 < ARRAY_LEN(parser->table));
+	parser->table[parser->table_count++] = (struct option){
+		.name = name,
+		.has_arg = argument_kind(parser->options[index]),
+		.val = FIRST_OPTION + (int)index,
+	};
+}
+
 static void add_options(struct parser *parser, const struct cli_option *option)
 {
 	for (; option && option->name; option++) {
 		assert(parser->count < OPTIONS_MAX);
-		parser->table[parser->count] = (struct option){
-			.name = option->name,
-			.has_arg = argument_kind(option),
-			.val = FIRST_OPTION + (int)parser->count,
-		};
-		parser->options[parser->count++] = option;
+		parser->options[parser->count] = option;
+		add_name(parser, option->name, parser->count++);
 	}
-	parser->table[parser->count] = (struct option){ .name = "help", .val = 'h' };
+}
+
+static void add_alias(struct parser *parser, const struct cli_alias *alias)
+{
+	size_t index = 0, length = strlen(parser->letters);
+	char letter = alias->typed[1];
+
+	while (index < parser->count && strcmp(parser->options[index]->name, alias->name) != 0)
+		index++;
+	assert(index < parser->count);
+	if (letter == '-') {
+		add_name(parser, alias->typed + 2, index);
+		return;
+	}
+	snprintf(parser->letters + length, sizeof(parser->letters) - length, "%c%s", letter,
+		 parser->options[index]->placeholder ? ":" : "");
+	parser->code_of_letter[(int)letter] = FIRST_OPTION + (int)index;
+	if (!parser->letter_of_option[index])
+		parser->letter_of_option[index] = letter;
+}
+
+static void init_parser(struct parser *parser, const struct cli_command *command)
+{
+	*parser = (struct parser){ .table = { { .name = "help", .val = 'h' } }, .table_count = 1 };
+	snprintf(parser->letters, sizeof(parser->letters), "%s:h",
+		 command->takes_command ? "+" : "");
+	for (size_t i = 0; i < ARRAY_LEN(command->options); i++)
+		add_options(parser, command->options[i]);
+	for (const struct cli_alias *alias = command->aliases; alias && alias->typed; alias++)
+		add_alias(parser, alias);
 }
 
 static void print_help(const struct cli_command *command, const struct parser *parser)
@@ -127,8 +166,8 @@ static void print_help(const struct cli_command *command, const struct parser *p
 		const struct cli_option *option = parser->options[i];
 		char form[32], letter[8] = "";
 
-		if (i < strlen(parser->letters))
-			snprintf(letter, sizeof(letter), "-%c, ", parser->letters[i]);
+		if (parser->letter_of_option[i])
+			snprintf(letter, sizeof(letter), "-%c, ", parser->letter_of_option[i]);
 		snprintf(form, sizeof(form), "%s--%s%s%s", letter, option->name,
 			 argument_kind(option) == required_argument ? " " : "",
 			 option->placeholder ? option->placeholder : "");
@@ -140,6 +179,33 @@ static void print_help(const struct cli_command *command, const struct parser *p
 	printf("  %-20s%s\n", "-h, --help", "print this text");
 }
 
+static bool has_word(const char *words, const char *word, size_t length)
+{
+	for (size_t next; *words; words += next + (words[next] == ' ')) {
+		next = strcspn(words, " ");
+		if (next == length && memcmp(words, word, length) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* getopt has not known the letter in optopt or, if that is 0, the long option in word. */
+static int report_unknown(const struct cli_command *command, const char *word)
+{
+	const char letter[] = { '-', (char)optopt, '\0' };
+	const char *typed = optopt ? letter : word;
+	size_t length = strcspn(typed, "=");
+
+	for (const struct cli_hint *hint = command->hints; hint && hint->typed; hint++) {
+		if (has_word(hint->typed, typed, length)) {
+			fprintf(stderr, "%s: there is no %.*s; %s\n", command_name, (int)length,
+				typed, hint->text);
+			return CLI_USAGE;
+		}
+	}
+	return cli_usage("unknown option '%s'", typed);
+}
+
 /* code is getopt's, and word the argument that it read last. */
 static int take_option(const struct parser *parser, int code, const char *word)
 {
@@ -147,15 +213,11 @@ static int take_option(const struct parser *parser, int code, const char *word)
 
 	if (code == ':')
 		return yd_fail(-EINVAL, "%s needs a value", word);
-	if (code == '?' && optopt >= FIRST_OPTION)
+	if (code == '?')
 		return yd_fail(-EINVAL, "--%s takes no value",
 			       parser->options[optopt - FIRST_OPTION]->name);
-	if (code == '?' && optopt)
-		return yd_fail(-EINVAL, "unknown option '-%c'", optopt);
-	if (code == '?')
-		return yd_fail(-EINVAL, "unknown option '%s'", word);
 	if (code < FIRST_OPTION)
-		code = FIRST_OPTION + (int)(strchr(parser->letters, code) - parser->letters);
+		code = parser->code_of_letter[code];
 	option = parser->options[code - FIRST_OPTION];
 	if (option->parse(optarg, option->value))
 		return yd_fail(-EINVAL, "--%s: %s", option->name, yd_error_text());
@@ -164,20 +226,18 @@ static int take_option(const struct parser *parser, int code, const char *word)
 
 int cli_run(const struct cli_command *command, int argc, char **argv)
 {
-	struct parser parser = { .letters = command->letters ? command->letters : "" };
-	char letters[OPTIONS_MAX + sizeof("+:h")];
+	struct parser parser;
 	int code;
 
-	snprintf(letters, sizeof(letters), "%s:h%s", command->takes_command ? "+" : "",
-		 parser.letters);
 	command_name = command->name;
-	for (size_t i = 0; i < ARRAY_LEN(command->options); i++)
-		add_options(&parser, command->options[i]);
-	while ((code = getopt_long(argc, argv, letters, parser.table, NULL)) != -1) {
+	init_parser(&parser, command);
+	while ((code = getopt_long(argc, argv, parser.letters, parser.table, NULL)) != -1) {
 		if (code == 'h') {
 			print_help(command, &parser);
 			return cli_finish(CLI_DONE);
 		}
+		if (code == '?' && optopt < FIRST_OPTION)
+			return report_unknown(command, argv[optind - 1]);
 		if (take_option(&parser, code, argv[optind - 1]))
 			return cli_report_usage();
 	}

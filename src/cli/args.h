@@ -19,6 +19,23 @@ struct cli_option {
 	void *value;
 };
 
+/*
+ * Another way to type an option: a letter such as "-r", a second name, or an abbreviation that a
+ * release accepted and a later option would make ambiguous. A table ends with a zeroed entry.
+ */
+struct cli_alias {
+	const char *typed;
+	const char *name; /* the option's */
+};
+
+/* What to tell someone who types a similar program's option. A table ends with a zeroed entry. */
+struct cli_hint {
+	const char *typed; /* options with their dashes, separated by spaces */
+	const char *text;
+};
+
+#define CLI_ALIASES(...) ((const struct cli_alias[]){ __VA_ARGS__, { 0 } })
+
 struct cli_command {
 	const char *name; /* as the user types it: "yonder ls" */
 	const char *operands;
@@ -27,7 +44,8 @@ struct cli_command {
 	int min_operands, max_operands;
 	bool takes_command;		     /* options end at the first operand */
 	const struct cli_option *options[3]; /* its own, and those that it shares */
-	const char *letters; /* short forms of its first options, which take no value */
+	const struct cli_alias *aliases;
+	const struct cli_hint *hints;
 	/* operands ends with NULL. Returns an exit status, having reported any failure. */
 	int (*run)(char **operands);
 };

@@ -62,11 +62,12 @@ struct yd_copy_progress {
 enum yd_copy_note {
 	YD_COPY_PROBLEM, /* path was not copied, or not wholly; the copy goes on */
 	YD_COPY_DIFFERS, /* a check found path missing or different */
-	YD_COPY_LISTED,	 /* a dry run would copy path */
+	YD_COPY_LISTED,	 /* path is being sent, or a dry run would copy it */
 };
 
 struct yd_copy_observer {
 	struct yd_copy_progress progress;
+	bool verbose; /* it wants YD_COPY_LISTED for each file or link that is sent */
 	/*
 	 * Called from any thread, for what either end finds. path is raw bytes; reason, which does
 	 * not repeat it, is NULL for YD_COPY_LISTED. Notes do not make the copy's own result fail.

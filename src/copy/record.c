@@ -144,6 +144,21 @@ int yd_copy_deliver_note(const struct yd_copy_record *note, struct yd_copy_obser
 	return 0;
 }
 
+void yd_copy_list_record(const struct yd_copy_record *record, struct yd_copy_observer *observer)
+{
+	struct yd_copy_record note;
+
+	if (!observer || !observer->verbose ||
+	    (record->type != YD_COPY_RECORD_FILE && record->type != YD_COPY_RECORD_SYMLINK &&
+	     record->type != YD_COPY_RECORD_HARDLINK))
+		return;
+	note = (struct yd_copy_record){ .mode = YD_COPY_LISTED,
+					.path = record->path,
+					.path_length = record->path_length,
+					.data = "" };
+	(void)yd_copy_deliver_note(&note, observer);
+}
+
 void yd_copy_progress_encode(const struct yd_copy_progress *progress,
 			     uint8_t to[YD_COPY_PROGRESS_LENGTH])
 {

@@ -136,5 +136,6 @@ const struct cli_command cli_bench = {
 		   "  yonder bench --memory private --working-set 256M --size 256 --batch 1024\n",
 	.max_operands = 1,
 	.options = { options, cli_network_options },
+	.aliases = CLI_ALIASES({ "--m", "mode" }),
 	.run = run,
 };

@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "cli/commands.h"
+#include "cli/cp/aliases.h"
 #include "cli/cp/operand.h"
 #include "cli/cp/report.h"
 #include "cli/cp/ssh.h"
@@ -177,6 +178,10 @@ static const struct cli_option options[] = {
 	  SETS(YD_COPY_NO_TARGET_DIRECTORY) },
 	{ "dry-run", NULL, "list what would be copied", SETS(YD_COPY_DRY_RUN) },
 	{ "quiet", NULL, "no progress bar and no summary", cli_parse_flag, &report.quiet },
+	{ "verbose", NULL, "list each file that is sent", cli_parse_flag,
+	  &report.observer.verbose },
+	{ "progress", NULL, "show progress even without a terminal", cli_parse_flag,
+	  &report.progress },
 	{ "resume", NULL, "check what is already there, and send only the rest",
 	  SETS(YD_COPY_RESUME) },
 	{ "check", NULL, "list what differs, and copy nothing", SETS(YD_COPY_CHECK) },
@@ -217,6 +222,7 @@ const struct cli_command cli_cp = {
 		"  yonder cp -aT --resume yonder://node2/checkpoint checkpoint\n",
 	.max_operands = INT_MAX,
 	.options = { options, cli_network_options },
-	.letters = "raTnq",
+	.aliases = cp_aliases,
+	.hints = cp_hints,
 	.run = run,
 };

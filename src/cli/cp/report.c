@@ -15,7 +15,7 @@
 
 #define SIZE_TEXT_MAX 24
 
-/* The progress bar: one line of stderr, which is a terminal. */
+/* The progress bar: one line of stderr. */
 struct bar {
 	uint64_t time, bytes; /* when it was last drawn */
 	double rate;	      /* bytes a second, smoothed */
@@ -63,7 +63,7 @@ static void format_fraction(const struct bar *bar, uint64_t total, char *text, s
 		 "################", CELLS - filled, "", clock);
 }
 
-static void draw_bar(struct bar *bar, const struct yd_copy_progress *progress)
+static void draw_bar(struct bar *bar, const struct yd_copy_progress *progress, bool as_line)
 {
 	char fraction[80] = "", done[SIZE_TEXT_MAX], rate[SIZE_TEXT_MAX], line[192];
 	uint64_t total = progress->total_bytes, files = progress->files;
@@ -76,6 +76,10 @@ static void draw_bar(struct bar *bar, const struct yd_copy_progress *progress)
 	snprintf(line, sizeof(line), "%s%s  %s/s  %" PRIu64 " file%s", fraction,
 		 format_size((double)bar->bytes, done), format_size(bar->rate, rate), files,
 		 files == 1 ? "" : "s");
+	if (as_line) {
+		fprintf(stderr, "%s\n", line);
+		return;
+	}
 	/* One column is left free, since a line that wrapped could not be overwritten. */
 	columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) || !window.ws_col ? 80 : window.ws_col;
 	fprintf(stderr, "\r%.*s" ERASE_REST, columns - 1, line);
@@ -84,6 +88,7 @@ static void draw_bar(struct bar *bar, const struct yd_copy_progress *progress)
 /* ---- The report ---- */
 
 #define BAR_INTERVAL (200 * YD_MS)
+#define LINE_INTERVAL (1000 * YD_MS)
 
 static void erase_bar(struct cp_report *report)
 {
@@ -153,18 +158,21 @@ static void *update_bar(void *argument)
 {
 	struct cp_report *report = argument;
 	struct bar bar = { .time = report->started };
+	uint64_t interval = report->bar_as_lines ? LINE_INTERVAL : BAR_INTERVAL;
 
 	pthread_mutex_lock(&report->lock);
 	while (!report->ended) {
-		if (yd_cond_wait_until(&report->wake, &report->lock, yd_now() + BAR_INTERVAL))
+		if (yd_cond_wait_until(&report->wake, &report->lock, yd_now() + interval))
 			continue;
 		/* A copy that was sent to the background leaves the prompt alone. */
-		if (tcgetpgrp(STDERR_FILENO) != getpgrp())
+		if (!report->bar_as_lines && tcgetpgrp(STDERR_FILENO) != getpgrp())
 			continue;
-		draw_bar(&bar, &report->observer.progress);
-		report->bar_shown = true;
+		draw_bar(&bar, &report->observer.progress, report->bar_as_lines);
+		report->bar_shown = !report->bar_as_lines;
 	}
 	erase_bar(report);
+	if (report->progress)
+		draw_bar(&bar, &report->observer.progress, true);
 	pthread_mutex_unlock(&report->lock);
 	return NULL;
 }
@@ -172,9 +180,11 @@ static void *update_bar(void *argument)
 void cp_report_start(struct cp_report *report, enum yd_link link, enum yd_protection protection)
 {
 	const char *terminal = secure_getenv("TERM");
-	bool wants_bar = !report->quiet && !report->json && !(report->flags & YD_COPY_DRY_RUN) &&
-			 isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+	bool redraws = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+	bool wants_bar = report->progress || (redraws && !report->quiet && !report->json &&
+					      !(report->flags & YD_COPY_DRY_RUN));
 
+	report->bar_as_lines = !redraws;
 	report->link = link;
 	report->protection = protection;
 	report->started = yd_now();

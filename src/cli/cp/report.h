@@ -7,10 +7,10 @@
 
 #include "copy/copy.h"
 
-/* The observer of a copy. The caller zeroes it and sets the first three members. */
+/* The observer of a copy. The caller zeroes it and sets the first four members. */
 struct cp_report {
 	unsigned flags; /* the copy's */
-	bool json, quiet;
+	bool json, quiet, progress;
 
 	struct yd_copy_observer observer;
 	enum yd_link link; /* YD_LINK_AUTO until there is a connection */
@@ -20,6 +20,7 @@ struct cp_report {
 	pthread_mutex_t lock; /* for the output, and for what follows */
 	uint64_t notes, problems, differences;
 	bool has_bar, bar_shown;
+	bool bar_as_lines; /* stderr cannot be overwritten */
 	pthread_cond_t wake;
 	pthread_t bar_thread;
 };

@@ -117,6 +117,6 @@ const struct cli_command cli_nc = {
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },
-	.letters = "lk",
+	.aliases = CLI_ALIASES({ "-l", "listen" }, { "-k", "keep-open" }),
 	.run = run,
 };

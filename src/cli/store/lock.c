@@ -304,6 +304,6 @@ const struct cli_command cli_lock = {
 	.min_operands = 2,
 	.max_operands = INT_MAX,
 	.options = { options, cli_network_options },
-	.letters = "sn",
+	.aliases = CLI_ALIASES({ "-s", "shared" }, { "-n", "nonblock" }),
 	.run = run,
 };

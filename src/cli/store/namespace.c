@@ -192,7 +192,7 @@ const struct cli_command cli_rm = {
 	.min_operands = 1,
 	.max_operands = INT_MAX,
 	.options = { rm_options, cli_network_options },
-	.letters = "r",
+	.aliases = CLI_ALIASES({ "-r", "recursive" }, { "-R", "recursive" }),
 	.run = run_rm,
 };
 

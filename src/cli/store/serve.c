@@ -384,5 +384,8 @@ const struct cli_command cli_serve = {
 	.min_operands = 1,
 	.max_operands = 1,
 	.options = { options, cli_network_options },
+	.aliases =
+		CLI_ALIASES({ "--r", "read-only" }, { "--re", "read-only" }, { "--k", "key-file" },
+			    { "--ke", "key-file" }, { "--key", "key-file" }),
 	.run = run,
 };

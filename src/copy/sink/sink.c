@@ -262,6 +262,7 @@ static int handle_batch(struct yd_sink *sink, const struct yd_copy_batch *batch)
 			return rc;
 		if (sink->failed_directory && is_in_failed_directory(sink, &record))
 			continue;
+		yd_copy_list_record(&record, sink->observer);
 		rc = rules[record.type].handle(sink, &record);
 		/* FILE and DATA note their own problems, and return only what ends the copy. */
 		if (record.type != YD_COPY_RECORD_FILE && record.type != YD_COPY_RECORD_DATA)

@@ -204,6 +204,7 @@ static int append(struct yd_batcher *batcher, const struct yd_copy_record *recor
 		return yd_fail(-EMSGSIZE, "a record of %zu bytes does not fit a batch",
 			       yd_copy_record_length(record));
 	batcher->records++;
+	yd_copy_list_record(record, batcher->observer);
 	return 0;
 }
 

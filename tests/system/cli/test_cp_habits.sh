@@ -1,0 +1,40 @@
+#!/bin/bash
+# yonder cp with the options that users of cp, scp and rsync type.
+# shellcheck source=tests/support/cli.sh
+source "$(dirname "$0")/../../support/cli.sh"
+
+verbose_lists_what_is_sent() {
+	mkdir -p tree/sub
+	echo one >tree/a
+	echo two >tree/sub/$'b\n'
+	ln -s a tree/link
+	serve
+	equal "$(yonder cp -avq tree "$url/" | sort | xargs -d '\n')" 'tree/a tree/link tree/sub/b\x0a'
+	equal "$(yonder cp -avq "$url/tree/sub" back)" 'sub/b\x0a'
+	echo three >tree/a
+	equal "$(yonder cp -avq --partial tree "$url/")" tree/a
+	equal "$(yonder cp -avuq tree "$url/")" ''
+	yonder cp -Rq "$url/tree/sub" again
+	diff -r tree/sub again
+}
+
+progress_without_a_terminal() {
+	random_file data 100000
+	serve
+	yonder cp --progress data "$url/" 2>progress >/dev/null
+	matches "$(tail -n 1 progress)" '97\.7 KiB .* 1 file$'
+	[[ $(<progress) != *$'\e'* ]] || fail "a log has an escape sequence"
+}
+
+other_programs_options_get_one_line() {
+	local row
+	for row in '-P=--resume --progress' '-avz=ssh -C' '--compress=ssh -C' '-H=-a keeps' \
+		'--info=--progress'; do
+		exits 2 "${row#*=}" yonder cp "${row%%=*}" a host:b
+		equal "$(yonder cp "${row%%=*}" a host:b 2>&1 | wc -l)" 1
+	done
+	exits 2 'no --rsync-path; use --remote-yonder' yonder cp --rsync-path=/bin/x a host:b
+	misused "unknown option '--compres'" cp --compres a host:b
+}
+
+once verbose_lists_what_is_sent progress_without_a_terminal other_programs_options_get_one_line
