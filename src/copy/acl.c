@@ -76,6 +76,11 @@ static unsigned common_permissions(const struct yd_acl *acl, unsigned tag, unsig
 	return common;
 }
 
+bool yd_acl_owner_has_all(const struct yd_acl *acl)
+{
+	return common_permissions(acl, ACL_USER_OBJ, S_IRWXO) == S_IRWXO;
+}
+
 mode_t yd_acl_plain_mode(const struct yd_acl *acl, mode_t mode)
 {
 	unsigned mask = mode >> 3 & S_IRWXO;

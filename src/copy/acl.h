@@ -2,6 +2,7 @@
 #ifndef YD_COPY_ACL_H
 #define YD_COPY_ACL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -20,6 +21,8 @@ int yd_acl_read(int fd, struct yd_acl *acl);
 int yd_acl_write(int fd, const struct yd_acl *acl);
 void yd_acl_free(struct yd_acl *acl);
 
+/* Whether the owner's entry is rwx. True for no ACL. */
+bool yd_acl_owner_has_all(const struct yd_acl *acl);
 /* The widest form of the file's mode that, without the ACL, gives nobody more than before. */
 mode_t yd_acl_plain_mode(const struct yd_acl *acl, mode_t mode);
 /*

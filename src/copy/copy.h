@@ -30,6 +30,9 @@ enum yd_copy_flags {
 	YD_COPY_ALL_FLAGS = (1 << 12) - 1,
 };
 
+/* Either of these keeps modes, times and owners. */
+#define YD_COPY_KEEPS_MODES (YD_COPY_ARCHIVE | YD_COPY_PRESERVE)
+
 /*
  * Paths are as the user typed them, trailing slashes included, and never empty. Those at the far
  * end are relative to a server's directory, or to the working directory of the process that ssh

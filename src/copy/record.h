@@ -61,6 +61,9 @@ enum yd_copy_record_type {
 	YD_COPY_RECORD_PROGRESS,
 	/* The last record. */
 	YD_COPY_RECORD_END,
+	/* path; data lists the extended attributes for the next FILE, KEEP or LEAVE of that path.
+	 */
+	YD_COPY_RECORD_XATTRS = 16,
 
 	/* ---- From either ---- */
 
@@ -101,6 +104,7 @@ enum {
 	YD_COPY_HINT_KEEPS_OWNERS = 1 << 2, /* on HAVE: -a gives owners and set-id bits here */
 	/* On an empty HAVE: the target could not be examined, and the sink reports why. */
 	YD_COPY_HINT_NOT_COMPARED = 1 << 3,
+	YD_COPY_HINT_PRIVILEGED = 1 << 7, /* on XATTRS: it covers security.* and trusted.* */
 };
 
 /* path and data point into the batch, and have no final NUL. Unused fields are 0. */

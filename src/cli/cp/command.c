@@ -143,6 +143,9 @@ static int check_usage(enum cp_location_kind kind)
 			       copy.flags & YD_COPY_RESUME ? "--resume" : "--dry-run");
 	if ((copy.flags & YD_COPY_NO_TARGET_DIRECTORY) && copy.source_count > 1)
 		return yd_fail(-EINVAL, "-T takes one source");
+	if ((copy.flags & (YD_COPY_ACLS | YD_COPY_XATTRS)) && !(copy.flags & YD_COPY_KEEPS_MODES))
+		return yd_fail(-EINVAL, "%s needs -a or --preserve",
+			       copy.flags & YD_COPY_ACLS ? "--acls" : "--xattrs");
 	if (kind != CP_SSH && (ssh_options.rsh || ssh_options.program || ssh_options.data_host ||
 			       ssh_options.ports.first))
 		return yd_fail(-EINVAL, "--rsh, --remote-yonder, --data-host and --ports are for "

@@ -62,10 +62,29 @@ static int set_mode_and_time(const struct yd_attributes *attributes, int fd)
 	return 0;
 }
 
+/* Extended attributes come after the owner, since chown() removes a file's capabilities. */
+static int set_all_but_owner(const struct yd_attributes *attributes, int fd)
+{
+	struct yd_attributes final = *attributes;
+	int rc, xattrs_rc = attributes->xattrs ? yd_xattrs_write(attributes->xattrs, fd) : 0;
+
+	/* The group bits are the ACL's mask, and must not become the group's own rights. */
+	if (xattrs_rc) {
+		struct yd_acl wanted = yd_xattrs_acl(attributes->xattrs, false), present;
+
+		if (yd_acl_read(fd, &present) || present.length != wanted.length ||
+		    (wanted.length && memcmp(present.bytes, wanted.bytes, wanted.length) != 0))
+			final.mode = yd_acl_plain_mode(&wanted, final.mode);
+		yd_acl_free(&present);
+	}
+	rc = set_mode_and_time(&final, fd);
+	return rc ? rc : xattrs_rc;
+}
+
 int yd_attributes_set(const struct yd_attributes *attributes, int fd)
 {
 	int owner_rc = set_owner(attributes, fd, "", AT_EMPTY_PATH);
-	int rc = set_mode_and_time(attributes, fd);
+	int rc = set_all_but_owner(attributes, fd);
 
 	return rc ? rc : owner_rc;
 }
@@ -81,6 +100,11 @@ int yd_attributes_set_link(const struct yd_attributes *attributes,
 }
 
 /* ---- Replacing a file ---- */
+
+static bool copies_acl(const struct yd_attributes *attributes)
+{
+	return attributes->xattrs && attributes->xattrs->scope & 1U << YD_XATTR_ACL;
+}
 
 static int read_old_acl(const struct yd_dirent_ref *dirent, mode_t mode, struct yd_acl *acl)
 {
@@ -163,10 +187,10 @@ static int inherit(const struct yd_attributes *wanted, int fd, const struct stat
 
 	if (!wanted->archive)
 		final.mode = old->st_mode & 0777;
-	if (!rc)
+	if (!rc && !copies_acl(wanted))
 		rc = inherit_acl(wanted, fd, acl, group_kept, &final.mode);
 	if (!rc)
-		rc = set_mode_and_time(&final, fd);
+		rc = set_all_but_owner(&final, fd);
 	return rc ? rc : owner_rc;
 }
 
@@ -174,7 +198,7 @@ int yd_attributes_inherit(const struct yd_attributes *attributes, int fd,
 			  const struct yd_dirent_ref *dirent, const struct stat *old)
 {
 	struct yd_acl acl = { 0 };
-	int rc = read_old_acl(dirent, old->st_mode, &acl);
+	int rc = copies_acl(attributes) ? 0 : read_old_acl(dirent, old->st_mode, &acl);
 
 	if (!rc)
 		rc = inherit(attributes, fd, old, &acl);

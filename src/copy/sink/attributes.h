@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "copy/sink/target.h"
+#include "copy/xattrs.h"
 
 /* What to set. -1, or UTIME_OMIT, leaves a field alone. */
 struct yd_attributes {
@@ -14,6 +15,7 @@ struct yd_attributes {
 	struct timespec mtime;
 	bool archive;	    /* mode is the source's, and overrides that of a replaced file */
 	bool owner_matters; /* else the owner is set only as far as that is allowed */
+	const struct yd_xattrs *xattrs; /* NULL leaves them alone */
 };
 
 #define YD_NO_ATTRIBUTES                             \
@@ -30,6 +32,7 @@ int yd_attributes_set(const struct yd_attributes *attributes, int fd);
 /*
  * As yd_attributes_set(), for a file that is to replace the regular file that old describes. The
  * old file passes on its ACL and whatever attributes leaves open, so that nobody gains access.
+ * Under --acls, the source's ACL takes the place of the old one.
  */
 int yd_attributes_inherit(const struct yd_attributes *attributes, int fd,
 			  const struct yd_dirent_ref *dirent, const struct stat *old);

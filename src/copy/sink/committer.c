@@ -594,6 +594,8 @@ void yd_sink_committer_add(struct yd_sink *sink, const struct yd_item *item)
 
 	group->items[group->count++] = *item;
 	group->weight += 4 * strlen(item->path);
+	if (item->xattrs)
+		group->weight += 4 * item->xattrs->length;
 	if (has_contents(item))
 		group->weight += YD_MIN(item->size, GROUP_WEIGHT);
 	if (group->count == GROW_FD_TABLE_AT && !committer->fd_table_grown)

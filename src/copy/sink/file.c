@@ -21,7 +21,7 @@ int yd_sink_await_partial(struct yd_sink *sink, const struct yd_dirent_ref *dire
 	char name[YD_TEMPORARY_MAX];
 
 	yd_partial_name(dirent->name, name);
-	if (sink->user != 0 || sink->target.confined || !(sink->flags & YD_COPY_ARCHIVE))
+	if (sink->user != 0 || sink->target.confined || !(sink->flags & YD_COPY_KEEPS_MODES))
 		owner = sink->user;
 	for (int pause = 0;; pause = LOCK_RETRY_MS) {
 		int rc, fd = yd_partial_open(dirent->dir, name, owner, status);
@@ -114,7 +114,7 @@ static int resume_partial(struct yd_sink *sink, const struct yd_copy_record *rec
 
 static int open_file(struct yd_sink *sink, const struct yd_copy_record *record)
 {
-	bool archive = sink->flags & YD_COPY_ARCHIVE;
+	bool archive = sink->flags & YD_COPY_KEEPS_MODES;
 	struct yd_item *file = &sink->file;
 	struct stat *old = &sink->file_old, partial = { 0 };
 	mode_t mode = 0600;

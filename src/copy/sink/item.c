@@ -100,7 +100,7 @@ static struct yd_attributes attributes_of(const struct yd_sink *sink,
 {
 	struct yd_attributes attributes = YD_NO_ATTRIBUTES;
 
-	if (!(sink->flags & YD_COPY_ARCHIVE))
+	if (!(sink->flags & YD_COPY_KEEPS_MODES))
 		return attributes;
 	attributes.archive = true;
 	attributes.mode = record->mode & 07777;
@@ -171,6 +171,7 @@ int yd_item_init(struct yd_sink *sink, enum yd_item_kind kind, const struct yd_c
 	*item = (struct yd_item){ .kind = kind,
 				  .fd = -1,
 				  .attributes = attributes_of(sink, record) };
+	yd_sink_take_xattrs(sink, record, item);
 	if (!directory) {
 		item->size = record->size;
 		item->may_be_origin = may_be_origin(sink, record);
@@ -207,6 +208,8 @@ void yd_item_release(struct yd_sink *sink, struct yd_item *item)
 	free(item->path);
 	free(item->region);
 	free(item->text);
+	free(item->xattrs);
+	item->attributes.xattrs = item->xattrs = NULL;
 	item->fd = -1;
 	item->path = item->region = item->text = NULL;
 }
@@ -235,7 +238,8 @@ void yd_item_set_attributes(struct yd_sink *sink, struct yd_item *item, const st
 		rc = yd_dir_lstat(item->dirent.dir, item->dirent.name, &status);
 		old = &status;
 	}
-	if (item->kind == YD_ITEM_KEEP && yd_attributes_match(&item->attributes, old))
+	if (item->kind == YD_ITEM_KEEP && yd_attributes_match(&item->attributes, old) &&
+	    (!item->xattrs || yd_xattrs_match(item->xattrs, item->fd)))
 		return;
 	item->replaces = S_ISREG(old->st_mode);
 	if (!rc)

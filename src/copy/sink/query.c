@@ -185,6 +185,8 @@ int yd_sink_handle_ask(struct yd_sink *sink, const struct yd_copy_record *record
 		rc = describe_partial(sink, record, &dirent, &have);
 	if (!rc && !have.mode)
 		rc = describe(sink, record, &dirent, &have, text);
+	if (!rc && !(have.flags & YD_COPY_RECORD_RESUME))
+		rc = yd_sink_describe_xattrs(sink, &dirent, &have, text);
 	yd_dirent_ref_release(&dirent);
 	if (rc)
 		have = (struct yd_copy_record){ .type = YD_COPY_RECORD_HAVE };

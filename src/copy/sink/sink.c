@@ -39,7 +39,7 @@ static int make_directory(struct yd_sink *sink, const struct yd_item *item, mode
 			  mode_t *final_mode)
 {
 	const struct yd_dirent_ref *dirent = &item->dirent;
-	mode_t first = sink->flags & YD_COPY_ARCHIVE ? S_IRWXU : (mode & 0777) | S_IRWXU;
+	mode_t first = sink->flags & YD_COPY_KEEPS_MODES ? S_IRWXU : (mode & 0777) | S_IRWXU;
 	bool made = !mkdirat(dirent->dir->fd, dirent->name, first);
 	struct stat status;
 	int rc;
@@ -78,6 +78,20 @@ static int check_not_own_copy(struct yd_sink *sink, const struct yd_copy_record 
 	return yd_sink_check_distinct(record, sink->top_identity);
 }
 
+/* A link that the source follows may lead to any directory that is being filled. */
+static int check_not_open_directory(struct yd_sink *sink, const struct yd_copy_record *record,
+				    const struct yd_dirent_ref *dirent)
+{
+	size_t depth = depth_of(record);
+	struct stat status;
+	int rc = yd_dir_lstat(dirent->dir, dirent->name, &status);
+
+	sink->open_identities[depth] = rc ? 0 : yd_copy_file_identity(&status);
+	for (size_t i = 0; !rc && i <= depth; i++)
+		rc = yd_sink_check_distinct(record, sink->open_identities[i]);
+	return rc;
+}
+
 static int handle_directory(struct yd_sink *sink, const struct yd_copy_record *record)
 {
 	size_t depth = depth_of(record);
@@ -97,6 +111,8 @@ static int handle_directory(struct yd_sink *sink, const struct yd_copy_record *r
 		rc = make_directory(sink, &item, record->mode, &sink->final_modes[depth]);
 	if (!rc && !depth) /* only now may it exist */
 		rc = check_not_own_copy(sink, record, &item.dirent);
+	if (!rc && sink->flags & YD_COPY_DEREFERENCE)
+		rc = check_not_open_directory(sink, record, &item.dirent);
 	if (rc) {
 		free(sink->failed_directory);
 		sink->failed_directory = item.path;
@@ -125,13 +141,15 @@ static int handle_leave(struct yd_sink *sink, const struct yd_copy_record *recor
 		if (item.fd < 0)
 			rc = yd_fail_errno("open the directory");
 	}
-	if (!rc && (!(sink->flags & YD_COPY_ARCHIVE) || is_served_directory(sink, item.fd))) {
+	if (!rc && (!(sink->flags & YD_COPY_KEEPS_MODES) || is_served_directory(sink, item.fd))) {
 		item.attributes = YD_NO_ATTRIBUTES;
 		item.attributes.mode = *final_mode;
 	}
 	if (!rc)
 		item.attributes.mode =
 			yd_sink_directory_mode(sink, item.dirent.dir, item.attributes.mode);
+	if (!rc)
+		rc = yd_sink_check_default_acl(sink, &item);
 	*final_mode = (mode_t)-1;
 	return commit_or_release(sink, &item, rc);
 }
@@ -208,6 +226,7 @@ static const struct rule {
 	[YD_COPY_RECORD_ASK] = { yd_sink_handle_ask, HAS_PATH | IN_FILE | BETWEEN_FILES },
 	[YD_COPY_RECORD_PROGRESS] = { handle_progress, IN_FILE | BETWEEN_FILES },
 	[YD_COPY_RECORD_END] = { handle_end, BETWEEN_FILES },
+	[YD_COPY_RECORD_XATTRS] = { yd_sink_handle_xattrs, WRITES | BETWEEN_FILES },
 	[YD_COPY_RECORD_NOTE] = { handle_note, IN_FILE | BETWEEN_FILES },
 };
 
@@ -356,6 +375,7 @@ int yd_sink_run(struct yd_copy_transport *transport, const struct yd_copy_option
 	yd_target_close(&sink->target);
 	free(sink->failed_directory);
 	free(sink->block);
+	free(sink->xattrs);
 	yd_hash_set_clear(&sink->top_files);
 	yd_hash_set_clear(&sink->top_directories);
 	yd_hash_set_clear(&sink->published);

@@ -34,6 +34,7 @@ struct yd_item {
 	bool may_be_origin; /* of a later hard link */
 	struct yd_dirent_ref dirent, origin; /* origin: of a hard link */
 	struct yd_attributes attributes;
+	struct yd_xattrs *xattrs; /* owns what attributes.xattrs points to */
 	uint64_t size;
 	uint64_t stamp;		  /* of fd, after the last change that the copy made to it */
 	uint64_t source_identity; /* 0 if it is not known */
@@ -82,8 +83,11 @@ struct yd_sink {
 	struct yd_hash_set top_files, top_directories; /* the top-level names given so far */
 	uint64_t top_identity;	/* of the top-level directory that is being filled */
 	char *failed_directory; /* could not be made; its contents are skipped */
-	mode_t final_modes[YD_COPY_PATH_MAX / 2 + 1]; /* of the open directories, by depth */
-	uint8_t *block; /* YD_COPY_HASH_BLOCK bytes, once something is hashed */
+	mode_t final_modes[YD_COPY_PATH_MAX / 2 + 1];	    /* of the open directories, by depth */
+	uint64_t open_identities[YD_COPY_PATH_MAX / 2 + 1]; /* likewise, under --dereference */
+	struct yd_xattrs *xattrs; /* from the last XATTRS, until an item takes them */
+	uint64_t xattrs_path;	  /* the hash of that record's path */
+	uint8_t *block;		  /* YD_COPY_HASH_BLOCK bytes, once something is hashed */
 
 	/*
 	 * Hashes of the files that the committing thread has put in place. Hard links are made only
@@ -151,6 +155,18 @@ int yd_sink_open_for_quota(struct yd_sink *sink, const struct yd_target_dir *dir
 void yd_sink_close_for_quota(struct yd_sink *sink, int fd);
 /* Removes a temporary name, if it exists. */
 int yd_sink_unlink(struct yd_sink *sink, const struct yd_target_dir *dir, const char *name);
+
+/* ---- xattrs.c ---- */
+
+int yd_sink_handle_xattrs(struct yd_sink *sink, const struct yd_copy_record *record);
+/* Gives the item the extended attributes that were sent for the record's path, if any. */
+void yd_sink_take_xattrs(struct yd_sink *sink, const struct yd_copy_record *record,
+			 struct yd_item *item);
+/* Fails if the directory's default ACL would lock a server out of what it creates there. */
+int yd_sink_check_default_acl(const struct yd_sink *sink, const struct yd_item *item);
+/* Makes the target's digest the data of its HAVE. digest has YD_XATTRS_DIGEST_LENGTH bytes. */
+int yd_sink_describe_xattrs(const struct yd_sink *sink, const struct yd_dirent_ref *dirent,
+			    struct yd_copy_record *have, void *digest);
 
 /* ---- committer.c: for the receiving thread ---- */
 

@@ -23,6 +23,7 @@ struct yd_batcher {
 	struct yd_copy_progress *progress; /* the observer's, or own_progress */
 	struct yd_copy_progress own_progress;
 	_Atomic uint64_t *bytes_read; /* a server's counter, or NULL */
+	unsigned xattr_scope;	      /* of the extended attributes that this end reads */
 	struct yd_rate_limit limit;
 	size_t chunk_size; /* a batch is sent once it holds this much */
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "copy/source/file.h"
+#include "copy/source/xattrs.h"
 #include "copy/sparse_reader.h"
 
 #define CHANGED "it changed while it was read"
@@ -304,7 +305,7 @@ int yd_source_compare(struct yd_batcher *batcher, const struct yd_walk_entry *en
 			   !memcmp(reply.data, entry->text, reply.data_length);
 	if (!match->problem && match->mode && S_ISREG(entry->status.st_mode))
 		match->problem = recheck_file(entry);
-	return 0;
+	return yd_source_compare_xattrs(batcher, entry, &reply, match);
 }
 
 static const char *attribute_difference(const struct yd_match *match, const struct stat *status)
@@ -319,7 +320,7 @@ static const char *attribute_difference(const struct yd_match *match, const stru
 	/* In seconds, since not every file system keeps more. */
 	if (S_ISREG(status->st_mode) && match->mtime != status->st_mtime)
 		return "the modification time differs";
-	return NULL;
+	return match->xattr_difference;
 }
 
 const char *yd_match_difference(const struct yd_match *match, const struct yd_walk_entry *entry,

@@ -24,7 +24,8 @@ struct yd_match {
 	bool links_differ; /* for the caller to set */
 	bool partial;
 	bool same_text;
-	const char *problem; /* why the source could not be read */
+	const char *xattr_difference; /* NULL if the ACLs and extended attributes match */
+	const char *problem;	      /* why the source could not be read */
 };
 
 /*

@@ -135,7 +135,7 @@ static bool count_name(struct yd_hardlinks *links, const struct yd_walk_entry *e
 		return false;
 	file->names_seen = file->operand == entry->operand ? file->names_seen + 1 : 1;
 	file->operand = entry->operand;
-	if (file->names_seen >= entry->status.st_nlink)
+	if (file->names_seen >= entry->status.st_nlink && !links->dereferences)
 		forget_file(links, file);
 	else if (links->several_sources || yd_list_empty(&file->names))
 		return add_name(links, file, name);

@@ -23,6 +23,7 @@ struct yd_hardlink_name {
 /* Zero it, and set several_sources. A file is forgotten once all its names have been seen. */
 struct yd_hardlinks {
 	bool several_sources; /* one source may replace what another has sent */
+	bool dereferences;    /* symbolic links may give a file more names than its link count */
 	void *by_inode, *by_path;
 	struct yd_hash_set claims, paths;
 };

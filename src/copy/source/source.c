@@ -10,6 +10,8 @@
 #include "copy/source/file.h"
 #include "copy/source/hardlinks.h"
 #include "copy/source/walk.h"
+#include "copy/source/xattrs.h"
+#include "copy/xattrs.h"
 
 /* An entry that waits for the answer to its ASK, or is queued behind one that does. */
 struct pending {
@@ -57,7 +59,8 @@ static bool is_up_to_date(const struct source *source, const struct yd_walk_entr
 			  const struct yd_match *match)
 {
 	return S_ISREG(entry->status.st_mode) &&
-	       !yd_match_difference(match, entry, source->flags & YD_COPY_ARCHIVE && match->shared);
+	       !yd_match_difference(match, entry,
+				    source->flags & YD_COPY_KEEPS_MODES && match->shared);
 }
 
 /* ---- Copying. A result of 1 means that the entry was sent; 0, that a problem was noted. ---- */
@@ -76,7 +79,12 @@ static int send_name(struct source *source, const struct yd_walk_entry *entry,
 		     const struct yd_match *match)
 {
 	const struct yd_hardlink_name *first = yd_hardlinks_find(&source->links, entry);
+	int rc = first || entry->text ? 1 : yd_source_send_xattrs(&source->batcher, entry);
 
+	if (rc <= 0) {
+		count_skipped(source, entry, match);
+		return rc;
+	}
 	if (first) {
 		count_skipped(source, entry, match);
 		return send_record(source, yd_entry_record(entry, YD_COPY_RECORD_HARDLINK),
@@ -112,7 +120,7 @@ static int list_entry(struct source *source, const struct yd_walk_entry *entry,
 	count_skipped(source, entry, match);
 	if (source->flags & YD_COPY_CHECK) {
 		const char *difference =
-			yd_match_difference(match, entry, source->flags & YD_COPY_ARCHIVE);
+			yd_match_difference(match, entry, source->flags & YD_COPY_KEEPS_MODES);
 
 		if (!difference || match->not_compared)
 			return 0;
@@ -136,9 +144,14 @@ static int process_entry(struct source *source, const struct yd_walk_entry *entr
 	if (changes_nothing(source))
 		return list_entry(source, entry, match);
 	if (S_ISDIR(entry->status.st_mode)) {
-		const struct yd_copy_record record = yd_entry_record(
+		struct yd_copy_record record = yd_entry_record(
 			entry, entry->leaving ? YD_COPY_RECORD_LEAVE : YD_COPY_RECORD_DIRECTORY);
 
+		rc = entry->leaving ? yd_source_send_xattrs(&source->batcher, entry) : 1;
+		if (rc < 0)
+			return rc;
+		if (!rc) /* without its ACL, the directory stays private */
+			record.mode &= ~(mode_t)(S_IRWXG | S_IRWXO);
 		yd_copy_progress_add(&source->batcher.progress->directories, entry->leaving);
 		return yd_batcher_put(&source->batcher, &record);
 	}
@@ -351,6 +364,7 @@ int yd_source_run(struct yd_copy_transport *transport, const struct yd_copy_opti
 		return yd_fail(-ENOMEM, "out of memory for a copy");
 	source->flags = options->flags;
 	source->links.several_sources = options->source_count > 1;
+	source->links.dereferences = options->flags & YD_COPY_DEREFERENCE;
 	source->walk = (struct yd_walk){ .options = options,
 					 .root = root,
 					 .confined = confined,
@@ -359,6 +373,7 @@ int yd_source_run(struct yd_copy_transport *transport, const struct yd_copy_opti
 					 .problem = note_problem };
 	yd_batcher_init(&source->batcher, transport, options->bwlimit, observer);
 	source->batcher.bytes_read = bytes_read;
+	source->batcher.xattr_scope = yd_xattrs_scope(options->flags, !confined && geteuid() == 0);
 	rc = walk_and_send(source);
 	drop_pending(source);
 	yd_hardlinks_clear(&source->links);

@@ -19,6 +19,7 @@
 #include "copy/acl.h"
 #include "copy/record.h"
 #include "copy/source/walk.h"
+#include "copy/xattrs.h"
 #include "store/name.h"
 
 #define NO_DOT_DOT "a name on a server cannot contain '..'"
@@ -107,10 +108,20 @@ static bool is_recursive(const struct walker *walker)
 	return walker->walk->options->flags & YD_COPY_RECURSIVE;
 }
 
-/* As in cp, only an operand is followed, and only without -r. */
+static bool dereferences(const struct walker *walker)
+{
+	return walker->walk->options->flags & YD_COPY_DEREFERENCE;
+}
+
+static unsigned xattr_scope(const struct walker *walker)
+{
+	return yd_xattrs_scope(walker->walk->options->flags, false);
+}
+
+/* As in cp without -L, only an operand is followed, and only without -r. */
 static bool follows_links(const struct walker *walker)
 {
-	return !walker->walk->confined && !is_recursive(walker);
+	return !walker->walk->confined && (!is_recursive(walker) || dereferences(walker));
 }
 
 static bool is_state_dir(const struct walker *walker, const struct stat *status)
@@ -128,7 +139,7 @@ static void cut_path(struct walker *walker, size_t length)
 /* ---- One entry ---- */
 
 /*
- * fstat(), with the mode narrowed to what the file's ACL allows, since ACLs are not copied. Returns
+ * fstat(), with the mode narrowed to what the file's ACL allows, unless ACLs are copied. Returns
  * -1 and sets errno on failure.
  */
 static int stat_with_acl(const struct walker *walker, int fd, struct stat *status)
@@ -138,6 +149,8 @@ static int stat_with_acl(const struct walker *walker, int fd, struct stat *statu
 
 	if (fstat(fd, status))
 		return -1;
+	if (xattr_scope(walker) & 1U << YD_XATTR_ACL)
+		return 0;
 	/* With an empty mask, Linux does not consult the ACL. */
 	if (!walker->walk->opens_files || !(status->st_mode & S_IRWXG))
 		return 0;
@@ -175,6 +188,8 @@ static int walk_symlink(struct walker *walker, int parent, const char *name)
 	ssize_t length;
 	int rc;
 
+	if (dereferences(walker))
+		return report_problem(walker, NOT_FOLLOWED " (leave out -L to copy the link)");
 	if (!is_recursive(walker))
 		return report_problem(walker, NOT_FOLLOWED " (-r copies the link itself)");
 	length = readlinkat(parent, name, walker->text, PATH_MAX);
@@ -187,6 +202,33 @@ static int walk_symlink(struct walker *walker, int parent, const char *name)
 	return rc;
 }
 
+/* Where extended attributes are copied, the entry gets a descriptor to read them from. */
+static int visit_directory(struct walker *walker, DIR *directory)
+{
+	struct yd_walk_entry *entry = &walker->entry;
+	int rc;
+
+	if (!walker->walk->opens_files || !xattr_scope(walker))
+		return visit(walker);
+	entry->fd = fcntl(dirfd(directory), F_DUPFD_CLOEXEC, 0);
+	if (entry->fd < 0)
+		return yd_fail(yd_errno(), "cannot open a source directory: %m");
+	rc = visit(walker);
+	if (entry->fd >= 0)
+		close(entry->fd);
+	entry->fd = -1;
+	return rc;
+}
+
+static bool is_being_walked(const struct walker *walker, const struct stat *status)
+{
+	for (size_t i = 0; i < walker->depth; i++)
+		if (walker->levels[i].status.st_dev == status->st_dev &&
+		    walker->levels[i].status.st_ino == status->st_ino)
+			return true;
+	return false;
+}
+
 static int enter_directory(struct walker *walker, int parent, const char *name)
 {
 	struct level *level = &walker->levels[walker->depth];
@@ -196,7 +238,11 @@ static int enter_directory(struct walker *walker, int parent, const char *name)
 		return report_problem(walker, "it is a directory (use -r)");
 	if (walker->depth == YD_WALK_DEPTH_MAX)
 		return report_problem(walker, "it is more than 512 directories deep");
-	fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (dereferences(walker) && is_being_walked(walker, &walker->entry.status))
+		return report_problem(walker,
+				      "it is a loop: it leads to a directory that holds it");
+	fd = openat(parent, name,
+		    O_RDONLY | O_DIRECTORY | O_CLOEXEC | (follows_links(walker) ? 0 : O_NOFOLLOW));
 	if (fd < 0)
 		return report_problem(walker, strerror(errno));
 	level->directory = stat_with_acl(walker, fd, &walker->entry.status) ? NULL : fdopendir(fd);
@@ -207,7 +253,7 @@ static int enter_directory(struct walker *walker, int parent, const char *name)
 	level->path_length = walker->entry.path_length;
 	level->status = walker->entry.status;
 	walker->depth++;
-	return visit(walker);
+	return visit_directory(walker, level->directory);
 }
 
 static const char *why_special(mode_t mode)
@@ -219,6 +265,22 @@ static const char *why_special(mode_t mode)
 	return "it is a device, a special file, which is not copied";
 }
 
+/* Reports errno from examining an entry, which under -L may be a link that leads nowhere. */
+static int report_unexamined(struct walker *walker, int parent, const char *name)
+{
+	int error = errno;
+	struct stat status;
+
+	if (!dereferences(walker) || fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW))
+		return report_problem(walker, strerror(error));
+	if (yd_is_excluded(walker->walk->options, walker->path, false))
+		return 0;
+	if (error == ENOENT || error == ENOTDIR)
+		return report_problem(walker, "it is a dangling symbolic link");
+	return report_problem(walker,
+			      error == ELOOP ? "it is a loop of symbolic links" : strerror(error));
+}
+
 /* type is a d_type. A file that is known to be regular is examined once it is open. */
 static int walk_entry(struct walker *walker, int parent, const char *name, unsigned char type)
 {
@@ -227,7 +289,7 @@ static int walk_entry(struct walker *walker, int parent, const char *name, unsig
 	if (type == DT_REG && walker->walk->opens_files)
 		status->st_mode = S_IFREG;
 	else if (fstatat(parent, name, status, follows_links(walker) ? 0 : AT_SYMLINK_NOFOLLOW))
-		return report_problem(walker, strerror(errno));
+		return report_unexamined(walker, parent, name);
 	if (yd_is_excluded(walker->walk->options, walker->path, S_ISDIR(status->st_mode)))
 		return 0;
 	if (S_ISREG(status->st_mode))
@@ -255,10 +317,10 @@ static int walk_next(struct walker *walker)
 		if (rc)
 			return rc;
 		walker->depth--;
-		closedir(level->directory);
 		walker->entry.status = level->status;
 		walker->entry.leaving = true;
-		rc = visit(walker);
+		rc = visit_directory(walker, level->directory);
+		closedir(level->directory);
 		walker->entry.leaving = false;
 		return rc;
 	}

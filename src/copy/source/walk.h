@@ -18,7 +18,7 @@ struct yd_walk_entry {
 	const char *operand; /* what the user calls the first top_length bytes of path */
 	size_t top_length;
 	struct stat status;
-	int fd;		  /* of a regular file, if the walk opens them; otherwise -1 */
+	int fd; /* of a file, or under -A or -X a directory, if the walk opens files; else -1 */
 	const char *text; /* of a symbolic link; otherwise NULL */
 	bool leaving;
 };

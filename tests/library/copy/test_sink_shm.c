@@ -30,6 +30,10 @@
 #define MORE(text, ...) RECORD(.type = YD_COPY_RECORD_DATA, DATA(text), __VA_ARGS__)
 #define CANCEL RECORD(.type = YD_COPY_RECORD_CANCEL)
 #define ARCHIVE (YD_COPY_RECURSIVE | YD_COPY_ARCHIVE)
+#define XATTRS(list)                                                 \
+	RECORD(.type = YD_COPY_RECORD_XATTRS, PATH("f"), DATA(list), \
+	       .hints = YD_COPY_HINT_PRIVILEGED)
+#define WITH_XATTRS .flags = (ARCHIVE | YD_COPY_XATTRS)
 
 /*
  * Each row starts with out/secret, in/t/old, and in/t/exit, a link to out. The sink runs in "in",
@@ -95,6 +99,25 @@ static const struct row {
 	{ "partial's name", { WHOLE("t/.yonder-0123456789abcdef.part") }, .said = "reserved" },
 	{ "no set-id unasked", { WHOLE("f") }, .made = "f", .flags = YD_COPY_RECURSIVE },
 	{ "no set-id on a server", { WHOLE("f") }, .made = "f", .server = true },
+	{ "attributes not asked for", { XATTRS("") }, -EPROTO, "none were asked" },
+	{ "attribute's name unended", { XATTRS("user.a") }, -EPROTO, "not valid", WITH_XATTRS },
+	{ "attribute's length cut", { XATTRS("user.a\0\1") }, -EPROTO, "not valid", WITH_XATTRS },
+	{ "attribute's value cut",
+	  { XATTRS("user.a\0\2\0\0\0x") },
+	  -EPROTO,
+	  "not valid",
+	  WITH_XATTRS },
+	{ "attribute twice",
+	  { XATTRS("user.a\0\0\0\0\0user.a\0\0\0\0\0") },
+	  -EPROTO,
+	  "not valid",
+	  WITH_XATTRS },
+	/* Linux refuses this value, so an attempt to set it would give a note. */
+	{ "no capability on a server",
+	  { XATTRS("security.capability\0\1\0\0\0x"), WHOLE("f") },
+	  .made = "f",
+	  .server = true,
+	  WITH_XATTRS },
 	{ "server's state", { ENTER("t/.Yonder") }, .said = "reserved", .server = true },
 	{ "replacement refused", { WHOLE("t/old") }, .said = "t/old is busy", .server = true },
 	{ "replacement by a link refused",
