@@ -378,7 +378,8 @@ YD_API int yd_listener_close(struct yd_listener *listener);
  * yd_conn_create() - prepare a connection to HOST[:PORT]
  *
  * Resolves the name and picks the device, but sends nothing: receives can be posted and regions
- * exported before yd_conn_start().
+ * exported before yd_conn_start(). In every call, an address may also be yonder://HOST[:PORT], or
+ * a port from 1 to 65535 alone, for 127.0.0.1.
  * Return: 0, or
  * -EHOSTUNREACH the name does not resolve
  * -ENODEV       YD_LINK_HARDWARE, and no adapter is on the route

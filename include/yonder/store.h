@@ -17,8 +17,8 @@
 extern "C" {
 #endif
 
-#define YD_NAME_MAX 4096      /* bytes of a name, with its terminator */
-#define YD_OPEN_MAX 4096      /* regions that one client holds open */
+#define YD_NAME_MAX 4096 /* bytes of a name, with its terminator */
+#define YD_OPEN_MAX 4096 /* regions that one client holds open */
 #define YD_UNKNOWN UINT64_MAX
 
 struct yd_server;
@@ -194,6 +194,7 @@ struct yd_entry {
 /**
  * yd_client_connect() - connect to a server and authenticate
  *
+ * @address is HOST[:PORT], or yonder://HOST[:PORT] without a region's name.
  * Return: 0, an error of yd_channel_connect(), or
  * -EUSERS the server has all the clients that it takes
  */

@@ -402,6 +402,9 @@ class Server:
 
 
 def _needs_lookup(address: str) -> bool:
+    address = address.split("://")[-1].rstrip("/")
+    if address.isdecimal():
+        return False
     for host in (address, address.rpartition(":")[0]):
         try:
             ipaddress.ip_address(host.strip("[]"))

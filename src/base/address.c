@@ -7,12 +7,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/fd.h"
 
 #define HOST_MAX 256
+#define URL_FORM YD_URL_SCHEME "HOST[:PORT]/NAME"
 
 static int parse_port(const char *text, const char *digits, uint16_t *port)
 {
@@ -25,10 +27,25 @@ static int parse_port(const char *text, const char *digits, uint16_t *port)
 	return 0;
 }
 
+/*
+ * The resolver reads a number as an IPv4 address. Below 2^24 that is in 0.0.0.0/8, where no host
+ * is, so the user means a port. The exception is 0, which has always meant 0.0.0.0.
+ */
+static bool is_bare_port(const char *text)
+{
+	unsigned long number = strtoul(text, NULL, 10);
+
+	return !text[strspn(text, "0123456789")] && number > 0 && number < 1UL << 24;
+}
+
 static int split_host_and_port(const char *text, char host[HOST_MAX], uint16_t *port)
 {
 	const char *start = text, *end, *rest;
 
+	if (is_bare_port(text)) {
+		*host = '\0';
+		return parse_port(text, text, port);
+	}
 	if (*text == '[') {
 		start++;
 		end = strchr(start, ']');
@@ -47,6 +64,42 @@ static int split_host_and_port(const char *text, char host[HOST_MAX], uint16_t *
 	memcpy(host, start, (size_t)(end - start));
 	host[end - start] = '\0';
 	return *rest ? parse_port(text, rest + 1, port) : 0;
+}
+
+int yd_url_split(const char *text, const char **address, size_t *length, const char **name)
+{
+	const char *start, *end;
+
+	if (strncasecmp(text, YD_URL_SCHEME, strlen(YD_URL_SCHEME)) != 0)
+		return yd_fail(-EINVAL, "'%.200s' is not a URL; write " URL_FORM, text);
+	start = text + strlen(YD_URL_SCHEME);
+	end = start + strcspn(start, "/");
+	if (end == start)
+		return yd_fail(-EINVAL, "'%.200s' has no host; write " URL_FORM, text);
+	*address = start;
+	*length = (size_t)(end - start);
+	*name = end + (*end == '/');
+	return 0;
+}
+
+static int split_server_url(const char *text, char host[HOST_MAX], uint16_t *port)
+{
+	char plain[HOST_MAX + sizeof("[]:65535")];
+	const char *address, *name;
+	size_t length;
+	int rc = yd_url_split(text, &address, &length, &name);
+
+	if (rc)
+		return rc;
+	if (*name)
+		return yd_fail(-EINVAL,
+			       "'%.200s' is more than a server's address; leave out '%.200s'", text,
+			       name);
+	if (length >= sizeof(plain))
+		return yd_fail(-EINVAL, "the host name is longer than %d bytes", HOST_MAX - 1);
+	memcpy(plain, address, length);
+	plain[length] = '\0';
+	return split_host_and_port(plain, host, port);
 }
 
 static void add_once(struct yd_address_list *list, const struct sockaddr *found, uint16_t port)
@@ -73,7 +126,7 @@ int yd_address_resolve(const char *text, uint16_t default_port, struct yd_addres
 
 	if (!text || !*text)
 		return yd_fail(-EINVAL, "the address is empty; give HOST or HOST:PORT");
-	rc = split_host_and_port(text, host, &port);
+	rc = (strstr(text, "://") ? split_server_url : split_host_and_port)(text, host, &port);
 	if (rc)
 		return rc;
 	rc = YD_AVOID_STDIO(getaddrinfo(*host ? host : "127.0.0.1", NULL, &hints, &found));

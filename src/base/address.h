@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #define YD_DEFAULT_PORT 7477
+#define YD_URL_SCHEME "yonder://"
 #define YD_ADDRESS_TEXT_MAX 64
 #define YD_ADDRESS_LIST_MAX 16
 
@@ -24,11 +25,17 @@ struct yd_address_list {
 };
 
 /*
- * Takes HOST, HOST:PORT, [IPV6], [IPV6]:PORT, a bare IPV6, or :PORT for loopback. Gives at least
- * one address, in the order to try them. Fails with a message: -EINVAL, or -EHOSTUNREACH for a name
- * that does not resolve.
+ * Takes HOST, HOST:PORT, [IPV6], [IPV6]:PORT, a bare IPV6, PORT or :PORT for loopback, or a URL
+ * without a name. Gives at least one address, in the order to try them. Fails with a message:
+ * -EINVAL, or -EHOSTUNREACH for a name that does not resolve.
  */
 int yd_address_resolve(const char *text, uint16_t default_port, struct yd_address_list *list);
+
+/*
+ * Finds the address in yonder://ADDRESS[/NAME]: it follows the scheme, and has *length bytes. NAME
+ * may be empty. 0, or -EINVAL with a message.
+ */
+int yd_url_split(const char *text, const char **address, size_t *length, const char **name);
 
 /* "1.2.3.4:5" or "[::1]:5". Returns text. */
 const char *yd_address_format(const union yd_address *address, char text[YD_ADDRESS_TEXT_MAX]);

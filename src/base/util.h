@@ -31,9 +31,6 @@ static inline uint32_t yd_power_of_two(uint32_t value)
 	return value <= 1 ? 1 : 1U << (32 - __builtin_clz(value - 1));
 }
 
-/* Parses a size up to INT64_MAX, which may end in K, M, G or T. 0, or -EINVAL with a message. */
-int yd_size_parse(const char *text, uint64_t *size);
-
 static inline void yd_cpu_relax(void)
 {
 #if defined(__x86_64__) || defined(__i386__)

@@ -12,6 +12,7 @@
 #include <strings.h>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "base/util.h"
 #include "cli/io.h"
 
@@ -19,6 +20,7 @@
 #define ALIASES_MAX 32
 #define FIRST_OPTION 256 /* getopt's code for options[0], clear of every letter */
 #define SECONDS_MAX 1000000
+#define SETTINGS_MAX 128 /* more than the options of a command and the limits of a device */
 
 struct parser {
 	size_t count, table_count;
@@ -76,16 +78,33 @@ int cli_parse_size(const char *text, void *value)
 	return yd_size_parse(text, value);
 }
 
-int cli_parse_seconds(const char *text, void *value)
+int cli_parse_time(const char *text, int least_ms, int *value)
 {
 	char *end;
+	/* Release 0.1 took all that strtod() does, such as 1e3. This program sets no locale. */
 	double seconds = strtod(text, &end);
+	uint64_t ms = 0;
+	bool valid;
 
-	if (*end || !(seconds >= 0.001 && seconds <= SECONDS_MAX))
-		return yd_fail(-EINVAL, "'%s' is not a number of seconds from 0.001 to %d", text,
-			       SECONDS_MAX);
-	*(int *)value = (int)(seconds * 1000 + 0.5);
+	if (end != text && !*end) {
+		valid = seconds == 0 || (seconds >= 0.001 && seconds <= SECONDS_MAX);
+		if (valid)
+			ms = (uint64_t)(seconds * 1000 + 0.5);
+	} else {
+		valid = yd_time_parse(text, 1000, &ms) && ms <= SECONDS_MAX * UINT64_C(1000);
+	}
+	if (!valid || ms < (uint64_t)least_ms)
+		return yd_fail(-EINVAL,
+			       "'%s' is not a number of seconds from 0.001 to %d, or such a time "
+			       "with a unit, as in 500ms, 30s, 5m or 1h30m",
+			       text, SECONDS_MAX);
+	*value = (int)ms;
 	return 0;
+}
+
+int cli_parse_seconds(const char *text, void *value)
+{
+	return cli_parse_time(text, 1, value);
 }
 
 int cli_parse_choice(const char *text, const char *const *names, size_t count, unsigned *index)
@@ -100,6 +119,62 @@ int cli_parse_choice(const char *text, const char *const *names, size_t count, u
 	for (size_t i = 1; i < count; i++)
 		yd_error_set("%s, %s", yd_error_text(), names[i]);
 	return -EINVAL;
+}
+
+void cli_warn_of_name(const char *name)
+{
+	size_t length = strlen(name);
+
+	while (length && name[length - 1] == '/')
+		length--;
+	if (!length || !strchr("\r ", name[length - 1]))
+		return;
+	fprintf(stderr, "%s: warning: the name '", command_name);
+	cli_write_name(stderr, name);
+	fprintf(stderr, "' ends in %s\n",
+		name[length - 1] == ' ' ? "a space"
+					: "a carriage return; does a script have CRLF line ends?");
+}
+
+static void print_setting(const char *option, const char *text)
+{
+	fprintf(stderr, "'--%s%s", option, *text ? "=" : "");
+	cli_write_name(stderr, text);
+	fputc('\'', stderr);
+}
+
+void cli_note_setting(const char *option, const char *text, size_t key_length)
+{
+	static struct {
+		const char *option;
+		char *text;
+	} settings[SETTINGS_MAX];
+	size_t i = 0;
+
+	while (settings[i].text && (strcmp(settings[i].option, option) != 0 ||
+				    strncmp(settings[i].text, text, key_length) != 0)) {
+		i++;
+		assert(i < SETTINGS_MAX);
+	}
+	if (settings[i].text && strcmp(settings[i].text, text) != 0) {
+		fprintf(stderr, "%s: warning: ", command_name);
+		print_setting(option, text);
+		fputs(" replaces the earlier ", stderr);
+		print_setting(option, settings[i].text);
+		fputc('\n', stderr);
+	}
+	free(settings[i].text);
+	settings[i].option = option;
+	settings[i].text = strdup(text);
+}
+
+static int apply_option(const struct cli_option *option, const char *text)
+{
+	int rc = option->parse(text, option->value);
+
+	if (rc == 0 && option->placeholder)
+		cli_note_setting(option->name, text ? text : "", 0);
+	return rc == CLI_APPENDED ? 0 : rc;
 }
 
 static int argument_kind(const struct cli_option *option)
@@ -219,7 +294,7 @@ static int take_option(const struct parser *parser, int code, const char *word)
 	if (code < FIRST_OPTION)
 		code = parser->code_of_letter[code];
 	option = parser->options[code - FIRST_OPTION];
-	if (option->parse(optarg, option->value))
+	if (apply_option(option, optarg))
 		return yd_fail(-EINVAL, "--%s: %s", option->name, yd_error_text());
 	return 0;
 }

@@ -10,6 +10,9 @@
 
 enum cli_exit { CLI_DONE, CLI_FAILED, CLI_USAGE };
 
+/* What an option's parser returns in place of 0 if it adds to a list, and so replaces nothing. */
+#define CLI_APPENDED 1
+
 /* A table of options ends with an entry that has no name. */
 struct cli_option {
 	const char *name;
@@ -61,10 +64,20 @@ int cli_report_usage(void);
 /* Flushes stdout, and returns status unless that fails. */
 int cli_finish(int status);
 
+/* Warns if a name that is to be created ends in a character that listings do not show. */
+void cli_warn_of_name(const char *name);
+/*
+ * Remembers an option's value, and warns if it replaces a different one. Values replace each other
+ * if their first @key_length bytes agree. The parser calls this, unless it gets CLI_APPENDED.
+ */
+void cli_note_setting(const char *option, const char *text, size_t key_length);
+
 int cli_parse_flag(const char *text, void *value);    /* bool */
 int cli_parse_text(const char *text, void *value);    /* const char *, not empty */
 int cli_parse_size(const char *text, void *value);    /* uint64_t, at most INT64_MAX */
 int cli_parse_seconds(const char *text, void *value); /* int, in milliseconds, above 0 */
+/* Seconds, or a time with a unit. *value is in milliseconds, and @least_ms is 0 or 1. */
+int cli_parse_time(const char *text, int least_ms, int *value);
 /* Sets *index to the position of text among names. */
 int cli_parse_choice(const char *text, const char *const *names, size_t count, unsigned *index);
 

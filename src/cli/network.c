@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/address.h"
 #include "base/error.h"
 #include "cli/args.h"
 #include "cli/store/keys_file.h"
@@ -70,6 +70,14 @@ struct yd_server_options cli_server_options(const char *directory)
 			   .encrypt = cli_network.encrypt);
 }
 
+void cli_warn_of_listen_address(const char *address)
+{
+	if (strcmp(address, "0") == 0)
+		fputs("yonder: warning: '0' is the address 0.0.0.0, which other hosts can reach; "
+		      "for a free port on loopback, write ':0'\n",
+		      stderr);
+}
+
 const char *cli_link_name(enum yd_link link)
 {
 	return (size_t)link < YD_LINKS ? yd_link_names[link] : "unknown";
@@ -94,28 +102,31 @@ int cli_event_failure(struct yd_conn *conn, const struct yd_event *event)
 
 /* ---- URLs: yonder://HOST[:PORT]/NAME ---- */
 
-#define SCHEME "yonder://"
+static int set_address(struct cli_url *url, const char *address, size_t length)
+{
+	if (length >= sizeof(url->address))
+		return yd_fail(-EINVAL, "the host is longer than %zu bytes",
+			       sizeof(url->address) - 1);
+	memcpy(url->address, address, length);
+	url->address[length] = '\0';
+	return 0;
+}
 
 int cli_url_parse(const char *text, struct cli_url *url)
 {
 	const char *address;
 	size_t length;
+	int rc = yd_url_split(text, &address, &length, &url->name);
 
-	if (strncasecmp(text, SCHEME, strlen(SCHEME)) != 0)
-		return yd_fail(-EINVAL, "'%.200s' is not a URL; write " SCHEME "HOST[:PORT]/NAME",
-			       text);
-	address = text + strlen(SCHEME);
-	length = strcspn(address, "/");
-	if (length == 0)
-		return yd_fail(-EINVAL, "'%.200s' has no host; write " SCHEME "HOST[:PORT]/NAME",
-			       text);
-	if (length >= sizeof(url->address))
-		return yd_fail(-EINVAL, "the host in the URL is longer than %zu bytes",
-			       sizeof(url->address) - 1);
-	memcpy(url->address, address, length);
-	url->address[length] = '\0';
-	url->name = address + length + (address[length] == '/');
-	return 0;
+	return rc ? rc : set_address(url, address, length);
+}
+
+int cli_server_parse(const char *text, struct cli_url *url)
+{
+	if (!*text || strchr(text, '/'))
+		return cli_url_parse(text, url);
+	url->name = "";
+	return set_address(url, text, strlen(text));
 }
 
 /* ---- A command's connection to a server ---- */
@@ -125,7 +136,7 @@ static int run_action(const char *url, bool needs_name, cli_action *action)
 	struct cli_client client = { 0 };
 	int rc, status;
 
-	if (cli_url_parse(url, &client.url))
+	if ((needs_name ? cli_url_parse : cli_server_parse)(url, &client.url))
 		return cli_report_usage();
 	if (needs_name && !*client.url.name)
 		return cli_usage("'%s' names no region; write yonder://%s/NAME", url,

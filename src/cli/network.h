@@ -25,6 +25,9 @@ extern struct cli_network cli_network;
 /* The options that the command line asks for. */
 struct yd_conn_options cli_conn_options(struct yd_queue *queue);
 struct yd_server_options cli_server_options(const char *directory);
+/* Any other small number alone is a port, so 0 may be meant as one. */
+void cli_warn_of_listen_address(const char *address);
+
 const char *cli_link_name(enum yd_link link);
 const char *cli_protection_name(enum yd_protection protection);
 /* Turns an event that reports a failure into an error, with the connection's message. */
@@ -39,6 +42,8 @@ struct cli_url {
 
 /* 0, or -EINVAL with a message. The library validates the address and the name. */
 int cli_url_parse(const char *text, struct cli_url *url);
+/* Also takes HOST[:PORT], as a URL without a name. */
+int cli_server_parse(const char *text, struct cli_url *url);
 
 /* ---- A command's connection to a server ---- */
 

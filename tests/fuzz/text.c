@@ -2,6 +2,7 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "base/util.h"
 #include "cli/cp/operand.h"
 #include "cli/network.h"
@@ -49,6 +50,7 @@ void fuzz_url(struct input input)
 	try_address(first);
 	try_name(first);
 	require(yd_size_parse(first, &size) || size <= INT64_MAX);
+	require(!yd_time_parse(first, 1000, &size) || size <= INT64_MAX);
 	if (*first)
 		yd_is_excluded(&copy, first, input.length % 2);
 	/* ssh would take such a host for an option. */

@@ -42,7 +42,7 @@ static int parse_exclude(const char *text, void *value)
 
 	if (*count == EXCLUDES_MAX)
 		return yd_fail(-EINVAL, "the limit is %d patterns", EXCLUDES_MAX);
-	return cli_parse_text(text, (void *)&excludes[(*count)++]);
+	return cli_parse_text(text, (void *)&excludes[(*count)++]) ? -EINVAL : CLI_APPENDED;
 }
 
 /* 0 if there is no port at text. */
@@ -167,6 +167,8 @@ static int run(char **operands)
 		return cli_usage("expected %s", cli_cp.operands);
 	if (cp_operands_parse((const char **)operands, &far, &copy) || check_usage(far.kind))
 		return cli_report_usage();
+	if (!(copy.flags & YD_COPY_CHECK))
+		cli_warn_of_name(copy.target);
 	report.flags = copy.flags;
 	cp_report_open(&report);
 	return cp_report_close(&report,

@@ -45,8 +45,8 @@ static int run(char **operands)
 
 	if (target.host && !*target.host)
 		return cli_usage("HOST is empty");
-	if (target.host && strchr(target.host, '/')) {
-		if (cli_url_parse(target.host, &url))
+	if (target.host) {
+		if (cli_server_parse(target.host, &url))
 			return cli_report_usage();
 		target.host = url.address;
 		target.region = url.name;

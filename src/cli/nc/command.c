@@ -88,6 +88,8 @@ static int run(char **operands)
 		return cli_usage("-k is for a listener; add -l");
 	if (!*operands[0])
 		return cli_usage("HOST:PORT is empty");
+	if (listens)
+		cli_warn_of_listen_address(operands[0]);
 	settings.max_message = 1 + NC_DATA_MAX;
 	rc = yd_context_create(NULL, &context);
 	if (!rc)

@@ -270,7 +270,7 @@ static int parse_ignored(const char *text, void *value)
 		return yd_fail(-EINVAL, "'%s' is not a range of bytes, such as 8-15", text);
 	list->ranges[list->count].first = first;
 	list->ranges[list->count++].last = last;
-	return 0;
+	return CLI_APPENDED;
 }
 
 static int parse_file(int fd, struct replay_capture **capture)

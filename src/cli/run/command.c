@@ -36,9 +36,8 @@ static int parse_setting(const char *text, void *value)
 }
 
 /* For an option that may be repeated: its variable is a list, with commas. */
-static int parse_addition(const char *text, void *value)
+static int add_to_variable(const char *name, const char *text)
 {
-	const char *name = value;
 	const char *old = getenv(name);
 	char *list;
 	int rc = yd_run_variable_apply(name, text);
@@ -49,6 +48,26 @@ static int parse_addition(const char *text, void *value)
 		return yd_fail_memory();
 	rc = set_variable(name, list);
 	free(list);
+	return rc;
+}
+
+static int parse_addition(const char *text, void *value)
+{
+	return add_to_variable(value, text) ? -EINVAL : CLI_APPENDED;
+}
+
+/* Limits add up, but a second value for one NAME replaces the first. */
+static int parse_limits(const char *text, void *value)
+{
+	char *copy = strdup(text), *rest = copy;
+	int rc = copy ? parse_addition(text, value) : yd_fail_memory();
+
+	while (rc == CLI_APPENDED && rest) {
+		const char *limit = strsep(&rest, ",");
+
+		cli_note_setting("limit", limit, strcspn(limit, "=") + 1);
+	}
+	free(copy);
 	return rc;
 }
 
@@ -120,10 +139,10 @@ static int parse_suppressions(const char *path, void *value)
 	for (size_t number = 1; !rc && rest; number++) {
 		const char *rule = take_line(&rest);
 
-		if (*rule && parse_addition(rule, value))
+		if (*rule && add_to_variable(value, rule))
 			rc = yd_fail(-EINVAL, "%s, line %zu: %s", path, number, yd_error_text());
 	}
-	return rc;
+	return rc ? rc : CLI_APPENDED;
 }
 
 /* ---- The environment ---- */
@@ -260,8 +279,8 @@ static const struct cli_option options[] = {
 	{ "crc", NULL, "ask for iWARP's CRC on TCP", SETTING("YONDER_RUN_CRC") },
 	{ "profile", "KIND", "imitate an adapter: roce, iwarp or tiny",
 	  SETTING("YONDER_RUN_PROFILE") },
-	{ "limit", "NAME=VALUE", "set a limit of the device; may be repeated",
-	  ADDITION("YONDER_RUN_LIMIT") },
+	{ "limit", "NAME=VALUE", "set a limit of the device; may be repeated", parse_limits,
+	  (void *)"YONDER_RUN_LIMIT" },
 	{ "pcap", "FILE", "record the traffic, as iWARP", cli_parse_text, &pcap },
 	{ "fault", "FAULT", "[DEVICE/]WHAT[:VALUE][@NTH[+]|%PERCENT]; may be repeated",
 	  ADDITION("YONDER_RUN_FAULT") },

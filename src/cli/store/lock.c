@@ -36,12 +36,7 @@ static char **command;
 
 static int parse_wait(const char *text, void *value)
 {
-	char *end;
-
-	if (strtod(text, &end) != 0 || end == text || *end)
-		return cli_parse_seconds(text, value);
-	*(int *)value = 0;
-	return 0;
+	return cli_parse_time(text, 0, value);
 }
 
 /* The command is killed if this process dies, because the lock is released then. */

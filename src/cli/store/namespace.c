@@ -20,6 +20,7 @@ static int create_region(struct cli_client *client)
 {
 	struct yd_remote *remote;
 
+	cli_warn_of_name(client->url.name);
 	return yd_client_open(
 		client->client, client->url.name,
 		YD_OPTIONS(yd_open_options, .flags = YD_CREATE | YD_EXCL, .length = size), &remote);
@@ -37,7 +38,8 @@ const struct cli_command cli_create = {
 	.operands = "URL SIZE",
 	.summary = "Create a region of zeros",
 	.details = "The server allocates the space at once. A name that exists is refused.\n"
-		   "SIZE is in bytes, and takes K, M, G or T for powers of 1024.\n\n"
+		   "SIZE is in bytes, or has a unit, as in 1.5G. K, M, G, T and P (or KiB...) are\n"
+		   "powers of 1024, and KB, MB... are powers of 1000.\n\n"
 		   "  yonder create yonder://localhost/jobs/7/out 64M\n",
 	.min_operands = 2,
 	.max_operands = 2,
@@ -220,6 +222,7 @@ static int read_new_name(const char *text)
 	/* To mv(1) and cp(1) it means "into that directory". */
 	if (*text && text[strlen(text) - 1] == '/')
 		return cli_usage("give the whole new name, which cannot end in a slash");
+	cli_warn_of_name(text);
 	return CLI_DONE;
 }
 

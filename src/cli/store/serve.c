@@ -180,7 +180,13 @@ static int parse_repeated(const char *text, void *value)
 
 	if (list->count == REPEATS_MAX)
 		return yd_fail(-EINVAL, "it may be given at most %d times", REPEATS_MAX);
-	return cli_parse_text(text, (void *)&list->values[list->count++]);
+	return cli_parse_text(text, (void *)&list->values[list->count++]) ? -EINVAL : CLI_APPENDED;
+}
+
+static int parse_listen(const char *text, void *value)
+{
+	cli_warn_of_listen_address(text);
+	return parse_repeated(text, value);
 }
 
 static int parse_device(const char *text, void *value)
@@ -355,8 +361,8 @@ static int run(char **operands)
 }
 
 static const struct cli_option options[] = {
-	{ "listen", "HOST:PORT", "repeatable; port 0 picks one (default: 127.0.0.1:7477)",
-	  parse_repeated, &addresses },
+	{ "listen", "[HOST:]PORT", "repeatable; :0 picks a port (default: 127.0.0.1:7477)",
+	  parse_listen, &addresses },
 	{ "device", "NAME=PATH", "serve a block device as a region; repeatable", parse_device,
 	  &devices },
 	{ "keys", "FILE", "accept only its keys; SIGHUP reloads it", cli_parse_text,

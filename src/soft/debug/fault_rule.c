@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "base/util.h"
 #include "soft/debug/calls.h"
 
@@ -170,9 +171,11 @@ static int parse_value(const char *text, struct soft_fault_rule *rule)
 		return parse_status(text, &rule->value);
 	if (!kinds[rule->kind].value)
 		return yd_fail(-EINVAL, "%s takes no value", kinds[rule->kind].name);
-	if (!scan_number(text, 1, MS_MAX, &ms))
-		return yd_fail(-EINVAL, "'%s' is not a number of milliseconds from 1 to %d", text,
-			       MS_MAX);
+	if (!yd_time_parse(text, 1, &ms) || ms < 1 || ms > MS_MAX)
+		return yd_fail(-EINVAL,
+			       "'%s' is not a whole number of milliseconds from 1 to %d, or such a "
+			       "time with a unit, as in 500ms, 1.5s or 5m",
+			       text, MS_MAX);
 	rule->value = (uint32_t)ms;
 	return 0;
 }

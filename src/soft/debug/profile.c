@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/memlock.h"
+#include "base/units.h"
 #include "base/util.h"
 #include "soft/debug/check.h"
 #include "soft/debug/debug.h"

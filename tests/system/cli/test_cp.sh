@@ -40,7 +40,7 @@ wrong_usage() {
 	misused 'not for a URL' cp --ports 7000 a yonder://localhost/
 	misused 'is for a URL' cp --key-file key a h:
 	misused 'more than a host' cp --data-host h:1 a h:
-	misused 'not a size' cp --bwlimit 1.5M a h:
+	misused 'not a size' cp --bwlimit 1,5M a h:
 	for text in '' 0 65536 9-8 1- -1 1-+2 1,2 1-2-3; do
 		misused 'not a port' cp --ports "$text" a h:
 	done

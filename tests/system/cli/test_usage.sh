@@ -42,7 +42,7 @@ wrong_usage() {
 	misused "unexpected argument 'b'" ls "$url" b
 	misused 'not one of auto, shm, tcp, hardware' ls --link ib "$url"
 	misused 'empty' ls --key-file '' "$url"
-	misused 'not a URL' ls localhost
+	misused 'not a URL' ls localhost/a
 	misused 'not a URL' ls http://localhost/
 	misused 'no host' ls yonder:///a
 	misused 'longer than' ls "yonder://$(printf %02000d 0)/"
@@ -52,14 +52,14 @@ wrong_usage() {
 
 wrong_numbers() {
 	local url=yonder://localhost/a text
-	for text in '' ' 1' +1 1.5M 1,000 1X 1KK 1KB K 0x10 1e3; do
+	for text in '' ' 1' +1 1.5 1,000 1X 1KK 1Kb K 0x10 1e3; do
 		misused 'not a size' create "$url" "$text"
 	done
 	misused 'not a size' read "$url" --offset -1
 	for text in 9223372036854775808 18446744073709551616 8388608T; do
 		misused 'too large' read "$url" --length "$text"
 	done
-	for text in '' 0 -1 nan inf 1s 1e9; do
+	for text in '' 0 -1 nan inf 1x 1e9; do
 		misused 'not a number of seconds' ls "$url" --timeout "$text"
 	done
 }
