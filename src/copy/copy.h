@@ -60,12 +60,14 @@ struct yd_copy_progress {
 	_Atomic uint64_t bytes;	      /* of content dealt with, holes and skipped parts included */
 	_Atomic uint64_t sent;	      /* of content that crossed the link */
 	_Atomic uint64_t total_bytes; /* what bytes will come to; 0 until that is known */
+	_Atomic uint64_t deleted;     /* names that --delete removed, or would; set at the end */
 };
 
 enum yd_copy_note {
 	YD_COPY_PROBLEM, /* path was not copied, or not wholly; the copy goes on */
 	YD_COPY_DIFFERS, /* a check found path missing or different */
 	YD_COPY_LISTED,	 /* path is being sent, or a dry run would copy it */
+	YD_COPY_DELETED, /* path, at the target, was removed, or a dry run would remove it */
 };
 
 struct yd_copy_observer {
@@ -73,7 +75,8 @@ struct yd_copy_observer {
 	bool verbose; /* it wants YD_COPY_LISTED for each file or link that is sent */
 	/*
 	 * Called from any thread, for what either end finds. path is raw bytes; reason, which does
-	 * not repeat it, is NULL for YD_COPY_LISTED. Notes do not make the copy's own result fail.
+	 * not repeat it, is NULL for YD_COPY_LISTED and YD_COPY_DELETED. Notes do not make the
+	 * copy's own result fail.
 	 */
 	void (*note)(struct yd_copy_observer *observer, enum yd_copy_note kind, const char *path,
 		     const char *reason);

@@ -132,7 +132,7 @@ int yd_copy_deliver_note(const struct yd_copy_record *note, struct yd_copy_obser
 	char path[YD_COPY_PATH_MAX + 1], reason[YD_ERROR_MAX];
 	size_t length = YD_MIN(note->data_length, sizeof(reason) - 1);
 
-	if (!observer || note->mode > YD_COPY_LISTED)
+	if (!observer || note->mode > YD_COPY_DELETED)
 		return yd_fail(-EPROTO, "the other end sent a note that makes no sense here");
 	memcpy(path, note->path, note->path_length);
 	path[note->path_length] = '\0';
@@ -140,7 +140,7 @@ int yd_copy_deliver_note(const struct yd_copy_record *note, struct yd_copy_obser
 	reason[length] = '\0';
 	yd_text_clean(reason);
 	observer->note(observer, (enum yd_copy_note)note->mode, path,
-		       note->mode == YD_COPY_LISTED ? NULL : reason);
+		       note->mode >= YD_COPY_LISTED ? NULL : reason);
 	return 0;
 }
 

@@ -61,8 +61,9 @@ enum yd_copy_record_type {
 	YD_COPY_RECORD_PROGRESS,
 	/* The last record. */
 	YD_COPY_RECORD_END,
-	/* path; data lists the extended attributes for the next FILE, KEEP or LEAVE of that path.
-	 */
+	/* path, mode, stamp. With --delete, precedes each entry's changes: the source has it. */
+	YD_COPY_RECORD_NAME = 14,
+	/* path; data lists the extended attributes of its next FILE, KEEP or LEAVE. */
 	YD_COPY_RECORD_XATTRS = 16,
 
 	/* ---- From either ---- */
@@ -87,6 +88,8 @@ enum yd_copy_record_type {
 	YD_COPY_RECORD_HAVE,
 	/* So far, offset files and links with size bytes are durable. LAST answers END. */
 	YD_COPY_RECORD_DONE,
+	/* Before the last DONE: --delete removed size names, or would. */
+	YD_COPY_RECORD_DELETED = 68,
 };
 
 enum {
@@ -104,6 +107,7 @@ enum {
 	YD_COPY_HINT_KEEPS_OWNERS = 1 << 2, /* on HAVE: -a gives owners and set-id bits here */
 	/* On an empty HAVE: the target could not be examined, and the sink reports why. */
 	YD_COPY_HINT_NOT_COMPARED = 1 << 3,
+	YD_COPY_HINT_COMPLETE = 1 << 6, /* on END: the source had no problem */
 	YD_COPY_HINT_PRIVILEGED = 1 << 7, /* on XATTRS: it covers security.* and trusted.* */
 };
 

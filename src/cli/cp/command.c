@@ -141,6 +141,8 @@ static int check_usage(enum cp_location_kind kind)
 	if ((copy.flags & YD_COPY_CHECK) && (copy.flags & (YD_COPY_RESUME | YD_COPY_DRY_RUN)))
 		return yd_fail(-EINVAL, "--check copies nothing, so it does not go with %s",
 			       copy.flags & YD_COPY_RESUME ? "--resume" : "--dry-run");
+	if ((copy.flags & YD_COPY_DELETE) && !(copy.flags & YD_COPY_RECURSIVE))
+		return yd_fail(-EINVAL, "--delete needs -r or -a");
 	if ((copy.flags & YD_COPY_NO_TARGET_DIRECTORY) && copy.source_count > 1)
 		return yd_fail(-EINVAL, "-T takes one source");
 	if ((copy.flags & (YD_COPY_ACLS | YD_COPY_XATTRS)) && !(copy.flags & YD_COPY_KEEPS_MODES))

@@ -104,6 +104,7 @@ static void print_json_note(bool first, enum yd_copy_note kind, const char *path
 		[YD_COPY_PROBLEM] = "problem",
 		[YD_COPY_DIFFERS] = "differs",
 		[YD_COPY_LISTED] = "listed",
+		[YD_COPY_DELETED] = "deleted",
 	};
 
 	printf("%s\n  {\"kind\": \"%s\", ", first ? "" : ",", kinds[kind]);
@@ -131,6 +132,8 @@ static void handle_note(struct yd_copy_observer *observer, enum yd_copy_note kin
 {
 	struct cp_report *report = container_of(observer, struct cp_report, observer);
 
+	if (kind == YD_COPY_DELETED && !report->json && !(report->flags & YD_COPY_DRY_RUN))
+		return;
 	pthread_mutex_lock(&report->lock);
 	erase_bar(report);
 	if (kind == YD_COPY_PROBLEM)
@@ -138,7 +141,7 @@ static void handle_note(struct yd_copy_observer *observer, enum yd_copy_note kin
 	if (report->json)
 		print_json_note(!report->notes, kind, path, reason);
 	else if (kind != YD_COPY_PROBLEM)
-		print_note(stdout, "", path, reason);
+		print_note(stdout, kind == YD_COPY_DELETED ? "deleting " : "", path, reason);
 	report->notes++;
 	report->problems += kind == YD_COPY_PROBLEM;
 	report->differences += kind == YD_COPY_DIFFERS;
@@ -221,6 +224,8 @@ static void print_json_summary(const struct cp_report *report, int rc, bool ok)
 	else
 		printf(", \"link\": \"%s\", \"protection\": \"%s\"", cli_link_name(report->link),
 		       cli_protection_name(report->protection));
+	if (report->flags & YD_COPY_DELETE)
+		printf(", \"deleted\": %" PRIu64, progress->deleted);
 	printf(", \"files\": %" PRIu64 ", \"directories\": %" PRIu64 ", \"skipped\": %" PRIu64
 	       ", \"bytes\": %" PRIu64 ", \"sent\": %" PRIu64 ", \"problems\": %" PRIu64
 	       ", \"differences\": %" PRIu64 ", \"seconds\": %.6f}\n",
@@ -261,8 +266,12 @@ static void print_summary(const struct cp_report *report)
 	if (!lists && (report->flags & YD_COPY_RESUME))
 		printf("; %" PRIu64 " already there, %s sent", progress->skipped,
 		       format_size((double)progress->sent, text));
+	if (!checks && (report->flags & YD_COPY_DELETE))
+		printf("; %" PRIu64 " %s", progress->deleted, lists ? "to delete" : "deleted");
 	if (report->problems)
 		print_count("; ", report->problems, "problem");
+	if (report->problems && (report->flags & YD_COPY_DELETE))
+		fputs(", so --delete is incomplete", stdout);
 	putchar('\n');
 }
 

@@ -45,6 +45,7 @@ int yd_sink_report(struct yd_sink *sink, const char *path, size_t length, int rc
 
 	if (!rc)
 		return 0;
+	sink->had_problem = true;
 	if (fatal)
 		yd_error_set("%.*s: %s", (int)YD_MIN(length, 200), path, yd_error_text());
 	if (fatal || rc == -EPROTO)

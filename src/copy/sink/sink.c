@@ -197,7 +197,7 @@ static int handle_note(struct yd_sink *sink, const struct yd_copy_record *record
 
 static int handle_end(struct yd_sink *sink, const struct yd_copy_record *record)
 {
-	(void)record;
+	sink->source_complete = record->hints & YD_COPY_HINT_COMPLETE;
 	sink->ended = true;
 	return 0;
 }
@@ -226,6 +226,7 @@ static const struct rule {
 	[YD_COPY_RECORD_ASK] = { yd_sink_handle_ask, HAS_PATH | IN_FILE | BETWEEN_FILES },
 	[YD_COPY_RECORD_PROGRESS] = { handle_progress, IN_FILE | BETWEEN_FILES },
 	[YD_COPY_RECORD_END] = { handle_end, BETWEEN_FILES },
+	[YD_COPY_RECORD_NAME] = { yd_sink_handle_name, HAS_PATH | BETWEEN_FILES | RECURSIVE },
 	[YD_COPY_RECORD_XATTRS] = { yd_sink_handle_xattrs, WRITES | BETWEEN_FILES },
 	[YD_COPY_RECORD_NOTE] = { handle_note, IN_FILE | BETWEEN_FILES },
 };
@@ -328,6 +329,8 @@ static int receive_and_commit(struct yd_sink *sink)
 	yd_sink_committer_stop(sink);
 	if (!rc)
 		rc = yd_copy_transport_check(sink->transport);
+	if (!rc)
+		rc = yd_sink_finish_deleting(sink);
 	if (rc)
 		return rc;
 	/* The source's last progress came before the last sync. */
@@ -376,6 +379,7 @@ int yd_sink_run(struct yd_copy_transport *transport, const struct yd_copy_option
 	free(sink->failed_directory);
 	free(sink->block);
 	free(sink->xattrs);
+	yd_deleter_destroy(sink->deleter);
 	yd_hash_set_clear(&sink->top_files);
 	yd_hash_set_clear(&sink->top_directories);
 	yd_hash_set_clear(&sink->published);

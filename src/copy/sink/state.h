@@ -11,6 +11,7 @@
 #include "base/wait.h"
 #include "copy/hash_set.h"
 #include "copy/sink/attributes.h"
+#include "copy/sink/delete.h"
 #include "copy/sink/partial.h"
 #include "copy/sink/sink.h"
 
@@ -94,6 +95,10 @@ struct yd_sink {
 	 * to these.
 	 */
 	struct yd_hash_set published;
+
+	struct yd_deleter *deleter; /* NULL until the first NAME */
+	bool source_complete;	    /* END said that the source had no problem */
+	atomic_bool had_problem;
 
 	pthread_mutex_t answer_lock;
 	size_t answer_length;

@@ -55,11 +55,8 @@ static void append_components(char *name, size_t *used, const char *path, size_t
 	name[*used] = '\0';
 }
 
-/*
- * The path from the root at which a record's path lands; that of base for an empty one. NULL
- * without memory.
- */
-static char *path_from_root(const struct yd_target *target, const char *path, size_t length)
+/* An empty path gives that of base. */
+char *yd_target_path(const struct yd_target *target, const char *path, size_t length)
 {
 	size_t renamed = target->rename[0] ? yd_path_first_length(path, length) : 0, used = 0;
 	char *name = malloc(target->base_length + strlen(target->rename) + length + sizeof("//"));
@@ -81,7 +78,7 @@ static int dir_create(const struct yd_target *target, const char *path, size_t l
 		      struct yd_target_dir **out)
 {
 	struct yd_target_dir *dir = malloc(sizeof(*dir));
-	char *location = path_from_root(target, path, length);
+	char *location = yd_target_path(target, path, length);
 	struct stat status;
 
 	if (!dir || !location || fstat(fd, &status)) {
@@ -356,7 +353,7 @@ static int copy_top_name(const struct yd_target *target, const char *path, size_
 int yd_target_region_name(const struct yd_target *target, const char *path, size_t length,
 			  bool directory, char **out)
 {
-	char *name = path_from_root(target, path, length);
+	char *name = yd_target_path(target, path, length);
 	const char *problem, *slash;
 
 	if (!name)
@@ -413,7 +410,7 @@ static int check_rights(const struct yd_target *target, const char *path, size_t
 
 	if (!target->key || !target->key->prefix)
 		return 0;
-	name = path_from_root(target, path, length);
+	name = yd_target_path(target, path, length);
 	rc = name ? yd_rights_check_path(target->key, name) : yd_fail_memory();
 	free(name);
 	return rc;

@@ -72,6 +72,9 @@ int yd_target_find_origin(struct yd_target *target, const char *path, size_t len
 /* Fails with a message if the directory is no longer where it was found. Any thread. */
 int yd_target_check_dir(const struct yd_target *target, const struct yd_target_dir *dir);
 
+/* Where a checked path lands, from the root. The caller frees it. NULL without memory. */
+char *yd_target_path(const struct yd_target *target, const char *path, size_t length);
+
 /*
  * For a server: the region name of a checked path, which the caller frees. Fails if clients could
  * not use that name, or the temporary one beside it, and so could not remove what had it.

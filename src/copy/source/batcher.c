@@ -108,8 +108,8 @@ static int handle_done(struct yd_batcher *batcher, const struct yd_copy_record *
 }
 
 /*
- * Handles NOTE and interim DONE records, which may come at any time, and returns the first other
- * one.
+ * Handles NOTE, DELETED and interim DONE records, which may come at any time, and returns the first
+ * other one.
  */
 static int await_answer(struct yd_batcher *batcher, uint64_t deadline,
 			struct yd_copy_record *answer)
@@ -124,6 +124,8 @@ static int await_answer(struct yd_batcher *batcher, uint64_t deadline,
 		else if (answer->type == YD_COPY_RECORD_DONE &&
 			 !(answer->flags & YD_COPY_RECORD_LAST))
 			rc = handle_done(batcher, answer);
+		else if (answer->type == YD_COPY_RECORD_DELETED)
+			batcher->progress->deleted = answer->size;
 		else
 			return 0;
 		if (rc)
@@ -260,6 +262,7 @@ int yd_batcher_note(struct yd_batcher *batcher, enum yd_copy_note kind,
 					     .data = reason,
 					     .data_length = reason ? strlen(reason) : 0 };
 
+	batcher->had_problem |= kind == YD_COPY_PROBLEM;
 	if (!batcher->observer)
 		return yd_batcher_put(batcher, &note);
 	batcher->observer->note(batcher->observer, kind, path, reason);
@@ -273,6 +276,8 @@ int yd_batcher_finish(struct yd_batcher *batcher)
 	int rc = batcher->observer ? 0 : yd_batcher_put(batcher, &record);
 
 	record = (struct yd_copy_record){ .type = YD_COPY_RECORD_END };
+	if (!batcher->had_problem)
+		record.hints = YD_COPY_HINT_COMPLETE;
 	if (!rc)
 		rc = yd_batcher_put(batcher, &record);
 	if (!rc)

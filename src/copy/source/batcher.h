@@ -30,6 +30,7 @@ struct yd_batcher {
 	struct yd_copy_batch *batch; /* NULL until there is something to send */
 	size_t records;
 	uint64_t durable, durable_bytes; /* from the sink's last DONE */
+	bool had_problem;
 
 	size_t answer_length, answer_position;
 	uint8_t answer[YD_COPY_ANSWER_MAX];

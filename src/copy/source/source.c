@@ -141,6 +141,11 @@ static int process_entry(struct source *source, const struct yd_walk_entry *entr
 		count_skipped(source, entry, match);
 		return yd_batcher_note(&source->batcher, YD_COPY_PROBLEM, entry, match->problem);
 	}
+	if (source->flags & YD_COPY_DELETE && !entry->leaving) {
+		rc = send_record(source, yd_entry_record(entry, YD_COPY_RECORD_NAME), NULL);
+		if (rc < 0)
+			return rc;
+	}
 	if (changes_nothing(source))
 		return list_entry(source, entry, match);
 	if (S_ISDIR(entry->status.st_mode)) {
