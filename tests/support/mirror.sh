@@ -19,7 +19,7 @@ pick_path() {
 
 # seeded_bytes SIZE
 seeded_bytes() {
-	printf "%s%$1s" $RANDOM $RANDOM
+	printf "%s%$1s" "$RANDOM" "$RANDOM"
 }
 
 # change_tree TREE: one change of contents, size, kind, link, mode or time, or a removal.

@@ -22,8 +22,10 @@ holds() {
 # The directories from and to are the two sides, and source and target are cp's names for them.
 both_ways() {
 	serve
-	from=from to=dir/to source=from target=$url/to "$case"
-	from=dir/from to=to source=$url/from target=to "$case"
+	from=from to=dir/to source=from target=$url/to
+	"$case"
+	from=dir/from to=to source=$url/from target=to
+	"$case"
 }
 
 lists_and_removes() {
@@ -116,7 +118,18 @@ within_a_prefix() {
 	await_text log "with key 'alice' removed 'team/alice/old'"
 }
 
+# Without root's rights, a read-only directory must be opened up and closed again.
+read_only_directories() {
+	files dir/from/closed/same to/{closed,gone}/old
+	chmod 555 dir/from/closed to/closed
+	chmod 000 to/gone
+	serve
+	setpriv --bounding-set -dac_override,-dac_read_search "$YONDER" cp -aT --delete "$url/from" to
+	holds to 'closed closed/same'
+	prints 555 stat -c %a to/closed
+}
+
 for case in lists_and_removes problems_stop_it sources_merge spares_what_is_in_use; do
 	on_both_links both_ways
 done
-once on_a_server within_a_prefix
+once on_a_server within_a_prefix read_only_directories
