@@ -106,6 +106,24 @@ int yd_copy_run(struct yd_copy_transport *transport, const struct yd_copy_option
 /* Waits until the peer has what was sent, or has failed. Accepts NULL. */
 void yd_copy_transport_close(struct yd_copy_transport *transport);
 
+/* Runs both ends of a copy in this process. The result is as yd_copy_run()'s. */
+int yd_copy_run_local(const struct yd_copy_options *options, struct yd_copy_observer *observer);
+
+/* ---- A copy over byte streams, in place of a connection ---- */
+
+/* The descriptors and the name stay the caller's, and must outlive the copy. */
+struct yd_copy_stream_options {
+	int input, output;
+	int timeout_ms;	  /* the longest that the peer may be silent; -1: no limit */
+	const char *peer; /* its name in error messages */
+};
+
+/* As yd_copy_connect(), but does not wait for the peer. The transport's link is YD_LINK_AUTO. */
+int yd_copy_connect_stream(const struct yd_copy_stream_options *options,
+			   struct yd_copy_transport **out);
+/* Serves one copy, as yd_copy_serve_once() does. */
+int yd_copy_serve_stream(const struct yd_copy_stream_options *options);
+
 /* ---- A far end that ssh started for one copy ---- */
 
 /* As yd_channel_listen(). The listener works with yd_listener_address() and yd_listener_close(). */
@@ -115,9 +133,10 @@ int yd_copy_listen(const char *address, const struct yd_conn_options *options,
 /*
  * Serves one copy, with this process's own rights and working directory. It closes the listener,
  * whatever the result, as soon as its client has connected; -ETIMEDOUT if none does within wait_ms
- * (-1: no limit). Other failures have been sent to the client, if it could still be reached.
+ * (-1: no limit), and -ECANCELED if cancel_fd (-1: none) becomes readable first. Other failures
+ * have been sent to the client, if it could still be reached.
  */
-int yd_copy_serve_once(struct yd_listener *listener, int wait_ms);
+int yd_copy_serve_once(struct yd_listener *listener, int wait_ms, int cancel_fd);
 
 /* ---- A server that also takes copies, on the same port and with the same key and limits ---- */
 

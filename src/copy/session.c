@@ -1,8 +1,10 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "channel/service.h"
 #include "copy/copy.h"
@@ -24,6 +26,8 @@ enum {
 
 /* With no limit, a client that sends no request would hold one of the server's slots for ever. */
 #define REQUEST_WAIT_MS 60000
+/* A listener cannot wait for a descriptor of the caller's too, so that is checked this often. */
+#define CANCEL_CHECK_MS 20
 
 static size_t strings_size(const char *const *strings, size_t count)
 {
@@ -273,16 +277,41 @@ int yd_copy_listen(const char *address, const struct yd_conn_options *options,
 	return rc;
 }
 
-int yd_copy_serve_once(struct yd_listener *listener, int wait_ms)
+static int accept_client(struct yd_copy_transport *transport, struct yd_listener *listener,
+			 int wait_ms, int cancel_fd)
+{
+	struct pollfd cancel = { cancel_fd, POLLIN, 0 };
+	uint64_t deadline = yd_deadline(wait_ms);
+	int rc;
+
+	while ((rc = yd_copy_transport_accept(transport, listener, CANCEL_CHECK_MS)) == -EAGAIN) {
+		if (poll(&cancel, 1, 0) > 0)
+			return yd_fail(-ECANCELED, "the wait for a client was cancelled");
+		if (!yd_ms_until(deadline))
+			return yd_fail(-ETIMEDOUT, "no client came for the copy");
+	}
+	return rc;
+}
+
+int yd_copy_serve_stream(const struct yd_copy_stream_options *options)
+{
+	struct yd_copy_transport *transport = NULL;
+	int rc = yd_copy_connect_stream(options, &transport);
+
+	if (!rc)
+		rc = yd_copy_serve(transport, &local_env);
+	yd_copy_transport_close(transport);
+	return rc;
+}
+
+int yd_copy_serve_once(struct yd_listener *listener, int wait_ms, int cancel_fd)
 {
 	struct yd_copy_transport *transport = NULL;
 	int rc = yd_copy_transport_create(&transport);
 
 	if (!rc)
-		rc = yd_copy_transport_accept(transport, listener, wait_ms);
+		rc = accept_client(transport, listener, wait_ms, cancel_fd);
 	yd_listener_close(listener);
-	if (rc == -EAGAIN)
-		rc = yd_fail(-ETIMEDOUT, "no client came for the copy");
 	if (!rc)
 		rc = yd_copy_serve(transport, &local_env);
 	yd_copy_transport_close(transport);

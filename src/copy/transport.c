@@ -1,6 +1,6 @@
 /*
  * Users and the transport's thread exchange messages through queues under one lock. Only the thread
- * touches the channel.
+ * touches the channel, or the stream that takes its place.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -18,6 +18,7 @@
 #include "base/wait.h"
 #include "channel/service.h"
 #include "copy/copy.h"
+#include "copy/stream.h"
 #include "copy/transport.h"
 #include "core/options.h"
 #include "core/ulp.h"
@@ -43,6 +44,7 @@ struct message {
 struct yd_copy_transport {
 	struct yd_context *context;
 	struct yd_queue *queue;
+	struct yd_copy_stream *stream; /* in place of the context, the queue and the channel */
 	enum yd_link link;
 	enum yd_protection protection;
 	char peer[YD_ADDRESS_MAX];
@@ -56,7 +58,8 @@ struct yd_copy_transport {
 	struct yd_channel *channel;
 	struct yd_conn *conn;
 	struct yd_list posted;
-	uint32_t sent, received; /* these wrap */
+	struct message *incoming; /* partly read from the stream */
+	uint32_t sent, received;  /* these wrap */
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t room, arrival;
@@ -81,6 +84,14 @@ static uint8_t *header_of(const struct message *message)
 static size_t heap_bytes(const struct message *message)
 {
 	return message->pooled ? 0 : sizeof(*message) + YD_COPY_MSG_HEADER + message->batch.length;
+}
+
+static void wake_thread(struct yd_copy_transport *transport)
+{
+	if (transport->stream)
+		yd_copy_stream_wake(transport->stream);
+	else
+		yd_queue_wake(transport->queue);
 }
 
 /* ---- Error codes ---- */
@@ -237,7 +248,7 @@ static void queue_failure_message(struct yd_copy_transport *transport)
 static void resume_receiving(struct yd_copy_transport *transport)
 {
 	if (transport->needs_buffer)
-		yd_queue_wake(transport->queue);
+		wake_thread(transport);
 	transport->needs_buffer = false;
 }
 
@@ -275,7 +286,7 @@ int yd_copy_transport_fail(struct yd_copy_transport *transport, int status)
 		queue_failure_message(transport);
 	}
 	pthread_mutex_unlock(&transport->lock);
-	yd_queue_wake(transport->queue);
+	wake_thread(transport);
 	return status;
 }
 
@@ -321,7 +332,7 @@ static int submit(struct yd_copy_transport *transport, struct message *message,
 		enqueue(transport, message);
 	pthread_mutex_unlock(&transport->lock);
 	if (!rc)
-		yd_queue_wake(transport->queue);
+		wake_thread(transport);
 	return rc;
 }
 
@@ -377,7 +388,7 @@ static int receive(struct yd_copy_transport *transport, struct yd_list *list, in
 	recycle_all(transport, &transport->answers);
 	transport->answer_bytes = 0;
 	pthread_mutex_unlock(&transport->lock);
-	yd_queue_wake(transport->queue);
+	wake_thread(transport);
 	return rc;
 }
 
@@ -442,7 +453,8 @@ static int create_pool(struct yd_copy_transport *transport)
 	return 0;
 }
 
-int yd_copy_transport_create(struct yd_copy_transport **out)
+/* Uses a stream if there are options for one. */
+static int create(const struct yd_copy_stream_options *stream, struct yd_copy_transport **out)
 {
 	struct yd_copy_transport *transport = calloc(1, sizeof(*transport));
 	int rc;
@@ -459,14 +471,20 @@ int yd_copy_transport_create(struct yd_copy_transport **out)
 	yd_list_init(&transport->answers);
 	rc = create_pool(transport);
 	if (!rc)
-		rc = yd_context_create(NULL, &transport->context);
-	if (!rc)
+		rc = stream ? yd_copy_stream_create(stream, &transport->stream)
+			    : yd_context_create(NULL, &transport->context);
+	if (!rc && !stream)
 		rc = yd_queue_create(transport->context, &transport->queue);
 	if (rc)
 		yd_copy_transport_close(transport);
 	else
 		*out = transport;
 	return rc;
+}
+
+int yd_copy_transport_create(struct yd_copy_transport **out)
+{
+	return create(NULL, out);
 }
 
 enum yd_link yd_copy_transport_link(const struct yd_copy_transport *transport)
@@ -492,10 +510,11 @@ void yd_copy_transport_close(struct yd_copy_transport *transport)
 		pthread_mutex_lock(&transport->lock);
 		transport->closing = true;
 		pthread_mutex_unlock(&transport->lock);
-		yd_queue_wake(transport->queue);
+		wake_thread(transport);
 		pthread_join(transport->thread, NULL);
 	}
 	yd_context_destroy(transport->context);
+	yd_copy_stream_destroy(transport->stream);
 	recycle_all(transport, &transport->posted);
 	recycle_all(transport, &transport->send_queue);
 	recycle_all(transport, &transport->answers);
@@ -829,4 +848,91 @@ int yd_copy_transport_accept(struct yd_copy_transport *transport, struct yd_list
 const struct yd_credential *yd_copy_transport_key(const struct yd_copy_transport *transport)
 {
 	return transport->key;
+}
+
+/* ---- The thread, over a stream ---- */
+
+/* The one message that is partly written waits in the posted list. */
+static void write_messages(struct yd_copy_transport *transport)
+{
+	for (;;) {
+		struct message *message = message_at(yd_list_pop(&transport->posted));
+
+		if (!message) {
+			message = next_to_send(transport);
+			if (!message)
+				return;
+			yd_put_le32(header_of(message) + 4, transport->sent++);
+		}
+		if (!yd_copy_stream_send(transport->stream, header_of(message),
+					 YD_COPY_MSG_HEADER + message->batch.length)) {
+			yd_list_append(&transport->posted, &message->batch.link);
+			return;
+		}
+		free_sent(transport, message);
+	}
+}
+
+/* Takes at most one message. *ready is false while a message waits for a buffer. */
+static int read_message(struct yd_copy_transport *transport, bool *ready)
+{
+	size_t length;
+	int rc = yd_copy_stream_peek(transport->stream, &length);
+
+	*ready = true;
+	if (!rc && !transport->incoming) {
+		rc = get_receive_buffer(transport, length - YD_COPY_MSG_HEADER,
+					&transport->incoming);
+		*ready = rc != -EAGAIN;
+	}
+	if (!rc)
+		rc = yd_copy_stream_receive(transport->stream, header_of(transport->incoming));
+	if (rc)
+		return rc == -EAGAIN ? 0 : rc;
+	rc = dispatch(transport, transport->incoming);
+	transport->incoming = NULL;
+	if (rc)
+		yd_copy_transport_fail(transport, rc);
+	return 0;
+}
+
+static void *stream_thread(void *argument)
+{
+	struct yd_copy_transport *transport = argument;
+	bool ready;
+	int rc;
+
+	do {
+		write_messages(transport);
+		rc = read_message(transport, &ready);
+		if (!rc && is_finished(transport)) {
+			yd_copy_stream_end(transport->stream);
+			break;
+		}
+		if (!rc)
+			rc = yd_copy_stream_wait(transport->stream, ready);
+	} while (!rc);
+	if (rc)
+		fail_locally(transport, rc);
+	if (transport->incoming)
+		free_message(transport, transport->incoming);
+	return NULL;
+}
+
+int yd_copy_connect_stream(const struct yd_copy_stream_options *options,
+			   struct yd_copy_transport **out)
+{
+	struct yd_copy_transport *transport;
+	int rc = create(options, &transport);
+
+	if (rc)
+		return rc;
+	snprintf(transport->peer, sizeof(transport->peer), "%s", options->peer);
+	rc = yd_thread_start("yonder-cp-net", stream_thread, transport, &transport->thread);
+	transport->running = !rc;
+	if (rc)
+		yd_copy_transport_close(transport);
+	else
+		*out = transport;
+	return rc;
 }

@@ -73,3 +73,23 @@ start_sshd() {
 	# shellcheck disable=SC2034 # for the tests
 	by_ssh=(--rsh "ssh -F $work/ssh_config" --remote-yonder "$work/far-yonder")
 }
+
+# only_ssh_port drop|reject: after start_sshd, closes every other port of the far host, so that cp
+# with by_ssh falls back to the tunnel. A forced link would forbid that, so YONDER_LINK is unset.
+# With "drop", each copy first waits 2 s for the data port. A later call replaces the rules.
+only_ssh_port() {
+	local verdict=$1
+
+	[[ $verdict == drop ]] || verdict='reject with tcp reset'
+	unset YONDER_LINK
+	"${far[@]}" nft -f - <<-EOF
+		table inet only_ssh
+		delete table inet only_ssh
+		table inet only_ssh {
+			chain input {
+				type filter hook input priority 0
+				tcp dport != 2222 $verdict
+			}
+		}
+	EOF
+}

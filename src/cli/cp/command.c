@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/cp/aliases.h"
 #include "cli/cp/operand.h"
+#include "cli/cp/probe.h"
 #include "cli/cp/report.h"
 #include "cli/cp/ssh.h"
 #include "cli/io.h"
@@ -17,8 +18,9 @@
 #include "core/options.h"
 
 #define EXCLUDES_MAX 1024
+#define PROBE_MS 2000 /* for the data port to answer; TCP repeats a lost SYN after 1 s */
 
-enum far_end { FAR_END_SSH, FAR_END_ANY, FAR_END_NONE };
+enum far_end { FAR_END_SSH, FAR_END_ANY, FAR_END_TUNNEL, FAR_END_NONE };
 
 static unsigned far_end = FAR_END_NONE;
 static const char *excludes[EXCLUDES_MAX];
@@ -80,7 +82,9 @@ static int parse_data_host(const char *text, void *value)
 
 static int parse_far_end(const char *text, void *value)
 {
-	static const char *const names[] = { [FAR_END_SSH] = "ssh", [FAR_END_ANY] = "any" };
+	static const char *const names[] = {
+		[FAR_END_SSH] = "ssh", [FAR_END_ANY] = "any", [FAR_END_TUNNEL] = "tunnel"
+	};
 
 	return cli_parse_choice(text, names, ARRAY_LEN(names), value);
 }
@@ -109,10 +113,59 @@ static int copy_with_server(const char *address)
 	return rc ? rc : copy_over(transport);
 }
 
+static int copy_locally(void)
+{
+	int rc;
+
+	cli_raise_file_limit();
+	report.route = CP_ROUTE_LOCAL;
+	cp_report_start(&report, YD_LINK_AUTO, YD_PROTECTION_NONE);
+	rc = yd_copy_run_local(&copy, &report.observer);
+	cp_report_stop(&report);
+	return rc;
+}
+
+static int copy_through_tunnel(const struct cp_ssh *ssh, const char *login, int timeout_ms)
+{
+	const struct yd_copy_stream_options stream = { ssh->output, ssh->input, timeout_ms, login };
+	struct yd_copy_transport *transport;
+	int rc = yd_copy_connect_stream(&stream, &transport);
+
+	if (rc)
+		return rc;
+	report.route = ssh_options.tunnel ? CP_ROUTE_TUNNEL : CP_ROUTE_FALLBACK;
+	return copy_over(transport);
+}
+
+/* Leaves *transport alone if the data is to go through the tunnel instead. */
+static int connect_to_far_end(const struct cp_ssh *ssh, const struct yd_conn_options *in_force,
+			      struct yd_copy_transport **transport)
+{
+	struct yd_conn_options settings = cli_conn_options(NULL);
+	bool chosen = in_force->link != YD_LINK_AUTO || ssh_options.data_host;
+	bool may_tunnel = !chosen && ssh->offers_tunnel;
+	int rc;
+
+	if (may_tunnel &&
+	    !cp_port_is_reachable(ssh->address, YD_MIN(PROBE_MS, in_force->timeout_ms)))
+		return 0;
+	settings.key_file = ssh->key.path;
+	rc = yd_copy_connect(ssh->address, &settings, transport);
+	/* A proxy or a firewall may take the connection, and then pass nothing on. */
+	if (!rc || (may_tunnel && (rc == -ETIMEDOUT || rc == -ECONNRESET || rc == -EPROTO)))
+		return 0;
+	return yd_fail(rc,
+		       "ssh started the far end, but the data connection to %s failed "
+		       "(see --data-host, --ports and --tunnel%s): %s",
+		       ssh->address,
+		       ssh->offers_tunnel ? "" : ", which needs yonder 0.2 there and no terminal",
+		       yd_error_text());
+}
+
 static int copy_with_ssh(const char *login)
 {
 	struct yd_conn_options settings = cli_conn_options(NULL), in_force;
-	struct yd_copy_transport *transport;
+	struct yd_copy_transport *transport = NULL;
 	struct cp_ssh ssh;
 	int rc = yd_conn_options_read(&settings, &in_force);
 
@@ -124,16 +177,27 @@ static int copy_with_ssh(const char *login)
 	rc = cp_ssh_start(&ssh_options, login, &ssh);
 	if (rc)
 		return rc;
-	settings.key_file = ssh.key.path;
-	rc = yd_copy_connect(ssh.address, &settings, &transport);
-	if (rc)
-		yd_error_set("ssh started the far end, but the data connection to %s failed "
-			     "(see --data-host and --ports): %s",
-			     ssh.address, yd_error_text());
-	else
-		rc = copy_over(transport);
+	if (!ssh_options.tunnel)
+		rc = connect_to_far_end(&ssh, &in_force, &transport);
+	if (!rc)
+		rc = transport ? copy_over(transport)
+			       : copy_through_tunnel(&ssh, login, in_force.timeout_ms);
 	cp_ssh_stop(&ssh);
 	return rc;
+}
+
+static int check_route(enum cp_location_kind kind)
+{
+	if (ssh_options.tunnel && kind != CP_SSH)
+		return yd_fail(-EINVAL, "--tunnel is for [USER@]HOST:PATH");
+	if (ssh_options.tunnel &&
+	    (cli_network.link != YD_LINK_AUTO || ssh_options.data_host || ssh_options.ports.first))
+		return yd_fail(-EINVAL, "--tunnel makes no data connection, so it does not go with "
+					"--link, --data-host or --ports");
+	if (kind == CP_LOCAL && (cli_network.link != YD_LINK_AUTO || cli_network.key_file))
+		return yd_fail(-EINVAL,
+			       "both sides are local, so --link and --key-file do not apply");
+	return 0;
 }
 
 static int check_usage(enum cp_location_kind kind)
@@ -151,17 +215,19 @@ static int check_usage(enum cp_location_kind kind)
 	if (kind != CP_SSH && (ssh_options.rsh || ssh_options.program || ssh_options.data_host ||
 			       ssh_options.ports.first))
 		return yd_fail(-EINVAL, "--rsh, --remote-yonder, --data-host and --ports are for "
-					"[USER@]HOST:PATH, not for a URL");
+					"[USER@]HOST:PATH, not for a URL or a local copy");
 	if (kind == CP_SSH && cli_network.key_file)
 		return yd_fail(-EINVAL,
 			       "--key-file is for a URL; give ssh a key with --rsh 'ssh -i FILE'");
-	return 0;
+	return check_route(kind);
 }
 
 static int run(char **operands)
 {
 	struct cp_location far;
 
+	if (far_end == FAR_END_TUNNEL && !operands[0])
+		return cp_far_end_of_tunnel();
 	if (far_end != FAR_END_NONE)
 		return operands[0] ? cli_usage("--far-end takes no paths")
 				   : cp_far_end(ssh_options.ports, far_end == FAR_END_ANY);
@@ -173,6 +239,8 @@ static int run(char **operands)
 		cli_warn_of_name(copy.target);
 	report.flags = copy.flags;
 	cp_report_open(&report);
+	if (far.kind == CP_LOCAL)
+		return cp_report_close(&report, copy_locally());
 	return cp_report_close(&report,
 			       (far.kind == CP_SSH ? copy_with_ssh : copy_with_server)(far.host));
 }
@@ -211,8 +279,10 @@ static const struct cli_option options[] = {
 	  parse_data_host, (void *)&ssh_options.data_host },
 	{ "ports", "FIRST-LAST", "where the far end may listen (default: any free port)",
 	  parse_ports, &ssh_options.ports },
-	{ "far-end", "ssh|any", "be the far end; only yonder cp itself uses this", parse_far_end,
-	  &far_end },
+	{ "tunnel", NULL, "send the data through ssh, without trying a data port", cli_parse_flag,
+	  &ssh_options.tunnel },
+	{ "far-end", "ssh|any|tunnel", "be the far end; only yonder cp itself uses this",
+	  parse_far_end, &far_end },
 	{ 0 },
 };
 
@@ -221,9 +291,10 @@ const struct cli_command cli_cp = {
 	.operands = "SOURCE... TARGET",
 	.summary = "Copy files to or from a server or an ssh host",
 	.details =
-		"One side is local. The other is yonder://HOST[:PORT]/PATH, below a running\n"
-		"server's directory, or [USER@]HOST:PATH, where ssh starts yonder for this one\n"
-		"copy. ssh carries only a one-time key; the data is encrypted as --encrypt says.\n"
+		"One side is local. The other is local too, or yonder://HOST[:PORT]/PATH, below\n"
+		"a running server's directory, or [USER@]HOST:PATH, where ssh starts yonder for\n"
+		"this one copy. The data has its own connection, encrypted as --encrypt says; if\n"
+		"that port cannot be reached, the data goes through ssh.\n"
 		"Exit status 0 means that every file is verified and on the target's disk.\n\n"
 		"  yonder cp -a checkpoint node2:/scratch/\n"
 		"  yonder cp -aT --resume yonder://node2/checkpoint checkpoint\n",

@@ -103,8 +103,6 @@ int cp_operands_parse(const char **operands, struct cp_location *far, struct yd_
 		rc = parse_one(&operands[count], &to);
 	if (rc)
 		return rc;
-	if (from.kind == CP_LOCAL && to.kind == CP_LOCAL)
-		return yd_fail(-EINVAL, "both sides are local; write one as " FORMS);
 	if (from.kind != CP_LOCAL && to.kind != CP_LOCAL)
 		return yd_fail(-EINVAL, "both sides are remote; "
 					"write ./NAME for a local name with a colon");

@@ -219,7 +219,11 @@ static void print_json_summary(const struct cp_report *report, int rc, bool ok)
 		cli_print_json_string(yd_error_text());
 	else
 		fputs("null", stdout);
-	if (report->link == YD_LINK_AUTO)
+	if (report->route == CP_ROUTE_LOCAL)
+		fputs(", \"link\": \"local\", \"protection\": \"none\"", stdout);
+	else if (report->route != CP_ROUTE_LINK)
+		fputs(", \"link\": \"tunnel\", \"protection\": \"rsh\"", stdout);
+	else if (report->link == YD_LINK_AUTO)
 		fputs(", \"link\": null, \"protection\": null", stdout);
 	else
 		printf(", \"link\": \"%s\", \"protection\": \"%s\"", cli_link_name(report->link),
@@ -256,7 +260,12 @@ static void print_summary(const struct cp_report *report)
 	if (!lists)
 		printf(" in %.1f s (%s/s)", seconds,
 		       format_size(moved / YD_MAX(seconds, 1e-6), text));
-	printf(" over %s", cli_link_name(report->link));
+	if (report->route == CP_ROUTE_LINK)
+		printf(" over %s", cli_link_name(report->link));
+	else
+		fputs(report->route == CP_ROUTE_LOCAL ? " locally" : " through ssh", stdout);
+	if (report->route == CP_ROUTE_FALLBACK)
+		fputs(", as the data port could not be reached", stdout);
 	if (report->protection == YD_PROTECTION_TLS)
 		fputs(", encrypted", stdout);
 	else if (report->protection == YD_PROTECTION_CRC)

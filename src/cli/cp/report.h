@@ -7,12 +7,20 @@
 
 #include "copy/copy.h"
 
+enum cp_route {
+	CP_ROUTE_LINK,	   /* a connection, whose link the report names */
+	CP_ROUTE_TUNNEL,   /* through the remote shell, as asked */
+	CP_ROUTE_FALLBACK, /* the same, since the data port could not be reached */
+	CP_ROUTE_LOCAL,
+};
+
 /* The observer of a copy. The caller zeroes it and sets the first four members. */
 struct cp_report {
 	unsigned flags; /* the copy's */
 	bool json, quiet, progress;
 
 	struct yd_copy_observer observer;
+	enum cp_route route;
 	enum yd_link link; /* YD_LINK_AUTO until there is a connection */
 	enum yd_protection protection;
 	uint64_t started, ended;

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -24,6 +25,8 @@
 #include "core/options.h"
 
 #define GREETING "yonder cp, version 1, listening on "
+#define TUNNEL_OFFER "yonder cp, tunnel version 1"
+#define NO_INPUT_HINT "the remote shell must pass that on, so ssh may not have -n or -f"
 #define KEY_LINE 65 /* 64 hexadecimal digits and a newline */
 
 #define CONNECT_WAIT_MS 30000 /* for the near end to connect, unless --timeout is longer */
@@ -58,21 +61,82 @@ static int receive_key(struct cp_key *key)
 	if (rc)
 		return rc;
 	if (strspn(line, "0123456789abcdef") != KEY_LINE - 1 || line[KEY_LINE - 1] != '\n')
-		return yd_fail(-EPROTO, "no key came on standard input; the remote shell must pass "
-					"that on, so ssh may not have -n or -f");
+		return yd_fail(-EPROTO, "no key came on standard input; " NO_INPUT_HINT);
 	return open_key(line, key);
 }
 
+/* Reads nothing, since the input may be the tunnel. */
 static void *exit_at_end_of_input(void *unused)
 {
-	size_t length;
-	char byte;
+	struct pollfd input = { STDIN_FILENO, POLLRDHUP, 0 };
 
 	(void)unused;
-	while (cli_read_some(STDIN_FILENO, "standard input", 1, &byte, &length) == 0 && length)
+	while (poll(&input, 1, -1) < 0 && errno == EINTR)
 		continue;
 	sleep(GRACE_SECONDS);
 	_exit(CLI_FAILED);
+}
+
+static int prepare_far_end(void)
+{
+	pthread_t watcher;
+	int error = pthread_create(&watcher, NULL, exit_at_end_of_input, NULL);
+
+	if (error)
+		return yd_fail(-error, "cannot start a thread: %s", strerror(error));
+	pthread_detach(watcher);
+	cli_raise_file_limit();
+	signal(SIGPIPE, SIG_IGN);
+	return 0;
+}
+
+/* A terminal changes bytes, and so does ssh's escape character, which is active with one. */
+static bool can_tunnel(void)
+{
+	return !isatty(STDIN_FILENO) && !isatty(STDOUT_FILENO);
+}
+
+/* bound is NULL if nothing listens. A login script may have left its last line open. */
+static int greet(const char *bound)
+{
+	if (printf("\n%s", can_tunnel() ? TUNNEL_OFFER "\n" : "") < 0 ||
+	    (bound && printf(GREETING "%s\n", bound) < 0) || fflush(stdout))
+		return yd_fail(-EIO, "cannot write to standard output: %m");
+	return 0;
+}
+
+/* The near end asks for the tunnel by starting to use it. */
+static bool await_tunnel(int wait_ms)
+{
+	struct pollfd input = { STDIN_FILENO, POLLIN, 0 };
+	int bytes;
+
+	return poll(&input, 1, wait_ms) > 0 && ioctl(STDIN_FILENO, FIONREAD, &bytes) == 0 && bytes;
+}
+
+static int serve_tunnel(void)
+{
+	struct yd_conn_options given = cli_conn_options(NULL), settings;
+	int rc = yd_conn_options_read(&given, &settings);
+
+	if (rc)
+		return cli_report(rc);
+	rc = yd_copy_serve_stream(&(struct yd_copy_stream_options){
+		STDIN_FILENO, STDOUT_FILENO, settings.timeout_ms, "the near end" });
+	return rc ? CLI_FAILED : CLI_DONE;
+}
+
+int cp_far_end_of_tunnel(void)
+{
+	int rc = can_tunnel() ? prepare_far_end()
+			      : yd_fail(-ENOTSUP, "a terminal cannot carry the tunnel; "
+						  "give ssh -T, and not -t");
+
+	if (!rc)
+		rc = greet(NULL);
+	if (!rc && !await_tunnel(YD_MAX(CONNECT_WAIT_MS, cli_network.timeout_ms)))
+		rc = yd_fail(-EPROTO, "nothing came on standard input; " NO_INPUT_HINT);
+	return rc ? cli_report(rc) : serve_tunnel();
 }
 
 /*
@@ -131,25 +195,25 @@ static int start_listening(struct cp_ports ports, bool everywhere, const struct 
 static int serve(struct cp_ports ports, bool everywhere, const struct cp_key *key)
 {
 	struct yd_listener *listener = NULL;
-	pthread_t watcher;
-	int rc = -pthread_create(&watcher, NULL, exit_at_end_of_input, NULL);
 	char bound[YD_ADDRESS_MAX];
+	int rc = prepare_far_end();
 
-	if (rc)
-		return cli_report(yd_fail(rc, "cannot start a thread: %s", strerror(-rc)));
-	pthread_detach(watcher);
-	rc = start_listening(ports, everywhere, key, &listener);
+	if (!rc)
+		rc = start_listening(ports, everywhere, key, &listener);
 	if (!rc)
 		rc = yd_listener_address(listener, bound);
-	/* A login script may have left its last line open. */
-	if (!rc && (printf("\n" GREETING "%s\n", bound) < 0 || fflush(stdout)))
-		rc = yd_fail(-EIO, "cannot write to standard output: %m");
+	if (!rc)
+		rc = greet(bound);
 	if (rc) {
 		yd_listener_close(listener);
 		return cli_report(rc);
 	}
 	/* The near end reports a failure, and shares this standard error. */
-	rc = yd_copy_serve_once(listener, YD_MAX(CONNECT_WAIT_MS, cli_network.timeout_ms));
+	rc = yd_copy_serve_once(listener, YD_MAX(CONNECT_WAIT_MS, cli_network.timeout_ms),
+				STDIN_FILENO);
+	/* The near end may also have given up on a connection that this end had accepted. */
+	if (rc && can_tunnel() && await_tunnel(GRACE_SECONDS * 1000))
+		return serve_tunnel();
 	return rc ? CLI_FAILED : CLI_DONE;
 }
 
@@ -160,8 +224,6 @@ int cp_far_end(struct cp_ports ports, bool everywhere)
 
 	if (rc)
 		return cli_report(rc);
-	cli_raise_file_limit();
-	signal(SIGPIPE, SIG_IGN);
 	status = serve(ports, everywhere, &key);
 	close(key.fd);
 	return status;
@@ -210,7 +272,10 @@ static char *far_command(const struct cp_ssh_options *options)
 		fprintf(out, "env YONDER_ENCRYPT=%s sh -c 'exec \"$0\" \"$@\"' ",
 			yd_encrypt_names[options->encrypt]);
 	write_quoted(out, options->program);
-	fprintf(out, " cp --far-end %s", options->data_host ? "any" : "ssh");
+	fprintf(out, " cp --far-end %s",
+		options->tunnel	     ? "tunnel"
+		: options->data_host ? "any"
+				     : "ssh");
 	if (options->ports.first)
 		fprintf(out, " --ports %u-%u", options->ports.first, options->ports.last);
 	if (cli_network.link != YD_LINK_AUTO)
@@ -283,7 +348,7 @@ static int start_remote_shell(const struct cp_ssh_options *options, const char *
 		rc = yd_fail(yd_errno(), "cannot make a pipe: %m");
 	ssh->input = input[1];
 	ssh->output = output[0];
-	if (!rc)
+	if (!rc && !options->tunnel)
 		rc = make_key(ssh->input, &ssh->key);
 	if (!rc)
 		rc = spawn(options, login, input[0], output[1], &ssh->pid);
@@ -295,22 +360,29 @@ static int start_remote_shell(const struct cp_ssh_options *options, const char *
 }
 
 /*
- * Gives the rest of the greeting's line. -EPIPE, with no error message, if the output ends first.
+ * Gives the rest of the greeting's line; if address is NULL, stops at the offer of a tunnel.
+ * -EPIPE, with no error message, if the output ends first.
  */
-static int read_greeting(int fd, char address[YD_ADDRESS_TEXT_MAX])
+static int read_greeting(struct cp_ssh *ssh, char *address)
 {
 	char line[sizeof(GREETING) + YD_ADDRESS_TEXT_MAX - 1], byte;
 	size_t length = 0, prefix = strlen(GREETING), got;
 
 	for (size_t total = 0; total < LOGIN_OUTPUT_MAX; total++) {
-		int rc = cli_read_some(fd, "the remote shell's output", 1, &byte, &got);
+		int rc = cli_read_some(ssh->output, "the remote shell's output", 1, &byte, &got);
 
 		if (rc || !got)
 			return rc ? rc : -EPIPE;
 		if (byte != '\n' && byte != '\r') {
 			if (length + 1 < sizeof(line))
 				line[length++] = byte;
-		} else if (length > prefix && memcmp(line, GREETING, prefix) == 0) {
+		} else if (length == strlen(TUNNEL_OFFER) &&
+			   memcmp(line, TUNNEL_OFFER, length) == 0) {
+			ssh->offers_tunnel = true;
+			if (!address)
+				return 0;
+			length = 0;
+		} else if (address && length > prefix && memcmp(line, GREETING, prefix) == 0) {
 			memcpy(address, line + prefix, length - prefix);
 			address[length - prefix] = '\0';
 			return 0;
@@ -367,6 +439,15 @@ static int explain_early_exit(const struct cp_ssh_options *options, int status)
 		return yd_fail(-ENOENT,
 			       "%s was not found there, or %s here; see --remote-yonder and --rsh",
 			       options->program, options->rsh);
+	if (options->tunnel && WEXITSTATUS(status) == CLI_USAGE)
+		return yd_fail(-EOPNOTSUPP,
+			       "%s exited with status %d; --tunnel needs yonder 0.2 or later there",
+			       options->rsh, CLI_USAGE);
+	/* On a terminal, the far end's own message is lost among the output before the greeting. */
+	if (options->tunnel && WEXITSTATUS(status) == CLI_FAILED)
+		return yd_fail(-EPIPE,
+			       "%s exited with status %d; --tunnel needs a shell with no terminal",
+			       options->rsh, CLI_FAILED);
 	return yd_fail(-EPIPE, "%s exited with status %d", options->rsh, WEXITSTATUS(status));
 }
 
@@ -379,10 +460,10 @@ int cp_ssh_start(const struct cp_ssh_options *options, const char *login, struct
 	*ssh = (struct cp_ssh){ .key.fd = -1 };
 	rc = start_remote_shell(options, login, ssh);
 	if (!rc)
-		rc = read_greeting(ssh->output, bound);
+		rc = read_greeting(ssh, options->tunnel ? NULL : bound);
 	if (rc == -EPIPE)
 		rc = explain_early_exit(options, reap(ssh));
-	if (!rc)
+	if (!rc && !options->tunnel)
 		rc = choose_address(bound, options->data_host ? options->data_host : host, ssh);
 	if (!rc)
 		return 0;
@@ -392,9 +473,11 @@ int cp_ssh_start(const struct cp_ssh_options *options, const char *login, struct
 
 void cp_ssh_stop(struct cp_ssh *ssh)
 {
-	reap(ssh);
+	/* Closed first, since a shell that cannot write the rest of a tunnel's data does not end.
+	 */
 	if (ssh->output >= 0)
 		close(ssh->output);
+	reap(ssh);
 	if (ssh->key.fd >= 0)
 		close(ssh->key.fd);
 }

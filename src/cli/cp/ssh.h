@@ -1,7 +1,8 @@
 /*
  * Both sides of a copy through a remote shell. The near end starts the far end, writes it a line
  * with a new key, and keeps that stream open for as long as it wants the far end to live. The far
- * end answers with a greeting and the address on which it listens.
+ * end answers with a greeting and the address on which it listens. If it has offered a tunnel
+ * before that, the near end may run the copy over the shell's input and output instead.
  */
 #ifndef YD_CLI_CP_SSH_H
 #define YD_CLI_CP_SSH_H
@@ -25,6 +26,8 @@ struct cp_key {
 
 /* Listens on the address that ssh came to, unless everywhere is set. Returns the exit status. */
 int cp_far_end(struct cp_ports ports, bool everywhere);
+/* A far end that does not listen, and serves only the tunnel. */
+int cp_far_end_of_tunnel(void);
 
 struct cp_ssh_options {
 	const char *rsh;       /* a command line for sh */
@@ -32,12 +35,14 @@ struct cp_ssh_options {
 	const char *data_host; /* may be NULL */
 	struct cp_ports ports;
 	enum yd_encrypt encrypt;
+	bool tunnel; /* start a far end that does not listen */
 };
 
 struct cp_ssh {
 	pid_t pid;
 	int input, output; /* the remote shell's */
 	struct cp_key key;
+	bool offers_tunnel;
 	char address[NI_MAXHOST + sizeof("[]:65535")]; /* where to connect */
 };
 

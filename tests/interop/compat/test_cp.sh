@@ -102,5 +102,19 @@ errors() {
 	equal "$(ls dir)" $'small\nsub'
 }
 
+# The release cannot tunnel, and a newer near end names the version that can.
+old_remote_end_has_no_tunnel() {
+	# shellcheck disable=SC2016 # for the inner shell
+	local shell='sh -c '\''eval "$2"'\'' -' far=(--remote-yonder "${commands[old]}" file far:copy)
+
+	echo data >file
+	unset YONDER_LINK
+	exits 1 'needs yonder 0.2' yonder cp --tunnel --rsh "$shell" "${far[@]}"
+	SSH_CONNECTION='' exits 1 'data connection.*needs yonder 0.2' \
+		yonder cp --rsh "unshare --map-root-user --net $shell" "${far[@]/#far:/127.0.0.1:}"
+	export YONDER_LINK=$link
+}
+
+between new old old_remote_end_has_no_tunnel
 in_both_roles single_file tree_through_a_server tree_through_a_shell resume_upwards \
 	resume_downwards errors

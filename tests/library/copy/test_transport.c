@@ -469,7 +469,7 @@ static void test_other_listeners_take_no_copies(void **state)
 
 static void serve_once(struct peer *test, const void *argument)
 {
-	assert_ok(yd_copy_serve_once(listen_for(test), -1));
+	assert_ok(yd_copy_serve_once(listen_for(test), -1, -1));
 }
 
 static void test_a_request_of_several_pieces(void **state)
@@ -499,7 +499,7 @@ static void test_a_far_end_that_nobody_calls_gives_up(void **state)
 	struct yd_listener *listener;
 
 	assert_ok(yd_copy_listen(listen_address(), NULL, &listener));
-	assert_rc(yd_copy_serve_once(listener, 1), -ETIMEDOUT);
+	assert_rc(yd_copy_serve_once(listener, 1, -1), -ETIMEDOUT);
 }
 
 int main(void)

@@ -23,8 +23,8 @@ far_end_is_gone() {
 wrong_usage() {
 	local text
 	misused 'expected SOURCE... TARGET' cp a
-	misused 'both sides are local' cp a ./b:c
-	misused 'both sides are local' cp :a b/c:d
+	misused 'both sides are local' cp --link tcp a ./b:c
+	misused 'both sides are local' cp --link tcp :a b/c:d
 	misused 'both sides are remote' cp h:a yonder://localhost/b
 	misused 'not all in one place' cp h:a g:b c
 	misused 'not all in one place' cp a h:b h:c
