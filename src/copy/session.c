@@ -192,6 +192,9 @@ int yd_copy_run(struct yd_copy_transport *transport, const struct yd_copy_option
 	rc = yd_copy_request_send(transport, options);
 	if (!rc)
 		rc = await_acceptance(transport);
+	/* The flags from YD_COPY_UPDATE on came with 0.2. */
+	if (rc == -EOPNOTSUPP && options->flags >= YD_COPY_UPDATE)
+		yd_error_set("%s; these options need yonder 0.2 or later there", yd_error_text());
 	if (!rc)
 		rc = options->pull
 			     ? yd_sink_run(transport, options, &local_env, observer)

@@ -132,7 +132,8 @@ static void handle_note(struct yd_copy_observer *observer, enum yd_copy_note kin
 {
 	struct cp_report *report = container_of(observer, struct cp_report, observer);
 
-	if (kind == YD_COPY_DELETED && !report->json && !(report->flags & YD_COPY_DRY_RUN))
+	if (kind == YD_COPY_DELETED && !report->json && !observer->verbose &&
+	    !(report->flags & YD_COPY_DRY_RUN))
 		return;
 	pthread_mutex_lock(&report->lock);
 	erase_bar(report);

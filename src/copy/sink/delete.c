@@ -1,8 +1,10 @@
 #include "copy/sink/delete.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +34,7 @@ struct level {
 
 struct yd_deleter {
 	struct yd_sink *sink;
-	struct yd_hash_set names;   /* of name_key() */
+	struct yd_hash_set names;   /* of name_key() and caseless_key() */
 	struct yd_hash_set sources; /* the identities of the top-level source directories */
 	struct timespec started;
 	struct stat state_dir; /* the server's; st_mode is 0 if there is none */
@@ -50,7 +52,7 @@ struct yd_deleter {
 	struct level levels[YD_WALK_DEPTH_MAX];
 	size_t path_length;
 	char path[YD_COPY_PATH_MAX + 1]; /* as records have it */
-	char display_path[YD_COPY_PATH_MAX + 1];
+	char display_path[YD_COPY_PATH_MAX + 1], caseless_path[YD_COPY_PATH_MAX];
 
 	size_t top_count;
 	char *tops[]; /* the different top-level names */
@@ -80,6 +82,16 @@ static uint64_t name_key(const struct yd_deleter *deleter, bool directory)
 	uint64_t hash = yd_copy_hash(deleter->path + skip, deleter->path_length - skip);
 
 	return directory ? ~hash : hash;
+}
+
+/* The same for every spelling of the path. Only ASCII letters count. */
+static uint64_t caseless_key(struct yd_deleter *deleter)
+{
+	size_t skip = strncmp(deleter->path, "./", 2) ? 0 : 2, length = deleter->path_length - skip;
+
+	for (size_t i = 0; i < length; i++)
+		deleter->caseless_path[i] = (char)tolower((unsigned char)deleter->path[skip + i]);
+	return yd_copy_hash(deleter->caseless_path, length) + 1;
 }
 
 static bool source_has(const struct yd_deleter *deleter, bool directory)
@@ -382,6 +394,24 @@ static bool is_target_operand(const struct yd_deleter *deleter)
 	       (deleter->sink->target.rename[0] || !strcmp(deleter->path, "."));
 }
 
+/* Whether the source spells the entry in another case, which the target seems to ignore. */
+static bool has_other_spelling(struct yd_deleter *deleter, const struct stat *status)
+{
+	const struct yd_target_dir parent = { .fd = parent_fd(deleter) };
+	char swapped[NAME_MAX + 1];
+	struct stat other;
+
+	if (!yd_hash_set_has(&deleter->names, caseless_key(deleter)))
+		return false;
+	snprintf(swapped, sizeof(swapped), "%s", entry_name(deleter));
+	for (char *letter = swapped; *letter; letter++)
+		if (isalpha((unsigned char)*letter))
+			*letter ^= 'a' ^ 'A';
+	return strcmp(swapped, entry_name(deleter)) != 0 &&
+	       !yd_dir_lstat(&parent, swapped, &other) && other.st_mode &&
+	       yd_stat_same_file(status, &other);
+}
+
 /* Keeps the entry, removes it, or enters it. */
 static int visit(struct yd_deleter *deleter)
 {
@@ -406,6 +436,9 @@ static int visit(struct yd_deleter *deleter)
 	if ((as_directory && !changes_kind) || is_target_operand(deleter) ||
 	    is_protected(deleter, &status))
 		return keep_entry(deleter);
+	if (!as_file && !as_directory && has_other_spelling(deleter, &status))
+		return yd_fail(-EEXIST, "the source spells it in another case, which the target "
+					"ignores, so it is not deleted");
 	if (yd_name_is_temporary(entry_name(deleter)))
 		return remove_temporary(deleter, &status);
 	return S_ISDIR(status.st_mode) ? enter_directory(deleter, &status, true)
@@ -553,6 +586,8 @@ int yd_sink_handle_name(struct yd_sink *sink, const struct yd_copy_record *recor
 	rc = strchr(deleter->path, '/') ? 0 : add_top(deleter, record, known);
 	if (!rc)
 		rc = yd_hash_set_add(&deleter->names, name_key(deleter, S_ISDIR(record->mode)));
+	if (rc >= 0)
+		rc = yd_hash_set_add(&deleter->names, caseless_key(deleter));
 	if (rc < 0)
 		return rc;
 	/* What an earlier source sent stays. The record that follows reports a bad path. */

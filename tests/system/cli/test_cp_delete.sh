@@ -129,7 +129,21 @@ read_only_directories() {
 	prints 555 stat -c %a to/closed
 }
 
+# A second hard link stands in for a file system that ignores case.
+other_spellings() {
+	files tree/{name,other} copy/{Name,Other}
+	ln copy/Name copy/nAME
+	exits 1 'another case' yonder cp -aT --delete tree copy
+	[[ -e copy/Name && ! -e copy/Other ]] || fail "$(ls copy)"
+}
+
+source_inside_a_local_target() {
+	files top/inner/file
+	exits 1 'source of this copy' yonder cp -aT --delete top/inner top
+	holds top/inner file
+}
+
 for case in lists_and_removes problems_stop_it sources_merge spares_what_is_in_use; do
 	on_both_links both_ways
 done
-once on_a_server within_a_prefix read_only_directories
+once on_a_server within_a_prefix read_only_directories other_spellings source_inside_a_local_target

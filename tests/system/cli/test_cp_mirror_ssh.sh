@@ -1,6 +1,5 @@
 #!/bin/bash
-# Repeated copies of a changing tree, with kills, through a real sshd. YONDER_TEST_CP_OPTIONS holds
-# further options for cp.
+# Repeated copies of a changing tree, with kills, through a real sshd.
 here=$(realpath "$(dirname "$0")")
 # shellcheck source=tests/support/ssh.sh
 source "$here/../../support/ssh.sh"
@@ -8,7 +7,7 @@ source "$here/../../support/ssh.sh"
 source "$here/../../support/mirror.sh"
 
 start_sshd
-read -ra options <<<"${YONDER_TEST_CP_OPTIONS-}"
-options+=("${by_ssh[@]}")
-mirror_rounds tree home/copy no_receiver "${options[@]}" tree tester@far:copy
-mirror_rounds home/tree copy no_receiver "${options[@]}" tester@far:tree copy
+mirror_rounds tree home/copy no_receiver "${by_ssh[@]}" tree tester@far:copy
+echo "with only ssh's port open"
+only_ssh_port reject
+mirror_rounds home/tree copy no_receiver "${by_ssh[@]}" tester@far:tree copy
