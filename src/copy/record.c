@@ -34,6 +34,15 @@ uint64_t yd_copy_hash(const void *data, size_t length)
 	return XXH3_64bits(data, length);
 }
 
+uint64_t yd_copy_chain_hash(uint64_t chain, uint64_t block_hash)
+{
+	uint8_t bytes[2 * sizeof(uint64_t)];
+
+	yd_put_le64(bytes, chain);
+	yd_put_le64(bytes + sizeof(uint64_t), block_hash);
+	return yd_copy_hash(bytes, sizeof(bytes));
+}
+
 void *yd_copy_batch_space(const struct yd_copy_batch *batch, size_t path_length, size_t *room)
 {
 	size_t start = batch->length + YD_COPY_RECORD_HEADER + path_length;

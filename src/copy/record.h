@@ -25,6 +25,8 @@
 #define YD_COPY_PATH_MAX 16384
 /* What one hash of YD_COPY_RECORD_HASHES covers. A file's last block may be shorter. */
 #define YD_COPY_HASH_BLOCK (UINT64_C(1) << 20)
+/* The most that one YD_COPY_RECORD_REUSE covers. */
+#define YD_COPY_REUSE_MAX (64 * YD_COPY_HASH_BLOCK)
 
 /* "Attributes" are mode (with its S_IFMT bits), uid, gid and mtime. */
 enum yd_copy_record_type {
@@ -61,6 +63,11 @@ enum yd_copy_record_type {
 	YD_COPY_RECORD_PROGRESS,
 	/* The last record. */
 	YD_COPY_RECORD_END,
+	/*
+	 * Like DATA, but the size bytes at offset come from the same place in the file that is
+	 * being replaced. stamp is yd_copy_chain_hash() over their blocks.
+	 */
+	YD_COPY_RECORD_REUSE = 12,
 	/* path, mode, stamp. With --delete, precedes each entry's changes: the source has it. */
 	YD_COPY_RECORD_NAME = 14,
 	/* path; data lists the extended attributes of its next FILE, KEEP or LEAVE. */
@@ -93,7 +100,7 @@ enum yd_copy_record_type {
 };
 
 enum {
-	YD_COPY_RECORD_LAST = 1 << 0,	/* on FILE or DATA: the file is complete */
+	YD_COPY_RECORD_LAST = 1 << 0,	/* on FILE, DATA or HAVE: the file is complete */
 	YD_COPY_RECORD_RESUME = 1 << 1, /* on ASK: a partial file is of interest */
 };
 
@@ -102,12 +109,19 @@ enum {
  * So an end ignores the hints that it does not know, and must work without any.
  */
 enum {
-	YD_COPY_HINT_ONE_NAME = 1 << 0, /* on FILE, KEEP or SYMLINK: no HARDLINK will refer to it */
+	YD_COPY_HINT_ONE_NAME = 1 << 0,	    /* no HARDLINK will refer to this file or link */
 	YD_COPY_HINT_SKIP_HOLES = 1 << 1,   /* on ASK: HASHES may have a size */
 	YD_COPY_HINT_KEEPS_OWNERS = 1 << 2, /* on HAVE: -a gives owners and set-id bits here */
 	/* On an empty HAVE: the target could not be examined, and the sink reports why. */
 	YD_COPY_HINT_NOT_COMPARED = 1 << 3,
-	YD_COPY_HINT_COMPLETE = 1 << 6, /* on END: the source had no problem */
+	/* On ASK: the source can skip any block. On HASHES, then: these are of the partial file. */
+	YD_COPY_HINT_ANY_BLOCK = 1 << 4,
+	/*
+	 * The file that has the name is of use. On HASHES: REUSE may refer to these blocks. On HAVE
+	 * and KEEP, under --update: its size and time are right, and it was not read.
+	 */
+	YD_COPY_HINT_OLD_FILE = 1 << 5,
+	YD_COPY_HINT_COMPLETE = 1 << 6,	  /* on END: the source had no problem */
 	YD_COPY_HINT_PRIVILEGED = 1 << 7, /* on XATTRS: it covers security.* and trusted.* */
 };
 
@@ -156,6 +170,8 @@ void yd_copy_progress_decode(struct yd_copy_progress *progress,
 			     const uint8_t from[YD_COPY_PROGRESS_LENGTH]);
 
 uint64_t yd_copy_hash(const void *data, size_t length);
+/* Extends the hash of consecutive blocks, which starts as 0, by one block's hash. */
+uint64_t yd_copy_chain_hash(uint64_t chain, uint64_t block_hash);
 
 struct stat;
 /*

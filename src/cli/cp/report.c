@@ -273,7 +273,7 @@ static void print_summary(const struct cp_report *report)
 		fputs(", in clear text with CRC", stdout);
 	if (checks)
 		print_count("; ", report->differences, "difference");
-	if (!lists && (report->flags & YD_COPY_RESUME))
+	if (!lists && (report->flags & (YD_COPY_RESUME | YD_COPY_UPDATE)))
 		printf("; %" PRIu64 " already there, %s sent", progress->skipped,
 		       format_size((double)progress->sent, text));
 	if (!checks && (report->flags & YD_COPY_DELETE))

@@ -284,6 +284,10 @@ static int publish_item(struct yd_sink *sink, struct yd_item *item)
 	case YD_ITEM_KEEP:
 		rc = check_unchanged(item, item->dirent.name, &status);
 		break;
+	case YD_ITEM_UNCHANGED:
+		if (item->may_be_origin)
+			rc = check_unchanged(item, item->dirent.name, &status);
+		break;
 	case YD_ITEM_SYMLINK:
 		rc = publish_symlink(sink, item, &status);
 		break;
@@ -306,7 +310,8 @@ static int publish_as_update(struct yd_sink *sink, struct yd_item *item)
 	const struct yd_copy_env *env = sink->env;
 	int rc;
 
-	if (!env->begin_update || item->kind == YD_ITEM_KEEP || item->kind == YD_ITEM_LEAVE)
+	if (!env->begin_update || item->kind == YD_ITEM_KEEP || item->kind == YD_ITEM_LEAVE ||
+	    item->kind == YD_ITEM_UNCHANGED)
 		return publish_item(sink, item);
 	env->begin_update(env->context, item->region);
 	rc = publish_item(sink, item);
@@ -453,7 +458,9 @@ static int sync_directory(struct pass *pass, const struct yd_target_dir *dir, in
 
 static void sync_names(struct yd_sink *sink, struct yd_item_group *group)
 {
-	struct pass pass = { .use_syncfs = group->count >= SYNCFS_MIN_ITEMS };
+	/* Whoever wrote an unchanged file may not have synced it, and it has no descriptor. */
+	struct pass pass = { .use_syncfs =
+				     group->count >= SYNCFS_MIN_ITEMS || group->has_unchanged };
 	int synced = -1;
 	int rc = 0;
 
@@ -481,13 +488,14 @@ static void commit_group(struct yd_sink *sink, struct yd_item_group *group)
 	sync_names(sink, group);
 	for (item = group->items; item < end; item++) {
 		if (!item->failed && item->kind != YD_ITEM_MKDIR && item->kind != YD_ITEM_LEAVE) {
-			committer->files++;
+			committer->files += 1 + item->others;
 			committer->bytes += item->size;
 		}
 		yd_item_release(sink, item);
 	}
 	group->count = 0;
 	group->weight = 0;
+	group->has_unchanged = false;
 	yd_sink_answer(sink, &(struct yd_copy_record){ .type = YD_COPY_RECORD_DONE,
 						       .offset = committer->files,
 						       .size = committer->bytes });
@@ -585,6 +593,20 @@ static void grow_fd_table(struct yd_sink_committer *committer, int fd, size_t it
 	committer->fd_table_grown = true;
 }
 
+/* Unchanged files of one directory share an item, so that a large tree needs few syncs. */
+static bool merge_unchanged(struct yd_sink *sink, struct yd_item_group *group, struct yd_item item)
+{
+	struct yd_item *last = group->count ? &group->items[group->count - 1] : NULL;
+
+	if (!last || last->kind != YD_ITEM_UNCHANGED || last->dirent.dir != item.dirent.dir ||
+	    last->may_be_origin || item.may_be_origin)
+		return false;
+	last->others++;
+	last->size += item.size;
+	yd_item_release(sink, &item);
+	return true;
+}
+
 void yd_sink_committer_add(struct yd_sink *sink, const struct yd_item *item)
 {
 	struct yd_sink_committer *committer = &sink->committer;
@@ -592,6 +614,9 @@ void yd_sink_committer_add(struct yd_sink *sink, const struct yd_item *item)
 	size_t limit =
 		YD_MIN(committer->descriptors / DESCRIPTORS_PER_ITEM / sinks, YD_ITEM_GROUP_MAX);
 
+	if (item->kind == YD_ITEM_UNCHANGED && merge_unchanged(sink, group, *item))
+		return;
+	group->has_unchanged |= item->kind == YD_ITEM_UNCHANGED;
 	group->items[group->count++] = *item;
 	group->weight += 4 * strlen(item->path);
 	if (item->xattrs)

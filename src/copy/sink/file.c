@@ -150,19 +150,11 @@ static int open_file(struct yd_sink *sink, const struct yd_copy_record *record)
 	return yd_disk_quota_reserve_file(sink->env->quota, fd, file->size);
 }
 
-static int write_data(struct yd_sink *sink, const struct yd_copy_record *record)
+static void count_written(struct yd_sink *sink, uint64_t offset, uint64_t length)
 {
-	size_t done;
-	int rc = yd_pwrite_all(sink->file.fd, record->data, record->data_length, record->offset,
-			       &done);
-
-	if (done)
-		sink->file_end = YD_MAX(sink->file_end, record->offset + done);
-	if (rc)
-		return yd_fail_errno("write it");
-	sink->file_unsynced += done;
-	if (sink->env->bytes_written)
-		*sink->env->bytes_written += done;
+	if (length)
+		sink->file_end = YD_MAX(sink->file_end, offset + length);
+	sink->file_unsynced += length;
 	/* Only a hint, so that the disk works during the transfer. The sync reports any failure. */
 	if (sink->file_end - sink->file_flushed >= WRITE_BACK_BYTES) {
 		sync_file_range(sink->file.fd, (off_t)sink->file_flushed,
@@ -170,7 +162,20 @@ static int write_data(struct yd_sink *sink, const struct yd_copy_record *record)
 				SYNC_FILE_RANGE_WRITE);
 		sink->file_flushed = sink->file_end;
 	}
-	return 0;
+}
+
+static int write_data(struct yd_sink *sink, const struct yd_copy_record *record)
+{
+	size_t done;
+	int rc = yd_pwrite_all(sink->file.fd, record->data, record->data_length, record->offset,
+			       &done);
+
+	if (rc)
+		rc = yd_fail_errno("write it");
+	count_written(sink, record->offset, done);
+	if (!rc && sink->env->bytes_written)
+		*sink->env->bytes_written += done;
+	return rc;
 }
 
 /*
@@ -257,6 +262,7 @@ static int fail_file(struct yd_sink *sink, const char *path, size_t length, int 
 static void close_file(struct yd_sink *sink)
 {
 	(void)yd_write_watch_stop(&sink->watch);
+	yd_sink_close_old_file(sink);
 	yd_item_release(sink, &sink->file);
 	sink->in_file = false;
 }
@@ -273,12 +279,50 @@ int yd_sink_handle_data(struct yd_sink *sink, const struct yd_copy_record *recor
 		rc = fail_file(sink, file->path, strlen(file->path), rc);
 	if (rc || !(record->flags & YD_COPY_RECORD_LAST))
 		return rc;
+	yd_sink_close_old_file(sink);
 	if (file->fd < 0)
 		close_file(sink);
 	else
 		yd_sink_committer_add(sink, file);
 	sink->in_file = false;
 	return 0;
+}
+
+static int reuse_blocks(struct yd_sink *sink, const struct yd_copy_record *record)
+{
+	struct yd_item *file = &sink->file;
+	uint64_t chain = 0, end = record->offset + record->size;
+	bool local = file->dirent.dir->local;
+	int rc = local ? yd_item_check_stamp(file) : 0;
+
+	for (uint64_t at = record->offset; !rc && at < end; at += YD_COPY_HASH_BLOCK) {
+		uint64_t hash = 0, length = YD_MIN(end - at, YD_COPY_HASH_BLOCK);
+
+		rc = yd_sink_reuse_block(sink, at, length, &hash);
+		if (rc)
+			return rc;
+		chain = yd_copy_chain_hash(chain, hash);
+		count_written(sink, at, length);
+		rc = yd_copy_transport_check(sink->transport);
+	}
+	if (!rc && chain != record->stamp)
+		rc = yd_sink_fail_old_changed();
+	if (!rc && local)
+		rc = yd_item_take_stamp(file);
+	return rc || !local ? rc : sync_early(sink, false);
+}
+
+int yd_sink_handle_reuse(struct yd_sink *sink, const struct yd_copy_record *record)
+{
+	struct yd_item *file = &sink->file;
+	int rc;
+
+	if (!yd_range_fits(file->size, record->offset, record->size) ||
+	    record->size > YD_COPY_REUSE_MAX || record->offset % YD_COPY_HASH_BLOCK ||
+	    record->flags)
+		return yd_fail(-EPROTO, "the other end asked to reuse blocks that are not valid");
+	rc = file->fd < 0 ? 0 : reuse_blocks(sink, record);
+	return rc ? fail_file(sink, file->path, strlen(file->path), rc) : 0;
 }
 
 int yd_sink_handle_file(struct yd_sink *sink, const struct yd_copy_record *record)
@@ -331,6 +375,8 @@ static int open_kept(struct yd_sink *sink, const struct yd_copy_record *record,
 		rc = yd_item_check_replaceable(item, &status);
 	if (rc)
 		return rc;
+	if (yd_item_mark_unchanged(sink, record, &status, item))
+		return yd_sink_check_synced(sink, &status);
 	item->fd = yd_dir_open_file(item->dirent.dir, item->dirent.name, O_RDONLY, &status);
 	if (item->fd < 0)
 		return item->fd;

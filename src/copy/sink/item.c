@@ -223,9 +223,8 @@ void yd_item_note_change(const struct yd_sink *sink, const struct yd_item *item,
 
 int yd_item_fail_changed(const struct yd_item *item)
 {
-	if (item->kind == YD_ITEM_KEEP)
-		return yd_fail(-ESTALE,
-			       "the target changed after it was compared; run the copy again");
+	if (item->kind == YD_ITEM_KEEP || item->kind == YD_ITEM_UNCHANGED)
+		return yd_sink_fail_old_changed();
 	return yd_fail(-ESTALE, "another program changed or removed its partial file; "
 				"run the copy again");
 }

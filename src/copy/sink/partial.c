@@ -64,7 +64,7 @@ static bool lock_is_held(int fd)
 int yd_partial_create(const struct yd_target_dir *dir, const char *name, mode_t mode,
 		      struct stat *status)
 {
-	int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+	int fd = openat(dir->fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
 
 	if (fd < 0)
 		return errno == EEXIST ? -EEXIST : yd_fail_errno("create it");

@@ -23,6 +23,20 @@ struct hashing {
 	uint8_t hashes[HASHES_PER_RECORD * sizeof(uint64_t)];
 };
 
+static bool skips_any_block(const struct yd_sink *sink, const struct yd_copy_record *ask)
+{
+	return ask->hints & YD_COPY_HINT_ANY_BLOCK &&
+	       !(sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN));
+}
+
+/* How much of a file is worth hashing. A last block that is cut short cannot match. */
+static uint64_t comparable_size(const struct yd_copy_record *ask, const struct stat *status)
+{
+	uint64_t size = (uint64_t)status->st_size;
+
+	return size >= ask->size ? ask->size : size - size % YD_COPY_HASH_BLOCK;
+}
+
 static int send_record(struct yd_sink *sink, struct hashing *hashing)
 {
 	struct yd_copy_record *record = &hashing->record;
@@ -54,12 +68,16 @@ static int add_hash(struct yd_sink *sink, struct hashing *hashing)
 	return record->data_length == sizeof(hashing->hashes) ? send_record(sink, hashing) : 0;
 }
 
+/* Hashes from start on. hint says which file this is, to a source that can skip any block. */
 static int send_hashes(struct yd_sink *sink, const struct yd_copy_record *ask,
-		       struct yd_sparse_reader reader)
+		       struct yd_sparse_reader reader, uint64_t start, unsigned hint)
 {
 	struct hashing hashing = { .reader = reader,
 				   .record = { .type = YD_COPY_RECORD_HASHES,
-					       .data = hashing.hashes } };
+					       .hints = skips_any_block(sink, ask) ? hint : 0,
+					       .offset = start,
+					       .data = hashing.hashes },
+				   .position = start };
 	int rc = 0;
 
 	if (!sink->block)
@@ -89,6 +107,25 @@ static int send_hashes(struct yd_sink *sink, const struct yd_copy_record *ask,
 	return rc;
 }
 
+/* Continues a partial file's hashes with those of the old file, if that can be read. */
+static int hash_rest_of_target(struct yd_sink *sink, const struct yd_copy_record *ask,
+			       const struct yd_dirent_ref *dirent, uint64_t start)
+{
+	struct stat status;
+	int rc, fd;
+
+	if (yd_dir_lstat(dirent->dir, dirent->name, &status) || !S_ISREG(status.st_mode))
+		return 0;
+	fd = yd_dir_open_file(dirent->dir, dirent->name, O_RDONLY, &status);
+	if (fd < 0)
+		return 0;
+	rc = send_hashes(sink, ask,
+			 yd_sparse_reader_make(fd, &status, comparable_size(ask, &status)), start,
+			 YD_COPY_HINT_OLD_FILE);
+	close(fd);
+	return rc;
+}
+
 /* Leaves have empty if there is nothing to resume from. */
 static int describe_partial(struct yd_sink *sink, const struct yd_copy_record *ask,
 			    const struct yd_dirent_ref *dirent, struct yd_copy_record *have)
@@ -99,12 +136,15 @@ static int describe_partial(struct yd_sink *sink, const struct yd_copy_record *a
 
 	if (fd < 0)
 		return 0;
-	if (status.st_size && ask->size) {
+	if (comparable_size(ask, &status)) {
 		yd_copy_record_from_stat(have, &status);
 		have->flags = YD_COPY_RECORD_RESUME;
 		have->stamp = yd_stat_stamp(&status);
-		have->size = YD_MIN(have->size, ask->size);
-		rc = send_hashes(sink, ask, yd_sparse_reader_make(fd, &status, have->size));
+		have->size = comparable_size(ask, &status);
+		rc = send_hashes(sink, ask, yd_sparse_reader_make(fd, &status, have->size), 0,
+				 YD_COPY_HINT_ANY_BLOCK);
+		if (!rc && skips_any_block(sink, ask))
+			rc = hash_rest_of_target(sink, ask, dirent, have->size);
 	}
 	close(fd);
 	return rc;
@@ -118,7 +158,8 @@ static int hash_target(struct yd_sink *sink, const struct yd_copy_record *ask,
 
 	if (fd < 0)
 		return fd;
-	rc = send_hashes(sink, ask, yd_sparse_reader_make(fd, status, ask->size));
+	rc = send_hashes(sink, ask, yd_sparse_reader_make(fd, status, comparable_size(ask, status)),
+			 0, YD_COPY_HINT_OLD_FILE);
 	close(fd);
 	if (!rc)
 		rc = yd_dir_lstat(dirent->dir, dirent->name, &after);
@@ -138,11 +179,25 @@ static void describe_status(const struct yd_sink *sink, const struct yd_copy_rec
 	if (!S_ISDIR(status->st_mode) && status->st_nlink > 1)
 		have->offset = yd_copy_hash(identity, sizeof(identity)) >> 1 | 1;
 	if (status->st_mode && sink->user == 0 && !sink->target.confined)
-		have->hints = YD_COPY_HINT_KEEPS_OWNERS;
+		have->hints |= YD_COPY_HINT_KEEPS_OWNERS;
 	/* The owner's rights that a server adds to a directory are no difference. */
 	if (S_ISDIR(status->st_mode) &&
 	    !((status->st_mode ^ yd_sink_directory_mode(sink, dirent->dir, ask->mode)) & S_IRWXU))
 		have->mode = (have->mode & ~(mode_t)S_IRWXU) | (ask->mode & S_IRWXU);
+}
+
+/* Under --update alone, a file is either trusted or sent whole. */
+static bool compares_contents(const struct yd_sink *sink)
+{
+	return !(sink->flags & YD_COPY_UPDATE) || sink->flags & (YD_COPY_RESUME | YD_COPY_CHECK);
+}
+
+static bool wants_partial(const struct yd_sink *sink, const struct yd_copy_record *ask,
+			  const struct stat *target)
+{
+	return !(sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN)) && compares_contents(sink) &&
+	       ask->flags & YD_COPY_RECORD_RESUME && S_ISREG(ask->mode) &&
+	       !yd_sink_trusts(sink, ask, target);
 }
 
 static int describe(struct yd_sink *sink, const struct yd_copy_record *ask,
@@ -152,6 +207,13 @@ static int describe(struct yd_sink *sink, const struct yd_copy_record *ask,
 	struct stat status;
 	int rc = yd_dir_lstat(dirent->dir, dirent->name, &status);
 
+	if (!rc && wants_partial(sink, ask, &status)) {
+		rc = describe_partial(sink, ask, dirent, have);
+		if (rc || have->mode)
+			return rc;
+		/* The copy whose lock was waited for may have replaced the target. */
+		rc = yd_dir_lstat(dirent->dir, dirent->name, &status);
+	}
 	if (!rc && S_ISLNK(status.st_mode)) {
 		ssize_t length = readlinkat(dirent->dir->fd, dirent->name, text, PATH_MAX);
 
@@ -160,30 +222,33 @@ static int describe(struct yd_sink *sink, const struct yd_copy_record *ask,
 		have->data = text;
 		have->data_length = (size_t)length;
 	} else if (!rc && S_ISREG(status.st_mode) && S_ISREG(ask->mode) &&
-		   (uint64_t)status.st_size == ask->size) {
+		   ((uint64_t)status.st_size == ask->size ||
+		    (skips_any_block(sink, ask) && comparable_size(ask, &status)))) {
 		/* Keeping the source file itself would give it the mode that its ACL narrowed. */
 		if (ask->flags & YD_COPY_RECORD_RESUME && status.st_mode != ask->mode)
 			rc = yd_sink_check_distinct(ask, yd_copy_file_identity(&status));
-		if (!rc)
+		if (yd_sink_trusts(sink, ask, &status))
+			have->hints = YD_COPY_HINT_OLD_FILE;
+		else if (!rc && compares_contents(sink))
 			rc = hash_target(sink, ask, dirent, &status);
 	}
 	if (!rc && S_ISREG(status.st_mode))
 		rc = yd_sink_check_synced(sink, &status);
+	if (!rc && have->hints & YD_COPY_HINT_OLD_FILE &&
+	    yd_sink_finish_unchanged(sink, ask, &status))
+		have->flags = YD_COPY_RECORD_LAST;
 	describe_status(sink, ask, dirent, &status, have);
 	return rc;
 }
 
 int yd_sink_handle_ask(struct yd_sink *sink, const struct yd_copy_record *record)
 {
-	bool comparing = sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN);
 	struct yd_copy_record have = { .type = YD_COPY_RECORD_HAVE };
 	struct yd_dirent_ref dirent = { 0 };
 	char text[PATH_MAX];
 	int rc = yd_target_find(&sink->target, record->path, record->path_length, &dirent);
 
-	if (!rc && !comparing && record->flags & YD_COPY_RECORD_RESUME && S_ISREG(record->mode))
-		rc = describe_partial(sink, record, &dirent, &have);
-	if (!rc && !have.mode)
+	if (!rc)
 		rc = describe(sink, record, &dirent, &have, text);
 	if (!rc && !(have.flags & YD_COPY_RECORD_RESUME))
 		rc = yd_sink_describe_xattrs(sink, &dirent, &have, text);

@@ -169,6 +169,8 @@ static int handle_link(struct yd_sink *sink, const struct yd_copy_record *record
 	rc = yd_item_init(sink, hard ? YD_ITEM_HARDLINK : YD_ITEM_SYMLINK, record, &item);
 	if (!rc)
 		rc = yd_item_check_replaceable(&item, &old);
+	if (!rc && !hard && yd_item_mark_unchanged(sink, record, &old, &item))
+		return commit_or_release(sink, &item, 0);
 	if (!rc && hard)
 		rc = yd_target_find_origin(&sink->target, record->data, record->data_length,
 					   &item.origin);
@@ -219,6 +221,7 @@ static const struct rule {
 	[YD_COPY_RECORD_LEAVE] = { handle_leave, HAS_PATH | WRITES | BETWEEN_FILES | RECURSIVE },
 	[YD_COPY_RECORD_FILE] = { yd_sink_handle_file, HAS_PATH | WRITES | BETWEEN_FILES },
 	[YD_COPY_RECORD_DATA] = { yd_sink_handle_data, WRITES | IN_FILE },
+	[YD_COPY_RECORD_REUSE] = { yd_sink_handle_reuse, WRITES | IN_FILE },
 	[YD_COPY_RECORD_CANCEL] = { yd_sink_handle_cancel, WRITES | IN_FILE },
 	[YD_COPY_RECORD_SYMLINK] = { handle_link, HAS_PATH | WRITES | BETWEEN_FILES | RECURSIVE },
 	[YD_COPY_RECORD_HARDLINK] = { handle_link, HAS_PATH | WRITES | BETWEEN_FILES | RECURSIVE },
@@ -284,8 +287,9 @@ static int handle_batch(struct yd_sink *sink, const struct yd_copy_batch *batch)
 			continue;
 		yd_copy_list_record(&record, sink->observer);
 		rc = rules[record.type].handle(sink, &record);
-		/* FILE and DATA note their own problems, and return only what ends the copy. */
-		if (record.type != YD_COPY_RECORD_FILE && record.type != YD_COPY_RECORD_DATA)
+		/* A file's records note their own problems, and return only what ends the copy. */
+		if (record.type != YD_COPY_RECORD_FILE && record.type != YD_COPY_RECORD_DATA &&
+		    record.type != YD_COPY_RECORD_REUSE)
 			rc = yd_sink_report(sink, record.path, record.path_length, rc);
 		if (rc)
 			return rc;
@@ -366,6 +370,7 @@ int yd_sink_run(struct yd_copy_transport *transport, const struct yd_copy_option
 	sink->observer = observer;
 	sink->flags = options->flags;
 	sink->user = geteuid();
+	sink->file_old_fd = -1;
 	sink->overrides_modes = env->confined && overrides_modes();
 	sink->answer_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	memset(sink->final_modes, 0xff, sizeof(sink->final_modes));

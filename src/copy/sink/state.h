@@ -14,12 +14,14 @@
 #include "copy/sink/delete.h"
 #include "copy/sink/partial.h"
 #include "copy/sink/sink.h"
+#include "copy/sparse_reader.h"
 
 #define YD_ITEM_GROUP_MAX 1024
 
 enum yd_item_kind {
-	YD_ITEM_FILE, /* rename the partial file fd */
-	YD_ITEM_KEEP, /* fd is in place already */
+	YD_ITEM_FILE,	   /* rename the partial file fd */
+	YD_ITEM_KEEP,	   /* fd is in place already */
+	YD_ITEM_UNCHANGED, /* --update found it right, and has not opened it */
 	YD_ITEM_SYMLINK,
 	YD_ITEM_HARDLINK,
 	YD_ITEM_MKDIR, /* a directory was made */
@@ -37,7 +39,8 @@ struct yd_item {
 	struct yd_attributes attributes;
 	struct yd_xattrs *xattrs; /* owns what attributes.xattrs points to */
 	uint64_t size;
-	uint64_t stamp;		  /* of fd, after the last change that the copy made to it */
+	uint64_t others; /* unchanged files of its directory that it stands for; size has theirs */
+	uint64_t stamp;	 /* of fd, after the last change that the copy made to it */
 	uint64_t source_identity; /* 0 if it is not known */
 	char *path;
 	char *region; /* on a server, its name relative to the served directory */
@@ -47,6 +50,7 @@ struct yd_item {
 /* Items that are committed together. */
 struct yd_item_group {
 	size_t count;
+	bool has_unchanged;
 	uint64_t weight; /* roughly the bytes that its commit will write or free */
 	struct yd_item items[YD_ITEM_GROUP_MAX];
 };
@@ -78,6 +82,8 @@ struct yd_sink {
 	struct stat file_old; /* what had its name when it was opened */
 	bool file_waited;     /* for a lock or the quota, so file_old may be stale */
 	bool file_syncing;    /* an early sync was started, and its result has not been taken */
+	int file_old_fd;      /* -1 until a block of it is reused */
+	struct yd_sparse_reader file_old_reader;
 	uint64_t file_end, file_flushed;
 	uint64_t file_unsynced; /* bytes written since the last early sync was started */
 	struct yd_write_watch watch;
@@ -195,6 +201,7 @@ void yd_sink_committer_stop(struct yd_sink *sink);
 
 int yd_sink_handle_file(struct yd_sink *sink, const struct yd_copy_record *record);
 int yd_sink_handle_data(struct yd_sink *sink, const struct yd_copy_record *record);
+int yd_sink_handle_reuse(struct yd_sink *sink, const struct yd_copy_record *record);
 int yd_sink_handle_cancel(struct yd_sink *sink, const struct yd_copy_record *record);
 int yd_sink_handle_keep(struct yd_sink *sink, const struct yd_copy_record *record);
 int yd_sink_handle_ask(struct yd_sink *sink, const struct yd_copy_record *record);
@@ -208,5 +215,31 @@ int yd_sink_check_synced(const struct yd_sink *sink, const struct stat *file);
 /* As yd_partial_open(), for the name's partial file, but waits for its lock until the deadline. */
 int yd_sink_await_partial(struct yd_sink *sink, const struct yd_dirent_ref *dirent, uid_t owner,
 			  uint64_t deadline, struct stat *status);
+
+/* ---- reuse.c ---- */
+
+/*
+ * Copies one block of the old file to the same place in the open file, and gives the hash of what
+ * is there now.
+ */
+int yd_sink_reuse_block(struct yd_sink *sink, uint64_t offset, uint64_t length, uint64_t *hash);
+void yd_sink_close_old_file(struct yd_sink *sink);
+/* -ESTALE, with a message. */
+int yd_sink_fail_old_changed(void);
+
+/* ---- update.c: --update ---- */
+
+/* Whether the file that an ASK is about counts as right without being read. */
+bool yd_sink_trusts(const struct yd_sink *sink, const struct yd_copy_record *ask,
+		    const struct stat *status);
+/*
+ * If the target of an ASK, a KEEP or a SYMLINK needs no change, makes the item a YD_ITEM_UNCHANGED
+ * and returns true.
+ */
+bool yd_item_mark_unchanged(const struct yd_sink *sink, const struct yd_copy_record *record,
+			    const struct stat *status, struct yd_item *item);
+/* Commits a trusted file at its ASK, if nothing that the source could add matters. */
+bool yd_sink_finish_unchanged(struct yd_sink *sink, const struct yd_copy_record *ask,
+			      const struct stat *status);
 
 #endif

@@ -34,7 +34,7 @@ static uint64_t rate_limit_charge(struct yd_rate_limit *limit, size_t bytes)
 /* Limits the notes that one batch can cause, and lets the sink start early on tiny files. */
 #define BATCH_RECORDS_MAX 512
 
-_Static_assert((size_t)YD_BATCHER_ASKS_MAX *(YD_COPY_RECORD_HEADER + YD_COPY_PATH_MAX + 8) <=
+_Static_assert((size_t)YD_BATCHER_ASKS_MAX *YD_COPY_RECORD_HEADER + YD_BATCHER_ASK_PATHS_MAX <=
 		       YD_COPY_BATCH_MAX,
 	       "the questions must fit one batch");
 
@@ -67,9 +67,9 @@ struct yd_copy_record yd_entry_record(const struct yd_walk_entry *entry,
 
 	yd_copy_record_from_stat(&record, &entry->status);
 	if (type == YD_COPY_RECORD_ASK)
-		record.hints = YD_COPY_HINT_SKIP_HOLES;
-	else if (!S_ISDIR(entry->status.st_mode) && entry->status.st_nlink <= 1)
-		record.hints = YD_COPY_HINT_ONE_NAME;
+		record.hints = YD_COPY_HINT_SKIP_HOLES | YD_COPY_HINT_ANY_BLOCK;
+	if (!S_ISDIR(entry->status.st_mode) && entry->status.st_nlink <= 1)
+		record.hints |= YD_COPY_HINT_ONE_NAME;
 	return record;
 }
 

@@ -50,8 +50,10 @@ int yd_batcher_put(struct yd_batcher *batcher, const struct yd_copy_record *reco
 int yd_batcher_note(struct yd_batcher *batcher, enum yd_copy_note kind,
 		    const struct yd_walk_entry *entry, const char *reason);
 
-/* This many ASK records fit one batch, even with the longest paths. */
-#define YD_BATCHER_ASKS_MAX 64
+/* The ASK records that are sent together, and the bytes of their paths, so that they fit a batch.
+ */
+#define YD_BATCHER_ASKS_MAX 512
+#define YD_BATCHER_ASK_PATHS_MAX ((size_t)64 * YD_COPY_PATH_MAX)
 /*
  * Sends ASK records. Nothing more may be sent until every reply has been received: a sink whose
  * answers are left unread stops receiving.

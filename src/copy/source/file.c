@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -31,6 +32,8 @@ struct sender {
 	const char *problem;
 	struct sample *samples; /* SAMPLES_MAX of them */
 	size_t sample_count;
+	const struct yd_block_runs *runs;
+	size_t next_run, end_run; /* those that position has not reached */
 };
 
 /* Turns the result of a read into the reason why the file cannot be copied; NULL for 0. */
@@ -158,8 +161,35 @@ static int cancel_file(struct sender *sender)
 				    sender->problem);
 }
 
+/* Moves to the next byte that has to be sent, and tells the sink which blocks to reuse. */
+static int skip_to_data(struct sender *sender)
+{
+	for (;; sender->next_run++) {
+		const struct yd_block_run *run = sender->next_run < sender->end_run
+							 ? &sender->runs->items[sender->next_run]
+							 : NULL;
+		uint64_t data = yd_sparse_reader_find_data(&sender->reader, sender->position);
+		bool in_run = run && run->offset <= data;
+		int rc = 0;
+
+		/* A FILE's offset says how much is kept, so data elsewhere needs a DATA. */
+		if (sender->record.type == YD_COPY_RECORD_FILE &&
+		    (in_run || sender->record.offset != data))
+			rc = send_record(sender);
+		if (!rc && in_run && !run->in_partial)
+			rc = yd_batcher_put(sender->batcher,
+					    &(struct yd_copy_record){ .type = YD_COPY_RECORD_REUSE,
+								      .offset = run->offset,
+								      .size = run->length,
+								      .stamp = run->hash });
+		advance(sender, in_run ? YD_MAX(data, run->offset + run->length) : data);
+		if (rc || !in_run)
+			return rc;
+	}
+}
+
 int yd_source_send_file(struct yd_batcher *batcher, const struct yd_walk_entry *entry,
-			uint64_t kept, uint64_t stamp)
+			const struct yd_block_runs *runs, const struct yd_match *match)
 {
 	uint64_t size = (uint64_t)entry->status.st_size;
 	struct sample samples[SAMPLES_MAX];
@@ -167,22 +197,21 @@ int yd_source_send_file(struct yd_batcher *batcher, const struct yd_walk_entry *
 				 .entry = entry,
 				 .record = yd_entry_record(entry, YD_COPY_RECORD_FILE),
 				 .reader = yd_sparse_reader_make(entry->fd, &entry->status, size),
-				 .position = kept,
-				 .samples = samples };
+				 .position = YD_MIN(match->matched, match->kept),
+				 .samples = samples,
+				 .runs = runs,
+				 .next_run = match->first_run,
+				 .end_run = match->first_run + match->run_count };
 
-	if (kept) {
+	atomic_fetch_sub(&batcher->progress->bytes, match->matched - sender.position);
+	if (match->kept) {
 		sender.record.flags = YD_COPY_RECORD_RESUME;
-		sender.record.offset = kept;
-		sender.record.stamp = stamp;
+		sender.record.offset = match->kept;
+		sender.record.stamp = match->stamp;
 	}
 	do {
-		int rc = 0;
+		int rc = skip_to_data(&sender);
 
-		advance(&sender, yd_sparse_reader_find_data(&sender.reader, sender.position));
-		/* A FILE's offset says how much is kept, so data after a hole needs a DATA. */
-		if (sender.record.type == YD_COPY_RECORD_FILE &&
-		    sender.record.offset != sender.position)
-			rc = send_record(&sender);
 		if (!rc)
 			rc = send_chunk(&sender);
 		if (rc)
@@ -196,13 +225,18 @@ int yd_source_send_file(struct yd_batcher *batcher, const struct yd_walk_entry *
 /* ---- Comparing, for --resume and --check ---- */
 
 #define HASH_LENGTH sizeof(uint64_t)
+/* Bounds the memory for runs at 24 MiB. Blocks that would need more are sent. */
+#define RUNS_MAX ((size_t)1 << 20)
 
 struct comparison {
 	struct yd_batcher *batcher;
 	struct yd_sparse_reader reader;
 	void *block;
 	struct yd_match *match;
-	uint64_t hashed; /* by the sink */
+	struct yd_block_runs *runs;
+	uint64_t position; /* the sink's hashes before it have been dealt with */
+	unsigned hints;	   /* of the HASHES at hand */
+	bool partial_ends; /* no more of the partial file can be kept */
 };
 
 static void add_matched(struct comparison *comparison, uint64_t length)
@@ -211,36 +245,108 @@ static void add_matched(struct comparison *comparison, uint64_t length)
 	yd_copy_progress_add(&comparison->batcher->progress->bytes, length);
 }
 
-/* Compares the first block that has not matched yet. */
-static bool match_block(struct comparison *comparison, uint64_t hash)
+/* Whether the block at position is of interest. A peer of the first release keeps only a prefix. */
+static bool wants_block(const struct comparison *comparison)
 {
-	struct yd_match *match = comparison->match;
-	uint64_t own = 0;
-
-	match->problem = read_problem(yd_sparse_reader_hash(&comparison->reader, comparison->block,
-							    match->matched, &own));
-	if (match->problem || own != hash)
+	if (comparison->match->problem)
 		return false;
-	add_matched(comparison,
-		    YD_MIN(YD_COPY_HASH_BLOCK, comparison->reader.size - match->matched));
-	return true;
+	return comparison->match->matched == comparison->position ||
+	       comparison->hints & YD_COPY_HINT_OLD_FILE ||
+	       (comparison->hints & YD_COPY_HINT_ANY_BLOCK && !comparison->partial_ends);
+}
+
+/* Moves past bytes that are the same at both ends. */
+static void pass_equal(struct comparison *comparison, uint64_t length)
+{
+	if (comparison->match->matched == comparison->position)
+		add_matched(comparison, length);
+	comparison->position += length;
+	if (length && !(comparison->hints & YD_COPY_HINT_OLD_FILE))
+		comparison->match->kept = comparison->position;
+}
+
+static struct yd_block_run *new_run(struct yd_block_runs *runs)
+{
+	if (runs->count == runs->capacity) {
+		size_t capacity = YD_MAX(2 * runs->capacity, 64);
+		struct yd_block_run *items =
+			capacity <= RUNS_MAX ? reallocarray(runs->items, capacity, sizeof(*items))
+					     : NULL;
+
+		if (!items)
+			return NULL;
+		runs->items = items;
+		runs->capacity = capacity;
+	}
+	return &runs->items[runs->count++];
+}
+
+static void add_to_run(struct comparison *comparison, uint64_t length, uint64_t hash)
+{
+	struct yd_block_runs *runs = comparison->runs;
+	struct yd_match *match = comparison->match;
+	struct yd_block_run *run = match->run_count ? &runs->items[runs->count - 1] : NULL;
+	bool in_partial = !(comparison->hints & YD_COPY_HINT_OLD_FILE);
+
+	if (in_partial && match->matched == comparison->position)
+		return; /* sending starts after these */
+	if (!run || run->offset + run->length != comparison->position ||
+	    run->in_partial != in_partial || run->length == YD_COPY_REUSE_MAX) {
+		run = new_run(runs);
+		if (!run)
+			return;
+		*run = (struct yd_block_run){ .offset = comparison->position,
+					      .in_partial = in_partial };
+		match->run_count++;
+	}
+	run->length += (uint32_t)length;
+	run->hash = yd_copy_chain_hash(run->hash, hash);
+}
+
+/* Compares the block at position, and moves past it. */
+static void compare_block(struct comparison *comparison, uint64_t hash)
+{
+	struct yd_sparse_reader *reader = &comparison->reader;
+	uint64_t start = comparison->position, own = 0, data;
+	uint64_t length = YD_MIN(YD_COPY_HASH_BLOCK, reader->size - start);
+	bool has_hole;
+
+	if (!wants_block(comparison)) {
+		comparison->position += length;
+		return;
+	}
+	data = yd_sparse_reader_find_data(reader, start);
+	has_hole = data > start || reader->hole < start + length;
+	comparison->match->problem =
+		read_problem(yd_sparse_reader_hash(reader, comparison->block, start, &own));
+	if (comparison->match->problem || own != hash) {
+		/* Holes are not sent, so they would not overwrite the partial file's wrong bytes.
+		 */
+		comparison->partial_ends |= has_hole;
+		comparison->position += length;
+		return;
+	}
+	if (data < start + length)
+		add_to_run(comparison, length, hash);
+	pass_equal(comparison, length);
 }
 
 /* Compares the source with a hole in the target. Written zeros match a hole too. */
-static int match_hole(struct comparison *comparison, uint64_t end)
+static int compare_hole(struct comparison *comparison, uint64_t end)
 {
-	const uint64_t *matched = &comparison->match->matched;
+	int rc = 0;
 
-	for (;;) {
-		uint64_t data =
-			YD_MIN(yd_sparse_reader_find_data(&comparison->reader, *matched), end);
-		int rc = yd_copy_transport_check(comparison->batcher->transport);
+	while (!rc && comparison->position < end && wants_block(comparison)) {
+		uint64_t data = YD_MIN(
+			yd_sparse_reader_find_data(&comparison->reader, comparison->position), end);
 
-		add_matched(comparison, data - data % YD_COPY_HASH_BLOCK - *matched);
-		if (rc || *matched == end ||
-		    !match_block(comparison, yd_copy_zero_block_hash(comparison->block)))
-			return rc;
+		pass_equal(comparison, data - data % YD_COPY_HASH_BLOCK - comparison->position);
+		if (comparison->position < end)
+			compare_block(comparison, yd_copy_zero_block_hash(comparison->block));
+		rc = yd_copy_transport_check(comparison->batcher->transport);
 	}
+	comparison->position = end;
+	return rc;
 }
 
 static int fail_past_end(void)
@@ -248,46 +354,59 @@ static int fail_past_end(void)
 	return yd_fail(-EPROTO, "the receiving end sent hashes beyond a file's end");
 }
 
-/* Compares one HASHES record. The source file is not read beyond the first difference. */
 static int compare_blocks(struct comparison *comparison, const struct yd_copy_record *hashes)
 {
-	const uint64_t size = comparison->reader.size, *matched = &comparison->match->matched;
-	int rc = 0;
+	const uint64_t size = comparison->reader.size;
+	int rc;
 
-	if (hashes->offset != comparison->hashed || hashes->data_length % HASH_LENGTH ||
-	    hashes->size % YD_COPY_HASH_BLOCK)
+	if (hashes->offset != comparison->position || hashes->data_length % HASH_LENGTH ||
+	    hashes->size % YD_COPY_HASH_BLOCK ||
+	    comparison->hints & ~hashes->hints & YD_COPY_HINT_OLD_FILE)
 		return yd_fail(-EPROTO, "the receiving end sent hashes out of order");
-	if (hashes->size > size - comparison->hashed)
+	if (hashes->size > size - comparison->position)
 		return fail_past_end();
-	if (hashes->size && *matched == comparison->hashed)
-		rc = match_hole(comparison, comparison->hashed + hashes->size);
-	comparison->hashed += hashes->size;
+	comparison->hints = hashes->hints;
+	rc = compare_hole(comparison, comparison->position + hashes->size);
 	for (size_t at = 0; !rc && at < hashes->data_length; at += HASH_LENGTH) {
-		if (comparison->hashed == size)
+		if (comparison->position == size)
 			return fail_past_end();
-		if (*matched == comparison->hashed)
-			match_block(comparison, yd_get_le64((const uint8_t *)hashes->data + at));
-		comparison->hashed += YD_MIN(YD_COPY_HASH_BLOCK, size - comparison->hashed);
+		compare_block(comparison, yd_get_le64((const uint8_t *)hashes->data + at));
 		rc = yd_copy_transport_check(comparison->batcher->transport);
 	}
 	return rc;
 }
 
-int yd_source_compare(struct yd_batcher *batcher, const struct yd_walk_entry *entry, void *block,
-		      struct yd_match *match)
+/* Forgets the equal blocks unless HAVE confirms the file that they are in. */
+static void confirm_blocks(struct yd_match *match)
 {
-	struct comparison comparison = { .batcher = batcher, .block = block, .match = match };
+	if (!S_ISREG(match->mode) || match->kept > (match->partial ? match->size : 0))
+		match->kept = match->run_count = 0;
+}
+
+int yd_source_compare(struct yd_batcher *batcher, struct yd_walk_entry *entry, void *block,
+		      struct yd_block_runs *runs, struct yd_match *match)
+{
+	struct comparison comparison = {
+		.batcher = batcher, .block = block, .match = match, .runs = runs
+	};
 	struct yd_copy_record reply;
 	int rc;
 
+	match->first_run = runs->count;
+	rc = yd_batcher_next_reply(batcher, &reply);
+	if (rc)
+		return rc;
+	match->finished = reply.type == YD_COPY_RECORD_HAVE && reply.flags & YD_COPY_RECORD_LAST &&
+			  reply.hints & YD_COPY_HINT_OLD_FILE;
+	if (!match->finished)
+		match->problem = yd_walk_open_deferred(entry);
 	if (S_ISREG(entry->status.st_mode))
 		comparison.reader = yd_sparse_reader_make(entry->fd, &entry->status,
 							  (uint64_t)entry->status.st_size);
-	while (!(rc = yd_batcher_next_reply(batcher, &reply)) &&
-	       reply.type == YD_COPY_RECORD_HASHES) {
+	while (!rc && reply.type == YD_COPY_RECORD_HASHES) {
 		rc = compare_blocks(&comparison, &reply);
-		if (rc)
-			break;
+		if (!rc)
+			rc = yd_batcher_next_reply(batcher, &reply);
 	}
 	if (rc)
 		return rc;
@@ -303,9 +422,15 @@ int yd_source_compare(struct yd_batcher *batcher, const struct yd_walk_entry *en
 	match->partial = reply.flags & YD_COPY_RECORD_RESUME;
 	match->same_text = entry->text && reply.data_length == strlen(entry->text) &&
 			   !memcmp(reply.data, entry->text, reply.data_length);
-	if (!match->problem && match->mode && S_ISREG(entry->status.st_mode))
+	match->trusted = reply.hints & YD_COPY_HINT_OLD_FILE;
+	confirm_blocks(match);
+	if (match->trusted)
+		add_matched(&comparison, comparison.reader.size - match->matched);
+	else if (!match->problem && match->mode && S_ISREG(entry->status.st_mode))
 		match->problem = recheck_file(entry);
-	return yd_source_compare_xattrs(batcher, entry, &reply, match);
+	rc = yd_source_compare_xattrs(batcher, entry, &reply, match);
+	yd_walk_close_deferred(entry);
+	return rc;
 }
 
 static const char *attribute_difference(const struct yd_match *match, const struct stat *status)

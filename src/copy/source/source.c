@@ -1,6 +1,7 @@
 #include "copy/source/source.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,13 +14,17 @@
 #include "copy/source/xattrs.h"
 #include "copy/xattrs.h"
 
+/* Limits a group's descriptors. Each entry weighs 1, unless it shares its neighbour's directory. */
+#define GROUP_WEIGHT_MAX 64
+
 /* An entry that waits for the answer to its ASK, or is queued behind one that does. */
 struct pending {
 	struct yd_walk_entry entry;
 	struct yd_match match;
 	char *strings;
 	bool asked;
-	bool later_name; /* its file was hashed under an earlier name */
+	bool owns_parent; /* it is the last of the pending entries that share entry.parent */
+	bool later_name;  /* its file was hashed under an earlier name */
 };
 
 struct source {
@@ -27,8 +32,13 @@ struct source {
 	unsigned int flags;
 	struct yd_hardlinks links;
 	/* Entries are asked about in groups, so that they share a round trip. */
-	struct pending pending[YD_BATCHER_ASKS_MAX];
+	struct pending pending[2 * YD_BATCHER_ASKS_MAX];
 	size_t pending_count;
+	size_t asked_count; /* the first of them, a group whose replies have not been received */
+	size_t weight, path_bytes; /* of the others */
+	struct yd_block_runs runs;
+	struct yd_size_scan *scan;
+	bool scan_started;
 	struct yd_batcher batcher;
 	uint8_t block[YD_COPY_HASH_BLOCK];
 };
@@ -65,6 +75,14 @@ static bool is_up_to_date(const struct source *source, const struct yd_walk_entr
 
 /* ---- Copying. A result of 1 means that the entry was sent; 0, that a problem was noted. ---- */
 
+static void start_size_scan(struct source *source)
+{
+	if (!source->scan_started)
+		source->scan =
+			yd_size_scan_start(&source->walk, &source->batcher.progress->total_bytes);
+	source->scan_started = true;
+}
+
 static int send_record(struct source *source, struct yd_copy_record record, const char *text)
 {
 	int rc;
@@ -97,13 +115,12 @@ static int send_name(struct source *source, const struct yd_walk_entry *entry,
 		struct yd_copy_record keep = yd_entry_record(entry, YD_COPY_RECORD_KEEP);
 
 		keep.stamp = match->stamp;
+		keep.hints |= match->trusted ? YD_COPY_HINT_OLD_FILE : 0;
 		yd_copy_progress_add(&source->batcher.progress->skipped, 1);
 		return send_record(source, keep, NULL);
 	}
-	if (match->partial && match->matched <= match->size)
-		return yd_source_send_file(&source->batcher, entry, match->matched, match->stamp);
-	atomic_fetch_sub(&source->batcher.progress->bytes, match->matched);
-	return yd_source_send_file(&source->batcher, entry, 0, 0);
+	start_size_scan(source);
+	return yd_source_send_file(&source->batcher, entry, &source->runs, match);
 }
 
 /* ---- --check and --dry-run, which change nothing ---- */
@@ -160,6 +177,10 @@ static int process_entry(struct source *source, const struct yd_walk_entry *entr
 		yd_copy_progress_add(&source->batcher.progress->directories, entry->leaving);
 		return yd_batcher_put(&source->batcher, &record);
 	}
+	if (match->finished) {
+		yd_copy_progress_add(&source->batcher.progress->skipped, 1);
+		return 0;
+	}
 	rc = send_name(source, entry, match);
 	if (rc <= 0)
 		return rc;
@@ -167,7 +188,20 @@ static int process_entry(struct source *source, const struct yd_walk_entry *entr
 					       : 0;
 }
 
-/* ---- Asking what the target holds, for --resume and --check ---- */
+/* ---- Asking what the target holds, for --resume, --update and --check ---- */
+
+/* Keeps a deferred entry's directory open. Neighbouring deferred entries have the same one. */
+static int hold_parent(struct source *source, struct pending *pending)
+{
+	if (pending > source->pending && pending[-1].owns_parent) {
+		pending[-1].owns_parent = false;
+		pending->entry.parent = pending[-1].entry.parent;
+	} else {
+		pending->entry.parent = fcntl(pending->entry.parent, F_DUPFD_CLOEXEC, 0);
+	}
+	pending->owns_parent = pending->entry.parent >= 0;
+	return pending->owns_parent ? 0 : yd_fail(yd_errno(), "cannot keep a directory open: %m");
+}
 
 static int add_pending(struct source *source, struct yd_walk_entry *entry)
 {
@@ -191,18 +225,26 @@ static int add_pending(struct source *source, struct yd_walk_entry *entry)
 		pending->entry.text = memcpy(strings + path_size, entry->text, text_size);
 	entry->fd = -1;
 	source->pending_count++;
-	return 0;
+	source->path_bytes += entry->path_length;
+	source->weight +=
+		!entry->deferred || pending == source->pending || !pending[-1].owns_parent;
+	return entry->deferred ? hold_parent(source, pending) : 0;
 }
 
-static void drop_pending(struct source *source)
+/* Drops the first count entries. */
+static void drop_pending(struct source *source, size_t count)
 {
-	while (source->pending_count) {
-		struct pending *pending = &source->pending[--source->pending_count];
-
+	for (struct pending *pending = source->pending; pending < source->pending + count;
+	     pending++) {
 		if (pending->entry.fd >= 0)
 			close(pending->entry.fd);
+		if (pending->owns_parent)
+			close(pending->entry.parent);
 		free(pending->strings);
 	}
+	source->pending_count -= count;
+	memmove(source->pending, source->pending + count,
+		source->pending_count * sizeof(*source->pending));
 }
 
 static int ask_about_pending(struct source *source)
@@ -218,6 +260,8 @@ static int ask_about_pending(struct source *source)
 			asks[count].mode = 0;
 		asks[count++].flags = source->flags & YD_COPY_CHECK ? 0 : YD_COPY_RECORD_RESUME;
 	}
+	source->asked_count = source->pending_count;
+	source->weight = source->path_bytes = 0;
 	return count ? yd_batcher_ask(&source->batcher, asks, count) : 0;
 }
 
@@ -256,22 +300,42 @@ static int compare_links(struct source *source, struct pending *pending)
 		       : 0;
 }
 
-static int resolve_pending(struct source *source)
+/* Receives the replies about the group that was asked about, and acts on them. */
+static int resolve_asked(struct source *source)
 {
-	struct pending *end = source->pending + source->pending_count;
-	int rc = ask_about_pending(source);
+	struct pending *end = source->pending + source->asked_count;
+	int rc = 0;
 
 	for (struct pending *pending = source->pending; !rc && pending < end; pending++)
 		if (pending->asked)
 			rc = yd_source_compare(&source->batcher, &pending->entry, source->block,
-					       &pending->match);
+					       &source->runs, &pending->match);
 	for (struct pending *pending = source->pending; !rc && pending < end; pending++) {
+		if (!pending->match.finished && !pending->match.problem)
+			pending->match.problem = yd_walk_open_deferred(&pending->entry);
 		rc = compare_links(source, pending);
 		if (!rc)
 			rc = process_entry(source, &pending->entry, &pending->match);
+		yd_walk_close_deferred(&pending->entry);
 	}
-	drop_pending(source);
+	drop_pending(source, source->asked_count);
+	source->asked_count = source->runs.count = 0;
 	return rc;
+}
+
+/* Asks about the entries that have gathered, without waiting for those replies. */
+static int start_next_group(struct source *source)
+{
+	int rc = resolve_asked(source);
+
+	return rc ? rc : ask_about_pending(source);
+}
+
+static int resolve_pending(struct source *source)
+{
+	int rc = start_next_group(source);
+
+	return rc ? rc : resolve_asked(source);
 }
 
 /* ---- The walk ---- */
@@ -316,39 +380,53 @@ static bool may_merge(const struct source *source, const struct yd_walk_entry *e
 	       entry->path_length == entry->top_length;
 }
 
+static bool group_is_full(const struct source *source)
+{
+	return source->weight == GROUP_WEIGHT_MAX ||
+	       source->pending_count - source->asked_count == YD_BATCHER_ASKS_MAX ||
+	       source->path_bytes + YD_COPY_PATH_MAX > YD_BATCHER_ASK_PATHS_MAX;
+}
+
 static int visit(struct yd_walk *walk, struct yd_walk_entry *entry)
 {
 	static const struct yd_match unknown;
 	struct source *source = container_of(walk, struct source, walk);
 	int rc;
 
-	if (!(source->flags & (YD_COPY_CHECK | YD_COPY_RESUME)))
+	if (!(source->flags & (YD_COPY_CHECK | YD_COPY_RESUME | YD_COPY_UPDATE)))
 		return process_entry(source, entry, &unknown);
 	rc = depends_on_pending(source, entry) ? resolve_pending(source) : 0;
 	if (!rc)
 		rc = add_pending(source, entry);
-	if (!rc &&
-	    (source->pending_count == ARRAY_LEN(source->pending) || may_merge(source, entry)))
-		rc = resolve_pending(source);
-	return rc;
+	if (!rc && may_merge(source, entry))
+		return resolve_pending(source);
+	if (rc || !group_is_full(source))
+		return rc;
+	/* With no contents to hash while the sink answers, the source walks on. */
+	return source->flags & YD_COPY_UPDATE ? start_next_group(source) : resolve_pending(source);
 }
 
 static int note_problem(struct yd_walk *walk, const struct yd_walk_entry *entry, const char *reason)
 {
 	struct source *source = container_of(walk, struct source, walk);
+	/* A note may have to be sent, which it cannot be while replies are outstanding. */
+	int rc = resolve_asked(source);
 
-	return yd_batcher_note(&source->batcher, YD_COPY_PROBLEM, entry, reason);
+	return rc ? rc : yd_batcher_note(&source->batcher, YD_COPY_PROBLEM, entry, reason);
 }
 
 static int walk_and_send(struct source *source)
 {
 	struct yd_copy_progress *progress = source->batcher.progress;
-	struct yd_size_scan *scan = yd_size_scan_start(&source->walk, &progress->total_bytes);
-	int rc = yd_walk_run(&source->walk);
+	int rc;
 
+	/* For a tree that needs nothing sent, the scan would be half of the work. */
+	if (!(source->flags & YD_COPY_UPDATE))
+		start_size_scan(source);
+	rc = yd_walk_run(&source->walk);
 	if (!rc)
 		rc = resolve_pending(source);
-	yd_size_scan_stop(scan);
+	yd_size_scan_stop(source->scan);
 	if (rc)
 		return rc;
 	atomic_store(&progress->total_bytes, atomic_load(&progress->bytes));
@@ -376,11 +454,14 @@ int yd_source_run(struct yd_copy_transport *transport, const struct yd_copy_opti
 					 .opens_files = true,
 					 .visit = visit,
 					 .problem = note_problem };
+	source->walk.defers_opening = options->flags & YD_COPY_UPDATE &&
+				      !(options->flags & (YD_COPY_ACLS | YD_COPY_XATTRS));
 	yd_batcher_init(&source->batcher, transport, options->bwlimit, observer);
 	source->batcher.bytes_read = bytes_read;
 	source->batcher.xattr_scope = yd_xattrs_scope(options->flags, !confined && geteuid() == 0);
 	rc = walk_and_send(source);
-	drop_pending(source);
+	drop_pending(source, source->pending_count);
+	free(source->runs.items);
 	yd_hardlinks_clear(&source->links);
 	yd_batcher_release(&source->batcher);
 	free(source);

@@ -183,6 +183,48 @@ static int walk_file(struct walker *walker, int parent, const char *name)
 	return rc;
 }
 
+static int defer_file(struct walker *walker, int parent)
+{
+	int rc;
+
+	walker->entry.deferred = true;
+	walker->entry.parent = parent;
+	rc = visit(walker);
+	walker->entry.deferred = false;
+	return rc;
+}
+
+const char *yd_walk_open_deferred(struct yd_walk_entry *entry)
+{
+	const struct stat *before = &entry->status;
+	struct yd_acl acl;
+	struct stat now;
+	int rc;
+
+	if (!entry->deferred || entry->fd >= 0)
+		return NULL;
+	entry->fd = openat(entry->parent, yd_path_last(entry->path),
+			   O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_NOFOLLOW);
+	if (entry->fd < 0 || fstat(entry->fd, &now))
+		return strerror(errno);
+	if (now.st_ino != before->st_ino || now.st_dev != before->st_dev || !S_ISREG(now.st_mode))
+		return "it changed while it was read";
+	if (!(now.st_mode & S_IRWXG))
+		return NULL;
+	rc = yd_acl_read(entry->fd, &acl);
+	entry->status.st_mode = yd_acl_plain_mode(&acl, now.st_mode);
+	yd_acl_free(&acl);
+	return rc ? strerror(-rc) : NULL;
+}
+
+void yd_walk_close_deferred(struct yd_walk_entry *entry)
+{
+	if (!entry->deferred || entry->fd < 0)
+		return;
+	close(entry->fd);
+	entry->fd = -1;
+}
+
 static int walk_symlink(struct walker *walker, int parent, const char *name)
 {
 	ssize_t length;
@@ -286,12 +328,15 @@ static int walk_entry(struct walker *walker, int parent, const char *name, unsig
 {
 	struct stat *status = &walker->entry.status;
 
-	if (type == DT_REG && walker->walk->opens_files)
+	if (type == DT_REG && walker->walk->opens_files && !walker->walk->defers_opening)
 		status->st_mode = S_IFREG;
 	else if (fstatat(parent, name, status, follows_links(walker) ? 0 : AT_SYMLINK_NOFOLLOW))
 		return report_unexamined(walker, parent, name);
 	if (yd_is_excluded(walker->walk->options, walker->path, S_ISDIR(status->st_mode)))
 		return 0;
+	if (type == DT_REG && walker->walk->defers_opening && S_ISREG(status->st_mode) &&
+	    status->st_nlink == 1)
+		return defer_file(walker, parent);
 	if (S_ISREG(status->st_mode))
 		return walk_file(walker, parent, name);
 	if (S_ISLNK(status->st_mode))

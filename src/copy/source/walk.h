@@ -21,6 +21,8 @@ struct yd_walk_entry {
 	int fd; /* of a file, or under -A or -X a directory, if the walk opens files; else -1 */
 	const char *text; /* of a symbolic link; otherwise NULL */
 	bool leaving;
+	bool deferred; /* a regular file that only yd_walk_open_deferred() opens */
+	int parent;    /* if deferred, its directory; valid during the visit */
 };
 
 /* A callback that returns other than 0 ends the walk with that result. */
@@ -29,6 +31,7 @@ struct yd_walk {
 	int root; /* this and confined are as for yd_source_run() */
 	bool confined;
 	bool opens_files;
+	bool defers_opening; /* of the files in directories that have one name */
 	/* May keep entry->fd, by setting it to -1. */
 	int (*visit)(struct yd_walk *walk, struct yd_walk_entry *entry);
 	/* Only the entry's names are valid. */
@@ -36,6 +39,10 @@ struct yd_walk {
 };
 
 int yd_walk_run(struct yd_walk *walk);
+/* Opens the entry's file, if that was deferred. NULL, or the reason why it cannot be copied. */
+const char *yd_walk_open_deferred(struct yd_walk_entry *entry);
+/* Closes a deferred entry's file, if it is open, until it is needed again. */
+void yd_walk_close_deferred(struct yd_walk_entry *entry);
 
 /*
  * Whether --exclude leaves the path out. Patterns are a shell's: wildcards match no slash. Each is

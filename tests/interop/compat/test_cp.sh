@@ -86,6 +86,19 @@ resume_downwards() {
 	resume_copy "$url/large" dir/
 }
 
+# Whichever end cannot skip single blocks, the file comes out right.
+resume_changed_file() {
+	random_file large $((3 << 20))
+	cp large dir/large
+	start_server
+	printf changed | dd of=large bs=1M seek=1 conv=notrunc status=none
+	yonder cp -q --resume large "$url/"
+	cmp large dir/large
+	echo longer >>dir/large
+	yonder cp -q --resume "$url/large" large
+	cmp large dir/large
+}
+
 errors() {
 	random_file file 2M
 	echo text >small
@@ -117,4 +130,4 @@ old_remote_end_has_no_tunnel() {
 
 between new old old_remote_end_has_no_tunnel
 in_both_roles single_file tree_through_a_server tree_through_a_shell resume_upwards \
-	resume_downwards errors
+	resume_downwards resume_changed_file errors

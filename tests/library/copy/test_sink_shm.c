@@ -29,6 +29,7 @@
 	RECORD(.type = YD_COPY_RECORD_HARDLINK, PATH(name), DATA(origin), .size = 3)
 #define MORE(text, ...) RECORD(.type = YD_COPY_RECORD_DATA, DATA(text), __VA_ARGS__)
 #define CANCEL RECORD(.type = YD_COPY_RECORD_CANCEL)
+#define REUSE(...) RECORD(.type = YD_COPY_RECORD_REUSE, __VA_ARGS__)
 #define ARCHIVE (YD_COPY_RECURSIVE | YD_COPY_ARCHIVE)
 #define XATTRS(list)                                                 \
 	RECORD(.type = YD_COPY_RECORD_XATTRS, PATH("f"), DATA(list), \
@@ -93,6 +94,19 @@ static const struct row {
 	  { BEGIN("t/old", .size = 4, .offset = 1,
 		  .flags = YD_COPY_RECORD_RESUME | YD_COPY_RECORD_LAST) },
 	  .said = "changed" },
+	{ "reuse of other bytes",
+	  { BEGIN("t/old", .size = 3), REUSE(.size = 3), MORE("", .flags = YD_COPY_RECORD_LAST) },
+	  .said = "changed after" },
+	{ "reuse without an old file",
+	  { BEGIN("f", .size = 3), REUSE(.size = 3), MORE("", .flags = YD_COPY_RECORD_LAST) },
+	  .said = "changed after",
+	  .absent = "f" },
+	{ "reuse past the end", { BEGIN("t/old", .size = 3), REUSE(.size = 4) }, -EPROTO, "reuse" },
+	{ "reuse of too much",
+	  { BEGIN("t/old", .size = 2 * YD_COPY_REUSE_MAX), REUSE(.size = YD_COPY_REUSE_MAX + 1) },
+	  -EPROTO,
+	  "reuse" },
+	{ "reuse without a file", { REUSE(.size = 3) }, -EPROTO, "out of turn" },
 	{ "stale keep", { { .type = YD_COPY_RECORD_KEEP, PATH("t/old") } }, .said = "changed" },
 	{ "file on a directory", { WHOLE("t") }, .said = "is a directory" },
 	{ "two of one name", { WHOLE("f"), WHOLE("f") }, .said = "same name", .made = "f" },
