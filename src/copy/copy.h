@@ -27,7 +27,8 @@ enum yd_copy_flags {
 	YD_COPY_XATTRS = 1 << 9,
 	YD_COPY_PRESERVE = 1 << 10,    /* -p: modes, times and owners, without the rest of -a */
 	YD_COPY_DEREFERENCE = 1 << 11, /* -L: copy what symbolic links lead to */
-	YD_COPY_ALL_FLAGS = (1 << 12) - 1,
+	YD_COPY_SKIP_NEWER = 1 << 12,  /* -u: a newer target stays; always with YD_COPY_UPDATE */
+	YD_COPY_ALL_FLAGS = (1 << 13) - 1,
 };
 
 /* Either of these keeps modes, times and owners. */

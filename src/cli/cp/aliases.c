@@ -8,7 +8,7 @@ const struct cli_alias cp_aliases[] = {
 	{ "-n", "dry-run" },
 	{ "-q", "quiet" },
 	{ "-v", "verbose" },
-	{ "-u", "update" },
+	{ "-u", "skip-newer" },
 	{ "-A", "acls" },
 	{ "-X", "xattrs" },
 	{ "-p", "preserve" },

@@ -261,6 +261,8 @@ static const struct cli_option options[] = {
 	  SETS(YD_COPY_RESUME) },
 	{ "check", NULL, "list what differs, and copy nothing", SETS(YD_COPY_CHECK) },
 	{ "update", NULL, "skip files whose size and time are right", SETS(YD_COPY_UPDATE) },
+	{ "skip-newer", NULL, "--update, and leave files that are newer at the target",
+	  SETS(YD_COPY_SKIP_NEWER | YD_COPY_UPDATE) },
 	{ "delete", NULL, "remove what only the target has", SETS(YD_COPY_DELETE) },
 	{ "acls", NULL, "with -a or -p, keep ACLs", SETS(YD_COPY_ACLS) },
 	{ "xattrs", NULL, "with -a or -p, keep extended attributes", SETS(YD_COPY_XATTRS) },

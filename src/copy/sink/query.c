@@ -200,6 +200,15 @@ static bool wants_partial(const struct yd_sink *sink, const struct yd_copy_recor
 	       !yd_sink_trusts(sink, ask, target);
 }
 
+/* A later name of a hard link is asked about with mode 0. */
+static bool is_newer(const struct yd_copy_record *ask, const struct stat *target)
+{
+	if (!S_ISREG(target->st_mode) || (ask->mode && !S_ISREG(ask->mode)))
+		return false;
+	return target->st_mtim.tv_sec != ask->mtime ? target->st_mtim.tv_sec > ask->mtime
+						    : target->st_mtim.tv_nsec > (long)ask->mtime_ns;
+}
+
 static int describe(struct yd_sink *sink, const struct yd_copy_record *ask,
 		    const struct yd_dirent_ref *dirent, struct yd_copy_record *have,
 		    char text[PATH_MAX])
@@ -207,6 +216,11 @@ static int describe(struct yd_sink *sink, const struct yd_copy_record *ask,
 	struct stat status;
 	int rc = yd_dir_lstat(dirent->dir, dirent->name, &status);
 
+	if (!rc && sink->flags & YD_COPY_SKIP_NEWER && is_newer(ask, &status)) {
+		have->flags = YD_COPY_RECORD_LAST;
+		describe_status(sink, ask, dirent, &status, have);
+		return 0;
+	}
 	if (!rc && wants_partial(sink, ask, &status)) {
 		rc = describe_partial(sink, ask, dirent, have);
 		if (rc || have->mode)

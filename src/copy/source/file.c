@@ -396,8 +396,11 @@ int yd_source_compare(struct yd_batcher *batcher, struct yd_walk_entry *entry, v
 	rc = yd_batcher_next_reply(batcher, &reply);
 	if (rc)
 		return rc;
-	match->finished = reply.type == YD_COPY_RECORD_HAVE && reply.flags & YD_COPY_RECORD_LAST &&
-			  reply.hints & YD_COPY_HINT_OLD_FILE;
+	match->finished = reply.type == YD_COPY_RECORD_HAVE && reply.flags & YD_COPY_RECORD_LAST;
+	if (match->finished && !(reply.hints & YD_COPY_HINT_OLD_FILE)) {
+		match->newer = true;
+		return 0;
+	}
 	if (!match->finished)
 		match->problem = yd_walk_open_deferred(entry);
 	if (S_ISREG(entry->status.st_mode))

@@ -32,7 +32,8 @@ struct yd_match {
 	bool links_differ; /* for the caller to set */
 	bool partial;
 	bool trusted;  /* by its size and time, under --update */
-	bool finished; /* trusted, and the sink needs no record for it */
+	bool finished; /* trusted or newer, and the sink needs no record for it */
+	bool newer;    /* than the source, under -u; nothing else is known of it */
 	bool same_text;
 	const char *xattr_difference; /* NULL if the ACLs and extended attributes match */
 	const char *problem;	      /* why the source could not be read */

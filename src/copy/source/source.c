@@ -163,6 +163,12 @@ static int process_entry(struct source *source, const struct yd_walk_entry *entr
 		if (rc < 0)
 			return rc;
 	}
+	if (match->newer) {
+		if (!(source->flags & YD_COPY_SKIP_NEWER))
+			return yd_fail(-EPROTO, "the receiving end has declined a file");
+		yd_copy_progress_add(&source->batcher.progress->skipped, 1);
+		return 0;
+	}
 	if (changes_nothing(source))
 		return list_entry(source, entry, match);
 	if (S_ISDIR(entry->status.st_mode)) {
@@ -219,7 +225,8 @@ static int add_pending(struct source *source, struct yd_walk_entry *entry)
 		pending->asked = !entry->leaving;
 	else
 		pending->asked = S_ISREG(entry->status.st_mode) &&
-				 (changes_nothing(source) || !pending->later_name);
+				 (changes_nothing(source) || source->flags & YD_COPY_SKIP_NEWER ||
+				  !pending->later_name);
 	pending->entry.path = memcpy(strings, entry->path, path_size);
 	if (entry->text)
 		pending->entry.text = memcpy(strings + path_size, entry->text, text_size);

@@ -18,6 +18,22 @@ verbose_lists_what_is_sent() {
 	diff -r tree/sub again
 }
 
+newer_targets_stay() {
+	mkdir tree copy
+	echo source | tee tree/{older,newer,first} >/dev/null
+	ln tree/first tree/second
+	echo target | tee copy/{older,newer,first,second,stale} >/dev/null
+	touch --date @2000 tree/*
+	touch --date @1000 copy/{older,first}
+	equal "$(yonder cp -auTnq tree copy | sort | xargs)" 'tree tree/first tree/older'
+	yonder cp -auT --delete tree copy
+	equal "$(cd copy && grep . -- * | xargs)" 'first:source newer:target older:source second:target'
+	yonder cp -aT --update --delete tree copy
+	diff -r tree copy
+	yonder cp -aT --update --delete tree copy
+	diff -r tree copy
+}
+
 progress_without_a_terminal() {
 	random_file data 100000
 	serve
@@ -37,4 +53,5 @@ other_programs_options_get_one_line() {
 	misused "unknown option '--compres'" cp --compres a host:b
 }
 
-once verbose_lists_what_is_sent progress_without_a_terminal other_programs_options_get_one_line
+once verbose_lists_what_is_sent newer_targets_stay \
+	progress_without_a_terminal other_programs_options_get_one_line

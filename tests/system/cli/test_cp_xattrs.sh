@@ -68,7 +68,7 @@ pushes_and_pulls_keep_them() {
 }
 
 random_changes_are_corrected() {
-	local names round name modes=(r rw rx -) how=(--resume -q)
+	local names round name modes=(r rw rx -) how=(--resume -q --update)
 	make_tree
 	serve
 	yonder cp "${keep[@]}" tree "$url/tree"
@@ -84,7 +84,7 @@ random_changes_are_corrected() {
 			*) setfattr -n "user.$((RANDOM % 3))" -v "$RANDOM" "$name" ;;
 			esac
 		done
-		yonder cp "${keep[@]}" "${how[round % 3 / 2]}" tree "$url/tree"
+		yonder cp "${keep[@]}" "${how[round % 3]}" tree "$url/tree"
 		same_trees tree dir/tree
 		yonder cp "${keep[@]}" --check tree "$url/tree"
 	done
