@@ -52,7 +52,7 @@ struct yd_deleter {
 	struct level levels[YD_WALK_DEPTH_MAX];
 	size_t path_length;
 	char path[YD_COPY_PATH_MAX + 1]; /* as records have it */
-	char display_path[YD_COPY_PATH_MAX + 1], caseless_path[YD_COPY_PATH_MAX];
+	char display_path[YD_COPY_PATH_MAX + 1], caseless_path[YD_COPY_PATH_MAX + 1];
 
 	size_t top_count;
 	char *tops[]; /* the different top-level names */
@@ -91,7 +91,8 @@ static uint64_t caseless_key(struct yd_deleter *deleter)
 
 	for (size_t i = 0; i < length; i++)
 		deleter->caseless_path[i] = (char)tolower((unsigned char)deleter->path[skip + i]);
-	return yd_copy_hash(deleter->caseless_path, length) + 1;
+	deleter->caseless_path[length] = '\0'; /* hashed too, so that no name_key() is the same */
+	return yd_copy_hash(deleter->caseless_path, length + 1);
 }
 
 static bool source_has(const struct yd_deleter *deleter, bool directory)
