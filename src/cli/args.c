@@ -18,6 +18,7 @@
 
 #define OPTIONS_MAX 48
 #define ALIASES_MAX 32
+#define HELP_OPTION 255	 /* getopt's code for --help */
 #define FIRST_OPTION 256 /* getopt's code for options[0], clear of every letter */
 #define SECONDS_MAX 1000000
 #define SETTINGS_MAX 128 /* more than the options of a command and the limits of a device */
@@ -224,7 +225,8 @@ static void add_alias(struct parser *parser, const struct cli_alias *alias)
 
 static void init_parser(struct parser *parser, const struct cli_command *command)
 {
-	*parser = (struct parser){ .table = { { .name = "help", .val = 'h' } }, .table_count = 1 };
+	*parser = (struct parser){ .table = { { .name = "help", .val = HELP_OPTION } },
+				   .table_count = 1 };
 	snprintf(parser->letters, sizeof(parser->letters), "%s:h",
 		 command->takes_command ? "+" : "");
 	for (size_t i = 0; i < ARRAY_LEN(command->options); i++)
@@ -264,21 +266,28 @@ static bool has_word(const char *words, const char *word, size_t length)
 	return false;
 }
 
-/* getopt has not known the letter in optopt or, if that is 0, the long option in word. */
-static int report_unknown(const struct cli_command *command, const char *word)
+/* Prints the command's hint for the option, if it has one. */
+static bool print_hint(const struct cli_command *command, const char *typed)
 {
-	const char letter[] = { '-', (char)optopt, '\0' };
-	const char *typed = optopt ? letter : word;
 	size_t length = strcspn(typed, "=");
 
 	for (const struct cli_hint *hint = command->hints; hint && hint->typed; hint++) {
 		if (has_word(hint->typed, typed, length)) {
 			fprintf(stderr, "%s: there is no %.*s; %s\n", command_name, (int)length,
 				typed, hint->text);
-			return CLI_USAGE;
+			return true;
 		}
 	}
-	return cli_usage("unknown option '%s'", typed);
+	return false;
+}
+
+/* getopt has not known the letter in optopt or, if that is 0, the long option in word. */
+static int report_unknown(const struct cli_command *command, const char *word)
+{
+	const char letter[] = { '-', (char)optopt, '\0' };
+	const char *typed = optopt && optopt != HELP_OPTION ? letter : word;
+
+	return print_hint(command, typed) ? CLI_USAGE : cli_usage("unknown option '%s'", typed);
 }
 
 /* code is getopt's, and word the argument that it read last. */
@@ -307,7 +316,10 @@ int cli_run(const struct cli_command *command, int argc, char **argv)
 	command_name = command->name;
 	init_parser(&parser, command);
 	while ((code = getopt_long(argc, argv, parser.letters, parser.table, NULL)) != -1) {
-		if (code == 'h') {
+		/* Among other words, -h may be another program's option, and must not succeed. */
+		if (code == 'h' && argc > 2 && print_hint(command, "-h"))
+			return CLI_USAGE;
+		if (code == 'h' || code == HELP_OPTION) {
 			print_help(command, &parser);
 			return cli_finish(CLI_DONE);
 		}

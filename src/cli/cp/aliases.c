@@ -47,6 +47,7 @@ const struct cli_hint cp_hints[] = {
 	  "--delete removes after the copy, and leaves what is excluded" },
 	{ "-x --one-file-system --include --filter --exclude-from --include-from --files-from",
 	  "name the sources, and repeat --exclude PATTERN" },
+	{ "-h", "sizes are always printed with units, and --help prints the help" },
 	{ "--copy-links", "use -L" },
 	{ "--rsync-path", "use --remote-yonder PATH" },
 	{ "--info --stats --human-readable", "use --progress, -v or --json" },

@@ -1,7 +1,9 @@
 /* yonder cp: its options, and the connection to the far end. */
 #include <ctype.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +17,7 @@
 #include "cli/io.h"
 #include "cli/network.h"
 #include "copy/copy.h"
+#include "copy/record.h"
 #include "core/options.h"
 
 #define EXCLUDES_MAX 1024
@@ -45,6 +48,17 @@ static int parse_exclude(const char *text, void *value)
 	if (*count == EXCLUDES_MAX)
 		return yd_fail(-EINVAL, "the limit is %d patterns", EXCLUDES_MAX);
 	return cli_parse_text(text, (void *)&excludes[(*count)++]) ? -EINVAL : CLI_APPENDED;
+}
+
+static int parse_bwlimit(const char *text, void *value)
+{
+	int rc = cli_parse_size(text, value);
+
+	if (!rc && *(uint64_t *)value && isdigit((unsigned char)text[strlen(text) - 1]))
+		fprintf(stderr,
+			"yonder cp: warning: --bwlimit %s is bytes a second; for rsync's meaning, write %sK\n",
+			text, text);
+	return rc;
 }
 
 /* 0 if there is no port at text. */
@@ -200,6 +214,42 @@ static int check_route(enum cp_location_kind kind)
 	return 0;
 }
 
+/* Whether an anchored pattern can match anything, given the name that a path begins with. */
+static bool can_match_a_source(const char *pattern)
+{
+	char first[YD_NAME_MAX], top[YD_NAME_MAX];
+
+	snprintf(first, sizeof(first), "%.*s", (int)strcspn(pattern + 1, "/"), pattern + 1);
+	for (size_t i = 0; i < copy.source_count; i++) {
+		size_t length;
+		const char *name = yd_copy_top_name(copy.sources[i], &length);
+
+		snprintf(top, sizeof(top), "%.*s", (int)length, name);
+		if (!strcmp(top, ".") || !fnmatch(first, top, 0))
+			return true;
+	}
+	return false;
+}
+
+/* These patterns match less than rsync's, so --delete would remove what they are to protect. */
+static int check_patterns_for_deleting(void)
+{
+	for (size_t i = 0; i < copy.exclude_count; i++) {
+		if (strstr(excludes[i], "**"))
+			return yd_fail(
+				-EINVAL,
+				"in '%s', ** would match no slash; exclude the directory, or "
+				"the last part alone",
+				excludes[i]);
+		if (excludes[i][0] == '/' && !can_match_a_source(excludes[i]))
+			return yd_fail(-EINVAL,
+				       "'%s' matches nothing; begin it with the source's own name, "
+				       "or write the source as SOURCE/.",
+				       excludes[i]);
+	}
+	return 0;
+}
+
 static int check_usage(enum cp_location_kind kind)
 {
 	if ((copy.flags & YD_COPY_CHECK) && (copy.flags & (YD_COPY_RESUME | YD_COPY_DRY_RUN)))
@@ -207,6 +257,8 @@ static int check_usage(enum cp_location_kind kind)
 			       copy.flags & YD_COPY_RESUME ? "--resume" : "--dry-run");
 	if ((copy.flags & YD_COPY_DELETE) && !(copy.flags & YD_COPY_RECURSIVE))
 		return yd_fail(-EINVAL, "--delete needs -r or -a");
+	if ((copy.flags & YD_COPY_DELETE) && check_patterns_for_deleting())
+		return -EINVAL;
 	if ((copy.flags & YD_COPY_NO_TARGET_DIRECTORY) && copy.source_count > 1)
 		return yd_fail(-EINVAL, "-T takes one source");
 	if ((copy.flags & (YD_COPY_ACLS | YD_COPY_XATTRS)) && !(copy.flags & YD_COPY_KEEPS_MODES))
@@ -270,7 +322,7 @@ static const struct cli_option options[] = {
 	{ "dereference", NULL, "copy what symbolic links lead to", SETS(YD_COPY_DEREFERENCE) },
 	{ "exclude", "PATTERN", "leave out what matches; may be repeated", parse_exclude,
 	  &copy.exclude_count },
-	{ "bwlimit", "SIZE", "the most bytes a second, such as 100M", cli_parse_size,
+	{ "bwlimit", "SIZE", "the most bytes a second, such as 100M", parse_bwlimit,
 	  &copy.bwlimit },
 	{ "json", NULL, "print the result as one JSON object", cli_parse_flag, &report.json },
 	{ "rsh", "COMMAND", "the remote shell, with its options (default: ssh)", cli_parse_text,

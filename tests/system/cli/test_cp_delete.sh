@@ -137,6 +137,16 @@ other_spellings() {
 	[[ -e copy/Name && ! -e copy/Other ]] || fail "$(ls copy)"
 }
 
+rsyncs_patterns_delete_nothing() {
+	files tree/new copy/keep/x/old
+	misused 'match no slash' cp -aT --delete --exclude 'keep/**' tree copy
+	misused 'matches nothing' cp -aT --delete --exclude /keep tree copy
+	exits 2 'no -h' yonder cp -avhT --delete tree copy
+	yonder cp -aT --delete --exclude /tree/keep tree copy
+	exits 0 'write 9000000K' yonder cp -a --delete --exclude /keep --bwlimit 9000000 tree/. copy
+	holds copy 'keep keep/x keep/x/old new'
+}
+
 source_inside_a_local_target() {
 	files top/inner/file
 	exits 1 'source of this copy' yonder cp -aT --delete top/inner top
@@ -146,4 +156,5 @@ source_inside_a_local_target() {
 for case in lists_and_removes problems_stop_it sources_merge spares_what_is_in_use; do
 	on_both_links both_ways
 done
-once on_a_server within_a_prefix read_only_directories other_spellings source_inside_a_local_target
+once on_a_server within_a_prefix read_only_directories other_spellings rsyncs_patterns_delete_nothing \
+	source_inside_a_local_target
