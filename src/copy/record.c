@@ -157,7 +157,7 @@ void yd_copy_list_record(const struct yd_copy_record *record, struct yd_copy_obs
 {
 	struct yd_copy_record note;
 
-	if (!observer || !observer->verbose ||
+	if (!observer || !observer->verbose || record->hints & YD_COPY_HINT_OLD_FILE ||
 	    (record->type != YD_COPY_RECORD_FILE && record->type != YD_COPY_RECORD_SYMLINK &&
 	     record->type != YD_COPY_RECORD_HARDLINK))
 		return;

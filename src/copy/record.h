@@ -159,7 +159,7 @@ int yd_copy_record_next(const uint8_t *bytes, size_t length, size_t *position,
 
 /* Passes a NOTE to the observer. 0, or -EPROTO with a message. */
 int yd_copy_deliver_note(const struct yd_copy_record *note, struct yd_copy_observer *observer);
-/* Tells a verbose observer, which may be NULL, of a record that begins a file or a link. */
+/* Tells a verbose observer, which may be NULL, of a record that begins a file or a new link. */
 void yd_copy_list_record(const struct yd_copy_record *record, struct yd_copy_observer *observer);
 
 /* The data of a PROGRESS. */

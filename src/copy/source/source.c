@@ -73,6 +73,12 @@ static bool is_up_to_date(const struct source *source, const struct yd_walk_entr
 				    source->flags & YD_COPY_KEEPS_MODES && match->shared);
 }
 
+/* Whether the entry is a symbolic link that the target has, with the same text. */
+static bool has_link(const struct yd_walk_entry *entry, const struct yd_match *match)
+{
+	return entry->text && !yd_match_difference(match, entry, false);
+}
+
 /* ---- Copying. A result of 1 means that the entry was sent; 0, that a problem was noted. ---- */
 
 static void start_size_scan(struct source *source)
@@ -108,9 +114,12 @@ static int send_name(struct source *source, const struct yd_walk_entry *entry,
 		return send_record(source, yd_entry_record(entry, YD_COPY_RECORD_HARDLINK),
 				   first->path);
 	}
-	if (entry->text)
-		return send_record(source, yd_entry_record(entry, YD_COPY_RECORD_SYMLINK),
-				   entry->text);
+	if (entry->text) {
+		struct yd_copy_record link = yd_entry_record(entry, YD_COPY_RECORD_SYMLINK);
+
+		link.hints |= has_link(entry, match) ? YD_COPY_HINT_OLD_FILE : 0;
+		return send_record(source, link, entry->text);
+	}
 	if (is_up_to_date(source, entry, match)) {
 		struct yd_copy_record keep = yd_entry_record(entry, YD_COPY_RECORD_KEEP);
 
@@ -143,6 +152,8 @@ static int list_entry(struct source *source, const struct yd_walk_entry *entry,
 			return 0;
 		return yd_batcher_note(&source->batcher, YD_COPY_DIFFERS, entry, difference);
 	}
+	if (has_link(entry, match))
+		return 0;
 	if (!is_up_to_date(source, entry, match))
 		return yd_batcher_note(&source->batcher, YD_COPY_LISTED, entry, NULL);
 	yd_copy_progress_add(&progress->skipped, 1);
@@ -223,6 +234,8 @@ static int add_pending(struct source *source, struct yd_walk_entry *entry)
 				     .later_name = yd_hardlinks_find(&source->links, entry) };
 	if (source->flags & YD_COPY_CHECK)
 		pending->asked = !entry->leaving;
+	else if (entry->text)
+		pending->asked = !pending->later_name;
 	else
 		pending->asked = S_ISREG(entry->status.st_mode) &&
 				 (changes_nothing(source) || source->flags & YD_COPY_SKIP_NEWER ||

@@ -14,6 +14,12 @@ verbose_lists_what_is_sent() {
 	echo three >tree/a
 	equal "$(yonder cp -avq --partial tree "$url/")" tree/a
 	equal "$(yonder cp -avuq tree "$url/")" ''
+	yonder cp -aq tree local
+	equal "$(yonder cp -aTvq --update "$url/tree" local)" ''
+	equal "$(yonder cp -aTvq --resume tree local)" ''
+	equal "$(yonder cp -aTnq --update tree local | xargs)" 'tree tree/sub'
+	ln -sfn sub tree/link
+	equal "$(yonder cp -aTvq --update tree local)" tree/link
 	yonder cp -Rq "$url/tree/sub" again
 	diff -r tree/sub again
 }
