@@ -595,7 +595,10 @@ int yd_sink_handle_name(struct yd_sink *sink, const struct yd_copy_record *recor
 	if (known || only_lists(deleter) ||
 	    yd_target_find(&sink->target, record->path, record->path_length, &deleter->start))
 		return 0;
-	return walk(deleter);
+	if (!yd_target_check_outside(&sink->target, record, &deleter->start))
+		return walk(deleter);
+	yd_dirent_ref_release(&deleter->start);
+	return 0;
 }
 
 int yd_sink_finish_deleting(struct yd_sink *sink)

@@ -106,6 +106,8 @@ static int handle_directory(struct yd_sink *sink, const struct yd_copy_record *r
 		rc = 0;
 	}
 	if (!rc)
+		rc = yd_target_check_outside(&sink->target, record, &item.dirent);
+	if (!rc)
 		rc = check_not_own_copy(sink, record, &item.dirent);
 	if (!rc)
 		rc = make_directory(sink, &item, record->mode, &sink->final_modes[depth]);

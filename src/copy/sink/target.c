@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -16,6 +17,7 @@
 #include "base/path.h"
 #include "base/util.h"
 #include "copy/sink/partial.h"
+#include "copy/source/walk.h"
 #include "store/name.h"
 #include "store/rights.h"
 
@@ -450,4 +452,51 @@ int yd_target_find_origin(struct yd_target *target, const char *path, size_t len
 			  struct yd_dirent_ref *dirent)
 {
 	return find(target, &target->last_origin, path, length, dirent);
+}
+
+/* Whether the source's walk gets to the directory that is at below, such as "/a/b", in top. */
+static bool walk_reaches(const struct yd_target *target, const struct yd_copy_record *top,
+			 const char *below)
+{
+	char path[YD_COPY_PATH_MAX + 1];
+
+	for (size_t end = 0; below[end];) {
+		end += 1 + strcspn(below + end + 1, "/");
+		snprintf(path, sizeof(path), "%.*s%.*s", (int)top->path_length, top->path, (int)end,
+			 below);
+		if (yd_is_excluded(target->options, path, true))
+			return false;
+	}
+	return true;
+}
+
+int yd_target_check_outside(const struct yd_target *target, const struct yd_copy_record *record,
+			    const struct yd_dirent_ref *dirent)
+{
+	char link[sizeof("/proc/self/fd/2147483647")], path[PATH_MAX + 1 + NAME_MAX + 1];
+	ssize_t length;
+
+	if (!S_ISDIR(record->mode) || !record->stamp ||
+	    memchr(record->path, '/', record->path_length))
+		return 0;
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", dirent->dir->fd);
+	length = readlink(link, path, PATH_MAX);
+	if (length <= 0 || length == PATH_MAX)
+		return 0; /* the sink still refuses the copy's own directory when that arrives */
+	path[length] = '\0';
+	if (strcmp(dirent->name, ".") != 0)
+		snprintf(path + length, sizeof(path) - (size_t)length, "%s%s",
+			 length > 1 ? "/" : "", dirent->name);
+	for (char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+		struct stat status;
+		bool is_source;
+
+		*slash = '\0';
+		is_source = !stat(*path ? path : "/", &status) &&
+			    yd_copy_file_identity(&status) == record->stamp;
+		*slash = '/';
+		if (is_source && walk_reaches(target, record, slash))
+			return yd_fail(-EINVAL, "a directory is not copied into itself");
+	}
+	return 0;
 }

@@ -64,6 +64,13 @@ int yd_target_find(struct yd_target *target, const char *path, size_t length,
 		   struct yd_dirent_ref *dirent);
 
 /*
+ * Fails if record is a top-level source directory on this host, and its copy, dirent, would lie
+ * inside it without being excluded.
+ */
+int yd_target_check_outside(const struct yd_target *target, const struct yd_copy_record *record,
+			    const struct yd_dirent_ref *dirent);
+
+/*
  * As yd_target_find(), for the earlier name of a hard link. That is often in another directory, so
  * it has a cache of its own.
  */

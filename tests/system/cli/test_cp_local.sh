@@ -50,6 +50,13 @@ exits 1 absent "$YONDER" cp absent target
 exits 1 absent "$YONDER" cp part/last tree/sizes/1 absent/directory
 exits 1 'same|itself' "$YONDER" cp part/last part/./last
 exits 1 itself "$YONDER" cp -rT part part
+exits 1 itself "$YONDER" cp -r part part/inner
+[[ ! -e part/inner ]] || fail "a copy into itself began"
+echo source >part/sizes/part
+exits 1 itself "$YONDER" cp -r --delete --exclude other part part/sizes
+equal "$(<part/sizes/part)" source
+copies -r --exclude /part/inner part part/inner
+cmp part/last part/inner/last
 cmp tree/holes/last part/last
 (ulimit -f 1024 && exits 1 'too large' "$YONDER" cp tree/sizes/$((2 * MiB + 5)) limited)
 [[ ! -e limited ]] || fail "a partial file got its name"
