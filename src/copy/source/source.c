@@ -110,9 +110,12 @@ static int send_name(struct source *source, const struct yd_walk_entry *entry,
 		return rc;
 	}
 	if (first) {
+		struct yd_copy_record link = yd_entry_record(entry, YD_COPY_RECORD_HARDLINK);
+
+		if (first->stamp && first->stamp == match->stamp)
+			link.hints |= YD_COPY_HINT_OLD_FILE;
 		count_skipped(source, entry, match);
-		return send_record(source, yd_entry_record(entry, YD_COPY_RECORD_HARDLINK),
-				   first->path);
+		return send_record(source, link, first->path);
 	}
 	if (entry->text) {
 		struct yd_copy_record link = yd_entry_record(entry, YD_COPY_RECORD_SYMLINK);
@@ -199,10 +202,10 @@ static int process_entry(struct source *source, const struct yd_walk_entry *entr
 		return 0;
 	}
 	rc = send_name(source, entry, match);
-	if (rc <= 0)
-		return rc;
-	return source->flags & YD_COPY_ARCHIVE ? yd_hardlinks_add(&source->links, entry, 0, false)
-					       : 0;
+	if (rc <= 0 || !(source->flags & YD_COPY_ARCHIVE))
+		return rc < 0 ? rc : 0;
+	return yd_hardlinks_add(&source->links, entry,
+				is_up_to_date(source, entry, match) ? match->stamp : 0, false);
 }
 
 /* ---- Asking what the target holds, for --resume, --update and --check ---- */
@@ -237,9 +240,7 @@ static int add_pending(struct source *source, struct yd_walk_entry *entry)
 	else if (entry->text)
 		pending->asked = !pending->later_name;
 	else
-		pending->asked = S_ISREG(entry->status.st_mode) &&
-				 (changes_nothing(source) || source->flags & YD_COPY_SKIP_NEWER ||
-				  !pending->later_name);
+		pending->asked = S_ISREG(entry->status.st_mode);
 	pending->entry.path = memcpy(strings, entry->path, path_size);
 	if (entry->text)
 		pending->entry.text = memcpy(strings + path_size, entry->text, text_size);

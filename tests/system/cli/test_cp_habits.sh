@@ -20,6 +20,9 @@ verbose_lists_what_is_sent() {
 	equal "$(yonder cp -aTnq --update tree local | xargs)" 'tree tree/sub'
 	ln -sfn sub tree/link
 	equal "$(yonder cp -aTvq --update tree local)" tree/link
+	ln tree/a tree/hard
+	yonder cp -aTq tree local
+	equal "$(yonder cp -aTvq --update tree local)" ''
 	yonder cp -Rq "$url/tree/sub" again
 	diff -r tree/sub again
 }
