@@ -35,7 +35,7 @@ struct level {
 struct yd_deleter {
 	struct yd_sink *sink;
 	struct yd_hash_set names;   /* of name_key() and caseless_key() */
-	struct yd_hash_set sources; /* the identities of the top-level source directories */
+	struct yd_hash_set sources; /* the identities of the source operands */
 	struct timespec started;
 	struct stat state_dir; /* the server's; st_mode is 0 if there is none */
 	uint64_t count;
@@ -277,12 +277,10 @@ static int remove_temporary(struct yd_deleter *deleter, const struct stat *statu
 
 /* ---- Directories ---- */
 
-static int check_removable(const struct yd_deleter *deleter, const struct stat *status)
+static int check_removable(const struct yd_deleter *deleter)
 {
 	struct statx extended;
 
-	if (yd_hash_set_has(&deleter->sources, yd_copy_file_identity(status)))
-		return yd_fail(-EINVAL, "it is a source of this copy, and is not deleted");
 	if (!statx(parent_fd(deleter), entry_name(deleter), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
 		   0, &extended) &&
 	    extended.stx_attributes & STATX_ATTR_MOUNT_ROOT)
@@ -296,7 +294,7 @@ static int enter_directory(struct yd_deleter *deleter, const struct stat *status
 			       .status = *status,
 			       .stale = stale };
 	const char *name = entry_name(deleter);
-	int fd, parent = parent_fd(deleter), rc = stale ? check_removable(deleter, status) : 0;
+	int fd, parent = parent_fd(deleter), rc = stale ? check_removable(deleter) : 0;
 	mode_t mode = status->st_mode & 07777;
 
 	if (rc)
@@ -413,6 +411,15 @@ static bool has_other_spelling(struct yd_deleter *deleter, const struct stat *st
 	       yd_stat_same_file(status, &other);
 }
 
+/* A file with several names outlives the removal of one. */
+static int check_not_source(const struct yd_deleter *deleter, const struct stat *status)
+{
+	if ((S_ISDIR(status->st_mode) || status->st_nlink == 1) &&
+	    yd_hash_set_has(&deleter->sources, yd_copy_file_identity(status)))
+		return yd_fail(-EINVAL, "it is a source of this copy, and is not deleted");
+	return 0;
+}
+
 /* Keeps the entry, removes it, or enters it. */
 static int visit(struct yd_deleter *deleter)
 {
@@ -430,16 +437,21 @@ static int visit(struct yd_deleter *deleter)
 		return rc;
 	if (as_file && is_replaceable(status.st_mode))
 		return keep_entry(deleter);
-	if (as_directory && S_ISDIR(status.st_mode))
-		return deleter->during_copy || is_protected(deleter, &status)
-			       ? keep_entry(deleter)
-			       : enter_directory(deleter, &status, false);
+	if (as_directory && S_ISDIR(status.st_mode)) {
+		if (deleter->during_copy || is_protected(deleter, &status))
+			return keep_entry(deleter);
+		rc = check_not_source(deleter, &status);
+		return rc ? rc : enter_directory(deleter, &status, false);
+	}
 	if ((as_directory && !changes_kind) || is_target_operand(deleter) ||
 	    is_protected(deleter, &status))
 		return keep_entry(deleter);
 	if (!as_file && !as_directory && has_other_spelling(deleter, &status))
 		return yd_fail(-EEXIST, "the source spells it in another case, which the target "
 					"ignores, so it is not deleted");
+	rc = check_not_source(deleter, &status);
+	if (rc)
+		return rc;
 	if (yd_name_is_temporary(entry_name(deleter)))
 		return remove_temporary(deleter, &status);
 	return S_ISDIR(status.st_mode) ? enter_directory(deleter, &status, true)
@@ -554,37 +566,53 @@ void yd_deleter_destroy(struct yd_deleter *deleter)
 	free(deleter);
 }
 
-static int add_top(struct yd_deleter *deleter, const struct yd_copy_record *record, bool known)
+static int fail_extra_source(void)
 {
-	size_t sources = deleter->sink->target.options->source_count;
+	return yd_fail(-EPROTO, "the other end sent more sources than were named");
+}
 
-	if ((!known && deleter->top_count == sources) || deleter->sources.count > sources)
-		return yd_fail(-EPROTO, "the other end sent more sources than were named");
-	if (S_ISDIR(record->mode) && record->stamp &&
-	    yd_hash_set_add(&deleter->sources, record->stamp) < 0)
-		return -ENOMEM;
-	if (known)
-		return 0;
+static int add_top(struct yd_deleter *deleter)
+{
+	if (deleter->top_count == deleter->sink->target.options->source_count)
+		return fail_extra_source();
 	deleter->tops[deleter->top_count] = strdup(deleter->path);
 	return deleter->tops[deleter->top_count++] ? 0 : yd_fail_memory();
+}
+
+static int need_deleter(struct yd_sink *sink)
+{
+	if (!(sink->flags & YD_COPY_DELETE))
+		return yd_fail(-EPROTO, "the other end sent a name to keep, without --delete");
+	if (!sink->deleter)
+		sink->deleter = deleter_create(sink);
+	return sink->deleter ? 0 : yd_fail_memory();
+}
+
+int yd_sink_handle_source(struct yd_sink *sink, const struct yd_copy_record *record)
+{
+	int rc = need_deleter(sink);
+
+	if (rc || !record->stamp)
+		return rc;
+	if (yd_hash_set_add(&sink->deleter->sources, record->stamp) < 0)
+		return -ENOMEM;
+	if (sink->deleter->sources.count > sink->target.options->source_count)
+		return fail_extra_source();
+	return 0;
 }
 
 int yd_sink_handle_name(struct yd_sink *sink, const struct yd_copy_record *record)
 {
 	struct yd_deleter *deleter;
 	bool known;
-	int rc;
+	int rc = need_deleter(sink);
 
-	if (!(sink->flags & YD_COPY_DELETE))
-		return yd_fail(-EPROTO, "the other end sent a name to keep, without --delete");
-	if (!sink->deleter)
-		sink->deleter = deleter_create(sink);
+	if (rc)
+		return rc;
 	deleter = sink->deleter;
-	if (!deleter)
-		return yd_fail_memory();
 	set_path(deleter, record->path, record->path_length);
 	known = source_has(deleter, false) || source_has(deleter, true);
-	rc = strchr(deleter->path, '/') ? 0 : add_top(deleter, record, known);
+	rc = known || strchr(deleter->path, '/') ? 0 : add_top(deleter);
 	if (!rc)
 		rc = yd_hash_set_add(&deleter->names, name_key(deleter, S_ISDIR(record->mode)));
 	if (rc >= 0)

@@ -12,6 +12,8 @@ struct yd_deleter;
 
 /* Keeps the name. In a real copy, also removes what has it and is of another kind. */
 int yd_sink_handle_name(struct yd_sink *sink, const struct yd_copy_record *record);
+/* Remembers a source operand, which is not removed if it lies inside the target. */
+int yd_sink_handle_source(struct yd_sink *sink, const struct yd_copy_record *record);
 /*
  * Call it once all is committed. Unless either end had a problem, it removes, or lists, what only
  * the target has. Then it reports the count. Returns only what ends the copy.

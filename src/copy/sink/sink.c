@@ -232,6 +232,7 @@ static const struct rule {
 	[YD_COPY_RECORD_PROGRESS] = { handle_progress, IN_FILE | BETWEEN_FILES },
 	[YD_COPY_RECORD_END] = { handle_end, BETWEEN_FILES },
 	[YD_COPY_RECORD_NAME] = { yd_sink_handle_name, HAS_PATH | BETWEEN_FILES | RECURSIVE },
+	[YD_COPY_RECORD_SOURCE] = { yd_sink_handle_source, BETWEEN_FILES },
 	[YD_COPY_RECORD_XATTRS] = { yd_sink_handle_xattrs, WRITES | BETWEEN_FILES },
 	[YD_COPY_RECORD_NOTE] = { handle_note, IN_FILE | BETWEEN_FILES },
 };

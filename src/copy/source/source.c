@@ -28,7 +28,7 @@ struct pending {
 };
 
 struct source {
-	struct yd_walk walk;
+	struct yd_walk walk, operands;
 	unsigned int flags;
 	struct yd_hardlinks links;
 	/* Entries are asked about in groups, so that they share a round trip. */
@@ -436,6 +436,36 @@ static int note_problem(struct yd_walk *walk, const struct yd_walk_entry *entry,
 	return rc ? rc : yd_batcher_note(&source->batcher, YD_COPY_PROBLEM, entry, reason);
 }
 
+static int announce_operand(struct yd_walk *walk, struct yd_walk_entry *entry)
+{
+	struct source *source = container_of(walk, struct source, operands);
+	const struct yd_copy_record record = { .type = YD_COPY_RECORD_SOURCE,
+					       .stamp = yd_copy_file_identity(&entry->status) };
+
+	return yd_batcher_put(&source->batcher, &record);
+}
+
+/* The copy's own walk reports problems. */
+static int ignore_problem(struct yd_walk *walk, const struct yd_walk_entry *entry,
+			  const char *reason)
+{
+	(void)walk;
+	(void)entry;
+	(void)reason;
+	return 0;
+}
+
+/* A source may lie inside the target, so the sink must know them all before it removes anything. */
+static int announce_operands(struct source *source)
+{
+	source->operands = source->walk;
+	source->operands.opens_files = false;
+	source->operands.operands_only = true;
+	source->operands.visit = announce_operand;
+	source->operands.problem = ignore_problem;
+	return yd_walk_run(&source->operands);
+}
+
 static int walk_and_send(struct source *source)
 {
 	struct yd_copy_progress *progress = source->batcher.progress;
@@ -444,7 +474,9 @@ static int walk_and_send(struct source *source)
 	/* For a tree that needs nothing sent, the scan would be half of the work. */
 	if (!(source->flags & YD_COPY_UPDATE))
 		start_size_scan(source);
-	rc = yd_walk_run(&source->walk);
+	rc = source->flags & YD_COPY_DELETE ? announce_operands(source) : 0;
+	if (!rc)
+		rc = yd_walk_run(&source->walk);
 	if (!rc)
 		rc = resolve_pending(source);
 	yd_size_scan_stop(source->scan);

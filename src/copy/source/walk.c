@@ -450,6 +450,8 @@ static int walk_operand(struct walker *walker, const char *operand)
 		rc = walk_confined(walker, operand);
 	else
 		rc = walk_entry(walker, walker->walk->root, operand, DT_UNKNOWN);
+	if (walker->walk->operands_only && walker->depth)
+		closedir(walker->levels[--walker->depth].directory);
 	while (!rc && walker->depth)
 		rc = walk_next(walker);
 	return rc;

@@ -61,3 +61,11 @@ cmp tree/holes/last part/last
 (ulimit -f 1024 && exits 1 'too large' "$YONDER" cp tree/sizes/$((2 * MiB + 5)) limited)
 [[ ! -e limited ]] || fail "a partial file got its name"
 exits 2 'local copy' "$YONDER" cp --rsh ssh part/last other
+
+echo "--delete leaves a source that lies inside the target"
+mkdir -p same/sub/sub later/name/source above/file
+touch same/sub/{file,sub/file} later/name/source/file name above/file/file
+exits 1 'is a source' "$YONDER" cp -aT --delete same/sub same
+exits 1 'is a source' "$YONDER" cp -a --delete name later/name/source later
+exits 1 'is a source' "$YONDER" cp -a --delete above/file/file above
+ls same/sub/{file,sub/file} later/name/source/file above/file/file
