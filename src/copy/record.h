@@ -70,6 +70,7 @@ enum yd_copy_record_type {
 	YD_COPY_RECORD_REUSE = 12,
 	/* path, mode, stamp. With --delete, precedes each entry's changes: the source has it. */
 	YD_COPY_RECORD_NAME = 14,
+	/* stamp. With --delete, identifies a source operand, before any NAME. */
 	YD_COPY_RECORD_SOURCE = 15,
 	/* path; data lists the extended attributes of its next FILE, KEEP or LEAVE. */
 	YD_COPY_RECORD_XATTRS = 16,

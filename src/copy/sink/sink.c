@@ -70,12 +70,31 @@ static int check_not_own_copy(struct yd_sink *sink, const struct yd_copy_record 
 			      const struct yd_dirent_ref *dirent)
 {
 	struct stat status;
+	int rc;
 
 	if (!depth_of(record))
 		sink->top_identity = yd_dir_lstat(dirent->dir, dirent->name, &status)
 					     ? 0
 					     : yd_copy_file_identity(&status);
-	return yd_sink_check_distinct(record, sink->top_identity);
+	rc = yd_sink_check_distinct(record, sink->top_identity);
+	if (rc)
+		sink->inside_source = false;
+	return rc;
+}
+
+/*
+ * As with cp, the rest of a directory that holds its own copy is still copied. Not with --delete,
+ * whose changes of kind would remove the source's files.
+ */
+static int check_outside_source(struct yd_sink *sink, const struct yd_copy_record *record,
+				const struct yd_dirent_ref *dirent)
+{
+	int rc = yd_target_check_outside(&sink->target, record, dirent);
+
+	if (sink->flags & YD_COPY_DELETE)
+		return rc;
+	sink->inside_source = rc;
+	return 0;
 }
 
 /* A link that the source follows may lead to any directory that is being filled. */
@@ -105,8 +124,8 @@ static int handle_directory(struct yd_sink *sink, const struct yd_copy_record *r
 		yd_sink_committer_drain(sink);
 		rc = 0;
 	}
-	if (!rc)
-		rc = yd_target_check_outside(&sink->target, record, &item.dirent);
+	if (!rc && !depth)
+		rc = check_outside_source(sink, record, &item.dirent);
 	if (!rc)
 		rc = check_not_own_copy(sink, record, &item.dirent);
 	if (!rc)
@@ -153,7 +172,11 @@ static int handle_leave(struct yd_sink *sink, const struct yd_copy_record *recor
 	if (!rc)
 		rc = yd_sink_check_default_acl(sink, &item);
 	*final_mode = (mode_t)-1;
-	return commit_or_release(sink, &item, rc);
+	rc = commit_or_release(sink, &item, rc);
+	/* The source may have listed the copy's parent before the copy was made. */
+	if (!rc && sink->inside_source && !depth_of(record))
+		return yd_fail(-EINVAL, "a directory is not copied into itself");
+	return rc;
 }
 
 static int handle_link(struct yd_sink *sink, const struct yd_copy_record *record)

@@ -89,6 +89,7 @@ struct yd_sink {
 	struct yd_write_watch watch;
 	struct yd_hash_set top_files, top_directories; /* the top-level names given so far */
 	uint64_t top_identity;	/* of the top-level directory that is being filled */
+	bool inside_source;	/* that directory lies in its source, which is not yet reported */
 	char *failed_directory; /* could not be made; its contents are skipped */
 	mode_t final_modes[YD_COPY_PATH_MAX / 2 + 1];	    /* of the open directories, by depth */
 	uint64_t open_identities[YD_COPY_PATH_MAX / 2 + 1]; /* likewise, under --dereference */

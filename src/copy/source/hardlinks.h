@@ -14,7 +14,8 @@ struct yd_hardlink_name {
 	struct yd_list link;
 	const char *path;
 	/*
-	 * For a copy that only compares: the target's stamp, and whether its contents were right.
+	 * The target's stamp, or 0 if it is being replaced. For a copy that only compares, also
+	 * whether its contents were right.
 	 */
 	uint64_t stamp;
 	bool matched;

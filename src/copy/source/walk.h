@@ -31,7 +31,7 @@ struct yd_walk {
 	int root; /* this and confined are as for yd_source_run() */
 	bool confined;
 	bool opens_files;
-	bool operands_only; /* no directory is listed */
+	bool operands_only;  /* no directory is listed */
 	bool defers_opening; /* of the files in directories that have one name */
 	/* May keep entry->fd, by setting it to -1. */
 	int (*visit)(struct yd_walk *walk, struct yd_walk_entry *entry);
