@@ -32,7 +32,7 @@ struct yd_directory {
 	struct yd_disk_quota *quota; /* the server's; NULL: none */
 	struct yd_listing_cache *listings;
 	struct yd_block_devices *block_devices; /* NULL: none */
-	struct yd_mirrors mirrors; /* of the snapshots that are running */
+	struct yd_mirrors mirrors;		/* of the snapshots that are running */
 
 	atomic_uint_fast64_t drafts; /* numbers the files that are being created */
 	_Atomic uint64_t filling;    /* bytes of holes that are being allocated */
