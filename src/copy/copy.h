@@ -85,6 +85,9 @@ struct yd_copy_observer {
 
 /* ---- The user's end ---- */
 
+/* Refuses patterns that match less than rsync's: --delete would remove what they are to protect. */
+int yd_copy_check_excludes(const struct yd_copy_options *options);
+
 struct yd_copy_transport;
 
 /*

@@ -23,6 +23,8 @@
 
 #define YD_COPY_RECORD_HEADER 56
 #define YD_COPY_PATH_MAX 16384
+/* The limit on nested directories, each of which holds a descriptor. */
+#define YD_WALK_DEPTH_MAX 512
 /* What one hash of YD_COPY_RECORD_HASHES covers. A file's last block may be shorter. */
 #define YD_COPY_HASH_BLOCK (UINT64_C(1) << 20)
 /* The most that one YD_COPY_RECORD_REUSE covers. */

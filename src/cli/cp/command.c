@@ -1,7 +1,6 @@
 /* yonder cp: its options, and the connection to the far end. */
 #include <ctype.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +16,6 @@
 #include "cli/io.h"
 #include "cli/network.h"
 #include "copy/copy.h"
-#include "copy/record.h"
 #include "core/options.h"
 
 #define EXCLUDES_MAX 1024
@@ -214,42 +212,6 @@ static int check_route(enum cp_location_kind kind)
 	return 0;
 }
 
-/* Whether an anchored pattern can match anything, given the name that a path begins with. */
-static bool can_match_a_source(const char *pattern)
-{
-	char first[YD_NAME_MAX], top[YD_NAME_MAX];
-
-	snprintf(first, sizeof(first), "%.*s", (int)strcspn(pattern + 1, "/"), pattern + 1);
-	for (size_t i = 0; i < copy.source_count; i++) {
-		size_t length;
-		const char *name = yd_copy_top_name(copy.sources[i], &length);
-
-		snprintf(top, sizeof(top), "%.*s", (int)length, name);
-		if (!strcmp(top, ".") || !fnmatch(first, top, 0))
-			return true;
-	}
-	return false;
-}
-
-/* These patterns match less than rsync's, so --delete would remove what they are to protect. */
-static int check_patterns_for_deleting(void)
-{
-	for (size_t i = 0; i < copy.exclude_count; i++) {
-		if (strstr(excludes[i], "**"))
-			return yd_fail(
-				-EINVAL,
-				"in '%s', ** would match no slash; exclude the directory, or "
-				"the last part alone",
-				excludes[i]);
-		if (excludes[i][0] == '/' && !can_match_a_source(excludes[i]))
-			return yd_fail(-EINVAL,
-				       "'%s' matches nothing; begin it with the source's own name, "
-				       "or write the source as SOURCE/.",
-				       excludes[i]);
-	}
-	return 0;
-}
-
 static int check_usage(enum cp_location_kind kind)
 {
 	if ((copy.flags & YD_COPY_CHECK) && (copy.flags & (YD_COPY_RESUME | YD_COPY_DRY_RUN)))
@@ -257,7 +219,7 @@ static int check_usage(enum cp_location_kind kind)
 			       copy.flags & YD_COPY_RESUME ? "--resume" : "--dry-run");
 	if ((copy.flags & YD_COPY_DELETE) && !(copy.flags & YD_COPY_RECURSIVE))
 		return yd_fail(-EINVAL, "--delete needs -r or -a");
-	if ((copy.flags & YD_COPY_DELETE) && check_patterns_for_deleting())
+	if ((copy.flags & YD_COPY_DELETE) && yd_copy_check_excludes(&copy))
 		return -EINVAL;
 	if ((copy.flags & YD_COPY_NO_TARGET_DIRECTORY) && copy.source_count > 1)
 		return yd_fail(-EINVAL, "-T takes one source");

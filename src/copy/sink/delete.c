@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "copy/exclude.h"
 #include "copy/sink/state.h"
-#include "copy/source/walk.h"
 #include "store/name.h"
 
 /* After this many directories, one syncfs() is quicker than an fsync() for each. */

@@ -16,8 +16,8 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/util.h"
+#include "copy/exclude.h"
 #include "copy/sink/partial.h"
-#include "copy/source/walk.h"
 #include "store/name.h"
 #include "store/rights.h"
 

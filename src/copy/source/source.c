@@ -35,7 +35,8 @@ struct source {
 	struct pending pending[2 * YD_BATCHER_ASKS_MAX];
 	size_t pending_count;
 	size_t asked_count; /* the first of them, a group whose replies have not been received */
-	size_t weight, path_bytes; /* of the others */
+	size_t weight, path_bytes;			 /* of the others */
+	struct yd_copy_record asks[YD_BATCHER_ASKS_MAX]; /* too many for a small stack */
 	struct yd_block_runs runs;
 	struct yd_size_scan *scan;
 	bool scan_started;
@@ -270,7 +271,7 @@ static void drop_pending(struct source *source, size_t count)
 
 static int ask_about_pending(struct source *source)
 {
-	struct yd_copy_record asks[YD_BATCHER_ASKS_MAX];
+	struct yd_copy_record *asks = source->asks;
 	size_t count = 0;
 
 	for (size_t i = 0; i < source->pending_count; i++) {

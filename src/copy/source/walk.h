@@ -6,9 +6,6 @@
 
 #include "copy/copy.h"
 
-/* The limit on nested directories, each of which holds a descriptor. */
-#define YD_WALK_DEPTH_MAX 512
-
 /*
  * A regular file, a symbolic link, or a directory, which is visited before and after its contents.
  */
@@ -44,13 +41,6 @@ int yd_walk_run(struct yd_walk *walk);
 const char *yd_walk_open_deferred(struct yd_walk_entry *entry);
 /* Closes a deferred entry's file, if it is open, until it is needed again. */
 void yd_walk_close_deferred(struct yd_walk_entry *entry);
-
-/*
- * Whether --exclude leaves the path out. Patterns are a shell's: wildcards match no slash. Each is
- * tried on the last components of the path; with a leading slash it must match the whole path, and
- * with a trailing one, a directory.
- */
-bool yd_is_excluded(const struct yd_copy_options *options, const char *path, bool directory);
 
 struct yd_size_scan;
 

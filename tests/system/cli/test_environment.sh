@@ -39,7 +39,10 @@ copies_with_a_small_stack() {
 	after "$limit" cp -qa --exclude b/ tree "$url/"
 	after "$limit" cp -qa --resume tree "$url/"
 	after "$limit" cp -qa "$url/tree" back
-	cmp tree/a back/a
+	touch back/stale
+	after "$limit" cp -aAXTuv --delete --exclude b/ "$url/tree" back >/dev/null
+	after "$limit" cp -aAXTv --resume --delete --exclude b/ back local >/dev/null
+	cmp tree/a local/a
 	complains 1 'No such file' after "$limit" cp -q "$url/missing" back
 }
 
