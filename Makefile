@@ -4,8 +4,9 @@
 #   make examples   the programs of examples/, in build/examples
 #   make check      the tests that need only cmocka: no root, and nothing is installed
 #   make demo       write a file to a server, kill it, and read the file back (FILE= chooses it)
-#   make test       the tests on shm and TCP (TESTS= is a pattern; SANITIZE= as YONDER_SANITIZE)
+#   make test       the tests on shm and TCP (TESTS= and SKIP= are patterns; SANITIZE= as YONDER_SANITIZE)
 #   make test-vm    the library's tests on the kernel's rxe and siw, and rping against siw
+#                   (VM_SHORT=1 runs the store's slowest tests in one guest only)
 #   make test-adapter  the library's tests and the benchmark on real adapters (PEER=user@host)
 #   make test-compat  build each release from its commit, and run it against this tree
 #   make test-conda   conda-forge's rdma-core, UCX, libfabric, MPICH, Python and torch; needs micromamba
@@ -31,6 +32,7 @@ BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 TESTS ?= .
+SKIP ?= ^none
 SOAK_SECONDS ?= 1200
 MIXED_SECONDS ?= 1800
 FUZZ_SECONDS ?= 600
@@ -74,7 +76,8 @@ demo:
 test:
 	tools/packages build test
 	$(compile) all tests
-	ctest --test-dir $(BUILD) --parallel $(JOBS) -R '$(TESTS)' --no-tests=error --output-on-failure
+	ctest --test-dir $(BUILD) --parallel $(JOBS) -R '$(TESTS)' -E '$(SKIP)' --no-tests=error \
+		--output-on-failure
 
 test-vm:
 	tools/packages build vm
