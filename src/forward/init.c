@@ -113,6 +113,10 @@ static int assign_ranks(struct setup *setup)
 		return yd_forward_fail(-EINVAL, "the ranks differ in io_ranks or ring_size");
 	MPI_Allgather(&setup->location, sizeof(setup->location), MPI_BYTE, setup->locations,
 		      sizeof(setup->location), MPI_BYTE, setup->comm);
+	setup->forward->revision = YD_FORWARD_REVISION;
+	for (int rank = 0; rank < setup->ranks; rank++)
+		if (setup->locations[rank].revision < setup->forward->revision)
+			setup->forward->revision = setup->locations[rank].revision;
 	return yd_topology_assign(setup->locations, setup->ranks, setup->io_ranks,
 				  setup->io_rank_of);
 }

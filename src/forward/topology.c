@@ -27,6 +27,7 @@ int yd_topology_locate(const char *interface, struct yd_rank_location *location)
 	struct stat network;
 
 	memset(location, 0, sizeof(*location));
+	location->revision = YD_FORWARD_REVISION;
 	fd = YD_NEW_FD(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
 	if (fd < 0 || read(fd, location->host, sizeof(location->host)) <= 0)
 		(void)gethostname(location->host, sizeof(location->host));

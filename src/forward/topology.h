@@ -7,13 +7,18 @@
 #include <stdint.h>
 
 #define YD_RANK_ADDRESSES_MAX 8
+/* What this library adds to version 1 of the protocol. The first release has revision 0. */
+#define YD_FORWARD_REVISION 1
 
 struct yd_rank_location {
 	char host[40];	  /* the kernel's boot id, or else the host's name */
 	uint64_t network; /* the network namespace */
 	uint32_t address_count;
 	struct in_addr addresses[YD_RANK_ADDRESSES_MAX];
+	uint32_t revision; /* zeroed padding in revision 0 */
 };
+
+_Static_assert(sizeof(struct yd_rank_location) == 88, "ranks of every revision exchange this");
 
 /* Describes this process, with the addresses of @interface, or of all but loopback for NULL. */
 int yd_topology_locate(const char *interface, struct yd_rank_location *location);
