@@ -1,341 +1,131 @@
-/* The calls of a compute rank. It knows its variables' shapes, so a put needs no answer. */
+/* A compute rank's calls on a file, except for those that put data. */
+#include "forward/file.h"
+
 #include <errno.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "forward/ring.h"
-
-struct list {
-	void *items;
-	size_t count, capacity;
-};
-
-struct variable {
-	size_t value_size;
-	uint16_t ndims;
-	bool has_records;
-	MPI_Offset lengths[YD_FORWARD_DIMS_MAX];
-};
-
-struct yd_forward_file {
-	struct yd_forward *forward;
-	uint16_t slot;
-	bool defining, has_unlimited;
-	MPI_Offset records_max; /* of the format */
-	struct yd_forward_error failure;
-	struct list dims;	 /* of MPI_Offset */
-	struct list variables;	 /* of struct variable */
-	struct list definitions; /* of bytes */
-};
-
-static int reserve(struct list *list, size_t more, size_t item_size)
+static int check_file(const struct yd_forward_file *file)
 {
-	size_t capacity = 2 * list->count + more;
-	void *items;
-
-	if (more <= list->capacity - list->count)
-		return 0;
-	items = reallocarray(list->items, capacity, item_size);
-	if (!items)
-		return yd_forward_fail(-ENOMEM, "out of memory for a definition");
-	list->items = items;
-	list->capacity = capacity;
-	return 0;
+	return file ? 0 : yd_forward_fail(-EINVAL, "the file is NULL");
 }
 
-static int command(struct yd_forward_file *file, enum yd_forward_msg_kind kind, const void *body,
-		   size_t length)
+int yd_file_check_mode(const struct yd_forward_file *file, bool defining)
 {
-	const struct yd_forward_msg msg = { .kind = kind, .file = file->slot };
-
-	return yd_ring_command(&file->forward->ring, msg, body, length);
-}
-
-int yd_forward_create(struct yd_forward *forward, const char *path, int mode,
-		      struct yd_forward_file **out)
-{
-	struct yd_forward_msg msg = { .kind = YD_FORWARD_CREATE, .value = (unsigned)mode };
-	struct yd_forward_file *file;
-	int rc;
-
-	if (!forward || !path || !*path || !out)
-		return yd_forward_fail(-EINVAL,
-				       "creating a file needs a handle, a path and an output");
-	if (strlen(path) >= PATH_MAX)
-		return yd_forward_fail(-ENAMETOOLONG, "a path has at most %d bytes", PATH_MAX - 1);
-	while (forward->files[msg.file])
-		if (++msg.file == YD_FORWARD_FILES_MAX)
-			return yd_forward_fail(-EMFILE, "%u files are open already", msg.file);
-	file = calloc(1, sizeof(*file));
-	if (!file)
-		return yd_forward_fail(-ENOMEM, "out of memory for a file");
-	rc = yd_ring_command(&forward->ring, msg, path, strlen(path) + 1);
-	if (rc) {
-		free(file);
-		return rc;
-	}
-	file->forward = forward;
-	file->slot = (uint16_t)msg.file;
-	file->defining = true;
-	file->records_max = mode & NC_64BIT_DATA ? INT64_MAX : INT32_MAX;
-	*out = forward->files[msg.file] = file;
-	return 0;
-}
-
-static int check_mode(const struct yd_forward_file *file, bool defining)
-{
-	if (!file)
-		return yd_forward_fail(-EINVAL, "the file is NULL");
-	if (file->defining != defining)
-		return yd_forward_fail(-EINVAL, defining ? "the file has left define mode"
-							 : "call yd_forward_enddef() first");
+	if (check_file(file))
+		return -EINVAL;
+	if (file->schema.defining != defining)
+		return yd_forward_fail(
+			-EINVAL, defining ? "the file is not in define mode; see yd_forward_redef()"
+					  : "call yd_forward_enddef() first");
 	return yd_forward_error_raise(&file->failure);
 }
 
-static int define(struct yd_forward_file *file, struct yd_definition *definition, const char *name,
-		  const void *values, size_t bytes)
+int yd_forward_check_revision(const struct yd_forward *forward, const char *feature)
 {
-	size_t length = sizeof(*definition) + yd_padded(bytes);
-	uint8_t *at;
-
-	if (!name || !*name || strlen(name) > NC_MAX_NAME)
-		return yd_forward_fail(-EINVAL, "a name has from 1 to %d bytes", NC_MAX_NAME);
-	if (length > YD_DEFINITIONS_MAX - file->definitions.count)
-		return yd_forward_fail(-E2BIG, "a file has at most 256 MiB of definitions");
-	if (reserve(&file->definitions, length, 1))
-		return -ENOMEM;
-	memcpy(definition->name, name, strlen(name) + 1);
-	at = memset((uint8_t *)file->definitions.items + file->definitions.count, 0, length);
-	memcpy(at, definition, sizeof(*definition));
-	if (bytes)
-		memcpy(at + sizeof(*definition), values, bytes);
-	file->definitions.count += length;
-	return 0;
+	if (forward->revision)
+		return 0;
+	return yd_forward_fail(-EOPNOTSUPP, "%s needs libyonder-forward 0.2 or later on every rank",
+			       feature);
 }
 
-int yd_forward_def_dim(struct yd_forward_file *file, const char *name, MPI_Offset length, int *dim)
+static int command(struct yd_forward_file *file, enum yd_forward_msg_kind kind, uint64_t value,
+		   const void *body, size_t length)
 {
-	struct yd_definition definition = { .kind = YD_DEFINE_DIM, .length = length };
-	int rc = check_mode(file, true);
+	const struct yd_forward_msg msg = { kind, file->slot, value };
+	MPI_Offset records = 0;
+	int rc = yd_ring_command(&file->forward->ring, msg, body, length, &records);
 
-	if (rc)
-		return rc;
-	if (length < 0 || !dim)
-		return yd_forward_fail(-EINVAL,
-				       "a dimension needs a length from 0 up, and an output");
-	if (length == NC_UNLIMITED && file->has_unlimited)
-		return yd_forward_fail(-EINVAL, "the file has an unlimited dimension already");
-	rc = reserve(&file->dims, 1, sizeof(length));
-	if (!rc)
-		rc = define(file, &definition, name, NULL, 0);
-	if (rc)
-		return rc;
-	file->has_unlimited |= length == NC_UNLIMITED;
-	((MPI_Offset *)file->dims.items)[file->dims.count] = length;
-	*dim = (int)file->dims.count++;
-	return 0;
-}
-
-static int shape_variable(const struct yd_forward_file *file, int ndims, const int *dims,
-			  struct variable *variable)
-{
-	if (ndims < 0 || ndims > YD_FORWARD_DIMS_MAX || (ndims && !dims))
-		return yd_forward_fail(-EINVAL, "a variable needs a list of 0 to %d dimensions",
-				       YD_FORWARD_DIMS_MAX);
-	for (int i = 0; i < ndims; i++) {
-		MPI_Offset length;
-
-		if ((size_t)dims[i] >= file->dims.count)
-			return yd_forward_fail(-EINVAL, "there is no dimension %d", dims[i]);
-		length = ((const MPI_Offset *)file->dims.items)[dims[i]];
-		if (length == NC_UNLIMITED && i)
-			return yd_forward_fail(-EINVAL, "the unlimited dimension must come first");
-		variable->has_records |= length == NC_UNLIMITED;
-		variable->lengths[i] = length;
-	}
-	variable->ndims = (uint16_t)ndims;
-	return 0;
-}
-
-int yd_forward_def_var(struct yd_forward_file *file, const char *name, nc_type type, int ndims,
-		       const int *dims, int *var)
-{
-	struct yd_definition definition = { .kind = YD_DEFINE_VAR, .type = type, .ndims = ndims };
-	struct variable variable = { .value_size = yd_type_size(type) };
-	int rc = check_mode(file, true);
-
-	if (!rc)
-		rc = shape_variable(file, ndims, dims, &variable);
-	if (rc)
-		return rc;
-	if (!variable.value_size || !var)
-		return yd_forward_fail(-EINVAL, "a variable needs a netCDF type and an output");
-	for (int i = 0; i < ndims; i++)
-		definition.dims[i] = dims[i];
-	rc = reserve(&file->variables, 1, sizeof(variable));
-	if (!rc)
-		rc = define(file, &definition, name, NULL, 0);
-	if (rc)
-		return rc;
-	((struct variable *)file->variables.items)[file->variables.count] = variable;
-	*var = (int)file->variables.count++;
-	return 0;
-}
-
-static int check_variable(const struct yd_forward_file *file, int var)
-{
-	if ((size_t)var >= file->variables.count)
-		return yd_forward_fail(-EINVAL, "there is no variable %d", var);
-	return 0;
-}
-
-int yd_forward_put_att(struct yd_forward_file *file, int var, const char *name, nc_type type,
-		       MPI_Offset count, const void *values)
-{
-	struct yd_definition definition = {
-		.kind = YD_DEFINE_ATT, .type = type, .var = var, .length = count
-	};
-	int rc = check_mode(file, true);
-
-	if (!rc && var != NC_GLOBAL)
-		rc = check_variable(file, var);
-	if (rc)
-		return rc;
-	if (!yd_type_size(type) || count < 0 || (count && !values))
-		return yd_forward_fail(-EINVAL,
-				       "an attribute needs a netCDF type, a count and values");
-	if ((size_t)count > YD_DEFINITIONS_MAX)
-		return yd_forward_fail(-E2BIG, "a file has at most 256 MiB of definitions");
-	return define(file, &definition, name, values, (size_t)count * yd_type_size(type));
-}
-
-/* Keeps all records within 2^62 bytes: PnetCDF lets a larger offset wrap onto other data. */
-static void limit_records(struct yd_forward_file *file)
-{
-	struct variable *variables = file->variables.items;
-	double record_size = 1, fitting;
-
-	for (size_t v = 0; v < file->variables.count; v++) {
-		double size = (double)variables[v].value_size;
-
-		for (int i = 1; i < variables[v].ndims; i++)
-			size *= (double)variables[v].lengths[i];
-		if (variables[v].has_records)
-			record_size += size + 3; /* with padding */
-	}
-	fitting = 0x1p62 / record_size;
-	if ((MPI_Offset)fitting < file->records_max)
-		file->records_max = (MPI_Offset)fitting;
-	for (size_t v = 0; v < file->variables.count; v++)
-		if (variables[v].has_records)
-			variables[v].lengths[0] = file->records_max;
-}
-
-int yd_forward_enddef(struct yd_forward_file *file)
-{
-	int rc = check_mode(file, true);
-
-	if (rc)
-		return rc;
-	rc = command(file, YD_FORWARD_ENDDEF, file->definitions.items, file->definitions.count);
-	yd_forward_error_save(&file->failure, rc);
-	file->defining = false;
-	limit_records(file);
-	free(file->definitions.items);
-	file->definitions = (struct list){ 0 };
+	yd_schema_note_records(&file->schema, records);
 	return rc;
 }
 
-static int check_section(const struct variable *variable, const MPI_Offset *start,
-			 const MPI_Offset *count, size_t *bytes)
+static int send_definitions(struct yd_forward_file *file, enum yd_forward_msg_kind kind)
 {
-	bool overflow = false, empty = false;
-
-	*bytes = variable->value_size;
-	if (variable->ndims && (!start || !count))
-		return yd_forward_fail(-EINVAL, "a section needs a start and a count");
-	for (int i = 0; i < variable->ndims; i++) {
-		MPI_Offset length = variable->lengths[i];
-
-		if (start[i] < 0 || count[i] < 0 || count[i] > length - start[i])
-			return yd_forward_fail(-ERANGE,
-					       "start %lld and count %lld leave dimension %d of "
-					       "the variable, whose length is %lld",
-					       start[i], count[i], i, length);
-		overflow |= __builtin_mul_overflow(*bytes, count[i], bytes);
-		empty |= !count[i];
-	}
-	if (overflow && !empty)
-		return yd_forward_fail(-ERANGE, "the section is larger than any memory");
-	return 0;
+	return command(file, kind, 0, file->unsent.bytes, file->unsent.length);
 }
 
-/*
- * Cuts a section into pieces that fit the ring and are contiguous in @values: a piece has one index
- * of each dimension before @cut, up to @step of that one, and all of those after it.
- */
-static int put_pieces(struct yd_ring *ring, struct yd_section *piece, const MPI_Offset *start,
-		      const MPI_Offset *count, const uint8_t *values)
+/* ---- Opening and closing ---- */
+
+static void destroy(struct yd_forward_file *file)
 {
-	MPI_Offset at[YD_FORWARD_DIMS_MAX] = { 0 }, size[YD_FORWARD_DIMS_MAX] = { 0 }, step;
-	const uint8_t *end = values + piece->bytes;
-	size_t slice = piece->bytes / (size_t)count[0];
-	int cut = 0, rc = 0;
+	file->forward->files[file->slot] = NULL;
+	yd_schema_clear(&file->schema);
+	yd_definitions_clear(&file->unsent);
+	free(file);
+}
 
-	memcpy(at, start, piece->ndims * sizeof(*at));
-	memcpy(size, count, piece->ndims * sizeof(*size));
-	while (slice > yd_ring_section_max(ring)) {
-		size[cut++] = 1;
-		slice /= (size_t)count[cut];
-	}
-	step = (MPI_Offset)(yd_ring_section_max(ring) / slice);
-	for (; !rc && values < end; values += piece->bytes) {
-		MPI_Offset left = start[cut] + count[cut] - at[cut];
+static int apply_received(void *schema, const struct yd_definition *definition)
+{
+	return yd_schema_apply(schema, definition);
+}
 
-		size[cut] = left < step ? left : step;
-		piece->bytes = (size_t)size[cut] * slice;
-		rc = yd_ring_put(ring, piece, at, size, values);
-		at[cut] += size[cut];
-		for (int i = cut; i && at[i] == start[i] + count[i]; i--) {
-			at[i] = start[i];
-			at[i - 1]++;
-		}
-	}
+static int receive_schema(struct yd_forward_file *file)
+{
+	struct yd_forward_msg *msg;
+	size_t length;
+	int rc = yd_ring_receive_schema(&file->forward->ring, &msg, &length);
+
+	if (rc)
+		return rc;
+	file->schema.cdf5 = msg->value == NC_FORMAT_CDF5;
+	rc = yd_definitions_visit(msg + 1, length, apply_received, &file->schema);
+	yd_schema_enddef(&file->schema);
+	free(msg);
 	return rc;
 }
 
-int yd_forward_put(struct yd_forward_file *file, int var, const MPI_Offset *start,
-		   const MPI_Offset *count, const void *values)
+static int create_or_open(struct yd_forward *forward, enum yd_forward_msg_kind kind,
+			  const char *path, int mode, struct yd_forward_file **out)
 {
-	static const MPI_Offset scalar[1];
-	const struct variable *variable;
-	struct yd_section section;
-	size_t bytes;
-	int rc = check_mode(file, false);
+	struct yd_forward_file *file;
+	uint16_t slot = 0;
+	int rc;
 
-	if (!rc)
-		rc = check_variable(file, var);
-	if (rc)
+	if (!forward || !path || !*path || !out)
+		return yd_forward_fail(-EINVAL, "a file needs a handle, a path and an output");
+	if (strlen(path) >= PATH_MAX)
+		return yd_forward_fail(-ENAMETOOLONG, "a path has at most %d bytes", PATH_MAX - 1);
+	if (kind == YD_FORWARD_OPEN && yd_forward_check_revision(forward, "opening a file"))
+		return -EOPNOTSUPP;
+	while (forward->files[slot])
+		if (++slot == YD_FORWARD_FILES_MAX)
+			return yd_forward_fail(-EMFILE, "%u files are open already", slot);
+	file = calloc(1, sizeof(*file));
+	if (!file)
+		return yd_forward_fail(-ENOMEM, "out of memory for a file");
+	file->forward = forward;
+	file->slot = slot;
+	file->schema.defining = true;
+	file->schema.cdf5 = mode & NC_64BIT_DATA;
+	rc = command(file, kind, (unsigned)mode, path, strlen(path) + 1);
+	if (!rc && kind == YD_FORWARD_OPEN)
+		rc = receive_schema(file);
+	if (rc) {
+		destroy(file);
 		return rc;
-	variable = (const struct variable *)file->variables.items + var;
-	rc = check_section(variable, start, count, &bytes);
-	if (rc || !bytes)
-		return rc;
-	if (!values)
-		return yd_forward_fail(-EINVAL, "the values are NULL");
-	section = (struct yd_section){ file->slot, variable->ndims, var, bytes };
-	if (!variable->ndims)
-		return yd_ring_put(&file->forward->ring, &section, scalar, scalar, values);
-	return put_pieces(&file->forward->ring, &section, start, count, values);
+	}
+	*out = forward->files[slot] = file;
+	return 0;
+}
+
+int yd_forward_create(struct yd_forward *forward, const char *path, int mode,
+		      struct yd_forward_file **file)
+{
+	return create_or_open(forward, YD_FORWARD_CREATE, path, mode, file);
+}
+
+int yd_forward_open(struct yd_forward *forward, const char *path, struct yd_forward_file **file)
+{
+	return create_or_open(forward, YD_FORWARD_OPEN, path, 0, file);
 }
 
 int yd_forward_sync(struct yd_forward_file *file)
 {
-	int rc = check_mode(file, false);
+	int rc = yd_file_check_mode(file, false);
 
-	return rc ? rc : command(file, YD_FORWARD_SYNC, NULL, 0);
+	return rc ? rc : command(file, YD_FORWARD_SYNC, 0, NULL, 0);
 }
 
 int yd_forward_close(struct yd_forward_file *file)
@@ -344,14 +134,11 @@ int yd_forward_close(struct yd_forward_file *file)
 
 	if (!file)
 		return 0;
-	if (file->defining)
+	if (file->schema.defining)
 		(void)yd_forward_enddef(file); /* a failure stays in the file */
-	yd_forward_error_save(&file->failure, command(file, YD_FORWARD_CLOSE, NULL, 0));
+	yd_forward_error_save(&file->failure, command(file, YD_FORWARD_CLOSE, 0, NULL, 0));
 	rc = yd_forward_error_raise(&file->failure);
-	file->forward->files[file->slot] = NULL;
-	free(file->dims.items);
-	free(file->variables.items);
-	free(file);
+	destroy(file);
 	return rc;
 }
 
@@ -359,13 +146,244 @@ int yd_forward_finalize(struct yd_forward *forward)
 {
 	const struct yd_forward_msg msg = { .kind = YD_FORWARD_FINALIZE };
 	struct yd_forward_error first = { 0 };
+	MPI_Offset records;
 
 	if (!forward)
 		return 0;
 	for (size_t i = 0; i < YD_FORWARD_FILES_MAX; i++)
 		yd_forward_error_save(&first, yd_forward_close(forward->files[i]));
-	yd_forward_error_save(&first, yd_ring_command(&forward->ring, msg, NULL, 0));
+	yd_forward_error_save(&first, yd_ring_command(&forward->ring, msg, NULL, 0, &records));
 	yd_context_destroy(forward->context);
 	free(forward);
 	return yd_forward_error_raise(&first);
+}
+
+/* ---- Definitions ---- */
+
+/* Only this rank changes mode: the I/O ranks learn of it with the next enddef. */
+int yd_forward_redef(struct yd_forward_file *file)
+{
+	int rc = check_file(file);
+
+	if (!rc && file->schema.defining)
+		rc = yd_forward_fail(-EINVAL, "the file is in define mode already");
+	if (!rc)
+		rc = yd_forward_error_raise(&file->failure);
+	if (!rc)
+		rc = yd_forward_check_revision(file->forward, "returning to define mode");
+	if (!rc)
+		file->schema.defining = true;
+	return rc;
+}
+
+int yd_forward_enddef(struct yd_forward_file *file)
+{
+	int rc = yd_file_check_mode(file, true);
+
+	if (rc)
+		return rc;
+	rc = send_definitions(file, YD_FORWARD_ENDDEF);
+	yd_forward_error_save(&file->failure, rc);
+	yd_schema_enddef(&file->schema);
+	yd_definitions_clear(&file->unsent);
+	return rc;
+}
+
+/* Keeps a definition for the next enddef, or outside define mode has it carried out at once. */
+static int define(struct yd_forward_file *file, const struct yd_definition *definition,
+		  const char *name, struct yd_values *values)
+{
+	size_t length_before = file->unsent.length;
+	struct yd_definition *added;
+	int rc = yd_definitions_add(&file->unsent, definition, name, &added);
+
+	if (rc)
+		return rc;
+	if (values)
+		yd_values_read(values, added + 1, (size_t)added->length * values->to_size);
+	if (!file->schema.defining) {
+		rc = yd_schema_check(&file->schema, added);
+		if (!rc)
+			rc = send_definitions(file, YD_FORWARD_PUT_ATT);
+	}
+	if (!rc)
+		rc = yd_schema_apply(&file->schema, added);
+	if (rc || !file->schema.defining)
+		file->unsent.length = length_before;
+	return rc;
+}
+
+int yd_forward_def_dim(struct yd_forward_file *file, const char *name, MPI_Offset length, int *dim)
+{
+	const struct yd_definition definition = { .kind = YD_DEFINE_DIM, .length = length };
+	int rc = yd_file_check_mode(file, true);
+
+	if (rc)
+		return rc;
+	if (!dim)
+		return yd_forward_fail(-EINVAL, "a dimension needs an output");
+	rc = define(file, &definition, name, NULL);
+	if (!rc)
+		*dim = file->schema.dim_count - 1;
+	return rc;
+}
+
+int yd_forward_def_var(struct yd_forward_file *file, const char *name, nc_type type, int ndims,
+		       const int *dims, int *var)
+{
+	struct yd_definition definition = { .kind = YD_DEFINE_VAR, .type = type, .ndims = ndims };
+	int rc = yd_file_check_mode(file, true);
+
+	if (rc)
+		return rc;
+	if (ndims < 0 || ndims > YD_FORWARD_DIMS_MAX || (ndims && !dims) || !var)
+		return yd_forward_fail(
+			-EINVAL, "a variable needs a list of 0 to %d dimensions, and an output",
+			YD_FORWARD_DIMS_MAX);
+	for (int i = 0; i < ndims; i++)
+		definition.dims[i] = dims[i];
+	rc = define(file, &definition, name, NULL);
+	if (!rc)
+		*var = file->schema.variable_count - 1;
+	return rc;
+}
+
+int yd_forward_put_att_typed(struct yd_forward_file *file, int var, const char *name, nc_type type,
+			     MPI_Offset count, nc_type values_type, const void *from)
+{
+	const struct yd_definition definition = {
+		.kind = YD_DEFINE_ATT, .type = type, .var = var, .length = count
+	};
+	struct yd_values values;
+	int rc = check_file(file);
+
+	if (!rc)
+		rc = yd_forward_error_raise(&file->failure);
+	if (!rc && !file->schema.defining)
+		rc = yd_forward_check_revision(file->forward, "an attribute after enddef");
+	if (rc)
+		return rc;
+	if (!yd_type_size(type) || count < 0 || (count && !from))
+		return yd_forward_fail(-EINVAL,
+				       "an attribute needs a netCDF type, a count and values");
+	rc = yd_values_open(&values, from, values_type, type, file->schema.cdf5,
+			    yd_type_default_fill(type));
+	/* A count that is too large is refused by define(), which reads nothing then. */
+	if (!rc && count && (size_t)count <= YD_DEFINITIONS_MAX)
+		rc = yd_values_set_layout(&values, 1, &count, NULL);
+	if (!rc)
+		rc = define(file, &definition, name, &values);
+	return rc ? rc : yd_values_result(&values, name, type);
+}
+
+int yd_forward_put_att(struct yd_forward_file *file, int var, const char *name, nc_type type,
+		       MPI_Offset count, const void *values)
+{
+	return yd_forward_put_att_typed(file, var, name, type, count, type, values);
+}
+
+static int check_fill_mode_call(const struct yd_forward_file *file)
+{
+	int rc = yd_file_check_mode(file, true);
+
+	return rc ? rc : yd_forward_check_revision(file->forward, "fill mode");
+}
+
+static int define_fill_mode(struct yd_forward_file *file, int var, bool filled)
+{
+	const struct yd_definition definition = { .kind = YD_DEFINE_FILL,
+						  .var = var,
+						  .length = filled };
+
+	return define(file, &definition, YD_FILL_MODE, NULL);
+}
+
+int yd_forward_set_fill(struct yd_forward_file *file, int mode)
+{
+	int rc = check_fill_mode_call(file);
+
+	if (rc)
+		return rc;
+	if (mode != NC_FILL && mode != NC_NOFILL)
+		return yd_forward_fail(-EINVAL, "the fill mode %d is neither NC_FILL nor NC_NOFILL",
+				       mode);
+	return define_fill_mode(file, NC_GLOBAL, mode == NC_FILL);
+}
+
+int yd_forward_def_var_fill(struct yd_forward_file *file, int var, int no_fill, const void *value)
+{
+	int rc = check_fill_mode_call(file);
+
+	if (!rc)
+		rc = yd_schema_check_variable(&file->schema, var);
+	if (!rc && value && !no_fill)
+		rc = yd_forward_put_att(file, var, YD_FILL_VALUE, file->schema.variables[var].type,
+					1, value);
+	return rc ? rc : define_fill_mode(file, var, !no_fill);
+}
+
+/* ---- Inquiries ---- */
+
+static int check_lookup(const struct yd_forward_file *file, const char *name, const int *id)
+{
+	if (!file || !name || !id)
+		return yd_forward_fail(-EINVAL, "a lookup needs a file, a name and an output");
+	return 0;
+}
+
+int yd_forward_inq_dimid(const struct yd_forward_file *file, const char *name, int *dim)
+{
+	if (check_lookup(file, name, dim))
+		return -EINVAL;
+	for (int i = 0; i < file->schema.dim_count; i++)
+		if (!strcmp(file->schema.dims[i].name, name)) {
+			*dim = i;
+			return 0;
+		}
+	return yd_forward_fail(-ENOENT, "there is no dimension \"%s\"", name);
+}
+
+int yd_forward_inq_varid(const struct yd_forward_file *file, const char *name, int *var)
+{
+	if (check_lookup(file, name, var))
+		return -EINVAL;
+	for (int i = 0; i < file->schema.variable_count; i++)
+		if (!strcmp(file->schema.variables[i].name, name)) {
+			*var = i;
+			return 0;
+		}
+	return yd_forward_fail(-ENOENT, "there is no variable \"%s\"", name);
+}
+
+int yd_forward_inq_dimlen(const struct yd_forward_file *file, int dim, MPI_Offset *length)
+{
+	if (check_file(file) || yd_schema_check_dim(&file->schema, dim))
+		return -EINVAL;
+	if (!length)
+		return yd_forward_fail(-EINVAL, "a length needs an output");
+	if (file->schema.dims[dim].length != NC_UNLIMITED) {
+		*length = file->schema.dims[dim].length;
+		return 0;
+	}
+	if (yd_forward_check_revision(file->forward, "the number of records"))
+		return -EOPNOTSUPP;
+	*length = file->schema.records;
+	return 0;
+}
+
+int yd_forward_inq_var(const struct yd_forward_file *file, int var, nc_type *type, int *ndims,
+		       int *dims)
+{
+	const struct yd_variable *variable;
+
+	if (check_file(file) || yd_schema_check_variable(&file->schema, var))
+		return -EINVAL;
+	variable = &file->schema.variables[var];
+	if (type)
+		*type = variable->type;
+	if (ndims)
+		*ndims = variable->ndims;
+	if (dims)
+		memcpy(dims, variable->dims, (size_t)variable->ndims * sizeof(*dims));
+	return 0;
 }

@@ -5,6 +5,9 @@
  *
  * Any I/O rank may ask for a round, and all join at once with whatever they hold, even nothing. So
  * no write waits for a compute rank, and a full ring always drains.
+ *
+ * A compute rank goes on after a command that has no reply. Its later messages stay in its channel
+ * until the command has run, which keeps its later puts in its ring.
  */
 #include "forward/io_server.h"
 
@@ -58,10 +61,10 @@ static void send_msg(struct yd_io_peer *peer, enum yd_forward_msg_kind kind, uin
 	(void)yd_channel_send(peer->channel, &msg, sizeof(msg));
 }
 
-static void send_error(struct yd_io_peer *peer, enum yd_forward_msg_kind kind,
+static void send_error(struct yd_io_peer *peer, enum yd_forward_msg_kind kind, uint64_t value,
 		       const struct yd_forward_error *error)
 {
-	const struct yd_forward_reply message = { .msg.kind = kind, .error = *error };
+	const struct yd_forward_reply message = { { .kind = kind, .value = value }, *error };
 
 	(void)yd_channel_send(peer->channel, &message, sizeof(message));
 }
@@ -77,13 +80,17 @@ static void request_round(struct io_state *state, uint64_t round)
 			send_msg(peer, YD_FORWARD_ROUND, round);
 }
 
+static bool is_command(uint32_t kind)
+{
+	return (kind >= YD_FORWARD_CREATE && kind <= YD_FORWARD_FINALIZE) ||
+	       (kind >= YD_FORWARD_OPEN && kind <= YD_FORWARD_FILL_RECORD);
+}
+
 static bool handle_compute_rank_msg(struct io_state *state, struct yd_io_peer *peer,
 				    struct yd_forward_msg **message, size_t body_length)
 {
 	struct yd_forward_msg *msg = *message;
 
-	if (peer->command)
-		return false;
 	if (msg->kind == YD_FORWARD_HEAD) {
 		if (msg->value < peer->head || msg->value % 8 ||
 		    msg->value - peer->tail > state->server->ring_size)
@@ -91,8 +98,7 @@ static bool handle_compute_rank_msg(struct io_state *state, struct yd_io_peer *p
 		peer->head = msg->value;
 		return true;
 	}
-	if (msg->kind < YD_FORWARD_CREATE || msg->kind > YD_FORWARD_FINALIZE ||
-	    msg->file >= YD_FORWARD_FILES_MAX)
+	if (!is_command(msg->kind) || msg->file >= YD_FORWARD_FILES_MAX)
 		return false;
 	peer->command = msg;
 	peer->body_length = body_length;
@@ -116,13 +122,14 @@ static bool handle_io_rank_msg(struct io_state *state, struct yd_io_peer *peer,
 	return true;
 }
 
-static void receive(struct io_state *state, struct yd_io_peer *peer)
+/* Returns whether there was a message that could be received now. */
+static bool receive(struct io_state *state, struct yd_io_peer *peer)
 {
 	struct yd_forward_msg *msg;
 	size_t length;
 
-	if (yd_channel_peek(peer->channel, 0, &length))
-		return;
+	if (peer->command || yd_channel_peek(peer->channel, 0, &length))
+		return false;
 	msg = malloc(length + 1);
 	if (!msg)
 		fail_peer(state, peer, "out of memory for its message");
@@ -133,12 +140,12 @@ static void receive(struct io_state *state, struct yd_io_peer *peer)
 			      : handle_io_rank_msg(state, peer, msg, length)))
 		fail_peer(state, peer, "it sent a malformed message");
 	free(msg);
+	return true;
 }
 
 static void handle_event(struct io_state *state, const struct yd_event *event)
 {
 	struct yd_io_peer *peer = event->user;
-	size_t length;
 
 	if (event->type == YD_EVENT_MESSAGE) {
 		receive(state, peer);
@@ -149,8 +156,8 @@ static void handle_event(struct io_state *state, const struct yd_event *event)
 		send_msg(peer, YD_FORWARD_TAIL, peer->tail);
 	} else if (event->type == YD_EVENT_DONE || event->type == YD_EVENT_CLOSED) {
 		/* Its last messages may say why it left. */
-		while (!state->failure.status && !yd_channel_peek(peer->channel, 0, &length))
-			receive(state, peer);
+		while (!state->failure.status && receive(state, peer))
+			continue;
 		if (!peer->said_bye)
 			fail_peer(state, peer,
 				  event->status ? strerror(-event->status)
@@ -227,9 +234,47 @@ static void submit_command(struct io_state *state)
 	state->command_submitted = true;
 }
 
-static void end_round(struct io_state *state)
+static void send_schema(struct io_state *state)
 {
 	const struct yd_round *round = &state->round;
+	const struct yd_forward_msg msg = { .kind = YD_FORWARD_SCHEMA,
+					    .value = (uint64_t)round->format };
+	struct yd_forward_msg *message =
+		yd_forward_msg_create(msg, round->schema.bytes, round->schema.length);
+
+	if (!message)
+		yd_forward_error_save(
+			&state->failure,
+			yd_forward_fail(-ENOMEM, "out of memory for a file's header"));
+	for_each_peer(peer, state)
+		if (message && peer->ring)
+			(void)yd_channel_send(peer->channel, message,
+					      sizeof(msg) + round->schema.length);
+	free(message);
+}
+
+static void finish_command(struct io_state *state)
+{
+	const struct yd_round *round = &state->round;
+	uint32_t kind = round->command->kind;
+
+	for_each_peer(peer, state)
+		if (peer->ring && kind != YD_FORWARD_FILL_RECORD)
+			send_error(peer, YD_FORWARD_REPLY, (uint64_t)round->records, &round->error);
+	if (kind == YD_FORWARD_OPEN && !round->error.status)
+		send_schema(state);
+	for_each_peer(peer, state) {
+		free(peer->command);
+		peer->command = NULL;
+		/* A message that waited has had its event. */
+		if (peer->ring && !round->last)
+			receive(state, peer);
+	}
+}
+
+static void end_round(struct io_state *state)
+{
+	struct yd_round *round = &state->round;
 
 	state->writing = false;
 	state->used = 0;
@@ -237,16 +282,11 @@ static void end_round(struct io_state *state)
 		return;
 	state->command_submitted = false;
 	state->finished = round->last;
-	if (round->last && round->error.status) {
+	if (round->last && round->error.status)
 		state->failure = round->error;
-		return;
-	}
-	for_each_peer(peer, state) {
-		if (peer->ring)
-			send_error(peer, YD_FORWARD_REPLY, &round->error);
-		free(peer->command);
-		peer->command = NULL;
-	}
+	else
+		finish_command(state);
+	yd_definitions_clear(&round->schema);
 }
 
 /* The last I/O rank to get a command asks for the round in which all have it. */
@@ -294,7 +334,7 @@ static void *run_puller(void *argument)
 	}
 	for_each_peer(peer, state) {
 		if (state->failure.status)
-			send_error(peer, YD_FORWARD_LOST, &state->failure);
+			send_error(peer, YD_FORWARD_LOST, 0, &state->failure);
 		else if (!peer->ring)
 			send_msg(peer, YD_FORWARD_BYE, 0);
 	}
@@ -339,6 +379,7 @@ int yd_io_server_run(struct yd_io_server *server, MPI_Comm io_ranks)
 	}
 	for_each_peer(peer, state)
 		free(peer->command);
+	yd_definitions_clear(&state->round.schema);
 	yd_writer_close(&state->writer);
 	sem_destroy(&state->start);
 	free(state);

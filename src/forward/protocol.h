@@ -5,10 +5,15 @@
 #ifndef YD_FORWARD_PROTOCOL_H
 #define YD_FORWARD_PROTOCOL_H
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "forward/error.h"
 
 #define YD_FORWARD_VERSION 1
 #define YD_DEFINITIONS_MAX ((size_t)256 << 20)
+/* Of all records of a file. PnetCDF lets a larger offset wrap onto other data. */
+#define YD_RECORD_BYTES_MAX ((int64_t)1 << 62)
 
 struct yd_forward_hello {
 	uint32_t version;
@@ -27,10 +32,16 @@ enum yd_forward_msg_kind {
 	YD_FORWARD_FINALIZE,
 	/* From an I/O rank. */
 	YD_FORWARD_TAIL,  /* value: the bytes ever pulled from the ring */
-	YD_FORWARD_REPLY, /* body: a struct yd_forward_error */
+	YD_FORWARD_REPLY, /* value: the file's records; body: a struct yd_forward_error */
 	YD_FORWARD_LOST,  /* body: a struct yd_forward_error; the job is over */
 	YD_FORWARD_ROUND, /* value: the round of writing that an I/O rank asks the others to join */
 	YD_FORWARD_BYE,	  /* the close that follows is not a failure */
+	/* Commands of revision 1. */
+	YD_FORWARD_OPEN,	/* body: the path, with its NUL */
+	YD_FORWARD_PUT_ATT,	/* body: the definition of an attribute */
+	YD_FORWARD_FILL_RECORD, /* value: the record; body: the variable, in 32 bits; no reply */
+	/* From an I/O rank, after the reply to an open that succeeded. */
+	YD_FORWARD_SCHEMA, /* value: the format; body: definitions */
 };
 
 struct yd_forward_msg {
@@ -44,7 +55,13 @@ struct yd_forward_reply {
 	struct yd_forward_error error;
 };
 
-enum yd_definition_kind { YD_DEFINE_DIM = 1, YD_DEFINE_VAR, YD_DEFINE_ATT };
+enum yd_definition_kind {
+	YD_DEFINE_DIM = 1,
+	YD_DEFINE_VAR,
+	YD_DEFINE_ATT,
+	YD_DEFINE_FILL, /* revision 1: length is 1 to fill var, or all for NC_GLOBAL, and 0 not to
+			 */
+};
 
 /* An attribute's values follow it, padded. */
 struct yd_definition {
@@ -67,6 +84,19 @@ struct yd_section {
 };
 
 _Static_assert(sizeof(MPI_Offset) == 8, "offsets travel as 64 bits");
+
+/* A message with its body, which the caller frees, or NULL. */
+static inline struct yd_forward_msg *yd_forward_msg_create(struct yd_forward_msg msg,
+							   const void *body, size_t length)
+{
+	struct yd_forward_msg *message = malloc(sizeof(msg) + length);
+
+	if (message)
+		*message = msg;
+	if (message && length)
+		memcpy(message + 1, body, length);
+	return message;
+}
 
 static inline size_t yd_padded(size_t bytes)
 {

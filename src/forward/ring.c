@@ -52,7 +52,7 @@ static int receive_msg(struct yd_ring *ring, int timeout_ms, struct yd_forward_r
 		ring->tail = msg->value;
 		return 0;
 	}
-	if (length == sizeof(*reply) && msg->kind == YD_FORWARD_REPLY)
+	if (length == sizeof(*reply) && msg->kind == YD_FORWARD_REPLY && reply->error.status <= 0)
 		return 0;
 	if (length == sizeof(*reply) && msg->kind == YD_FORWARD_LOST && reply->error.status < 0) {
 		ring->lost = reply->error;
@@ -97,18 +97,35 @@ static int announce(struct yd_ring *ring)
 	return send_msg(ring, &msg, sizeof(msg));
 }
 
+/* How many of the next @length bytes come before the ring's end. */
+static size_t before_wrap(const struct yd_ring *ring, size_t length)
+{
+	size_t room = ring->size - ring->head % ring->size;
+
+	return length < room ? length : room;
+}
+
 static void append(struct yd_ring *ring, const void *bytes, size_t length)
 {
-	size_t at = ring->head % ring->size;
-	size_t first = length < ring->size - at ? length : ring->size - at;
+	size_t first = before_wrap(ring, length);
 
-	memcpy(ring->bytes + at, bytes, first);
+	memcpy(ring->bytes + ring->head % ring->size, bytes, first);
 	memcpy(ring->bytes, (const uint8_t *)bytes + first, length - first);
 	ring->head += length;
 }
 
+/* The head and the ring's size are multiples of 8, so no value is cut in two. */
+static void append_values(struct yd_ring *ring, struct yd_values *values, size_t length)
+{
+	size_t first = before_wrap(ring, length);
+
+	yd_values_read(values, ring->bytes + ring->head % ring->size, first);
+	yd_values_read(values, ring->bytes, length - first);
+	ring->head += yd_padded(length);
+}
+
 int yd_ring_put(struct yd_ring *ring, const struct yd_section *section, const MPI_Offset *start,
-		const MPI_Offset *count, const void *values)
+		const MPI_Offset *count, struct yd_values *values)
 {
 	size_t length = yd_section_header_size(section->ndims) + yd_padded(section->bytes);
 	struct yd_forward_reply reply;
@@ -122,8 +139,7 @@ int yd_ring_put(struct yd_ring *ring, const struct yd_section *section, const MP
 	append(ring, section, sizeof(*section));
 	append(ring, start, section->ndims * sizeof(*start));
 	append(ring, count, section->ndims * sizeof(*count));
-	append(ring, values, section->bytes);
-	ring->head = yd_padded(ring->head);
+	append_values(ring, values, section->bytes);
 	if (ring->head - ring->announced < ring->size / ANNOUNCEMENTS_PER_LAP)
 		return 0;
 	return announce(ring);
@@ -132,32 +148,65 @@ int yd_ring_put(struct yd_ring *ring, const struct yd_section *section, const MP
 static int send_command(struct yd_ring *ring, struct yd_forward_msg msg, const void *body,
 			size_t length)
 {
-	struct yd_forward_msg *message = malloc(sizeof(msg) + length);
+	struct yd_forward_msg *message = yd_forward_msg_create(msg, body, length);
 	int rc;
 
 	if (!message)
 		return yd_forward_fail(-ENOMEM, "out of memory for a command of %zu bytes", length);
-	*message = msg;
-	if (length)
-		memcpy(message + 1, body, length);
 	rc = send_msg(ring, message, sizeof(msg) + length);
 	free(message);
 	return rc;
 }
 
-int yd_ring_command(struct yd_ring *ring, struct yd_forward_msg msg, const void *body,
-		    size_t length)
+int yd_ring_post_command(struct yd_ring *ring, struct yd_forward_msg msg, const void *body,
+			 size_t length)
 {
-	struct yd_forward_reply reply = { 0 };
 	int rc = yd_forward_error_raise(&ring->lost);
 
 	if (!rc)
 		rc = announce(ring);
-	if (!rc)
-		rc = send_command(ring, msg, body, length);
+	return rc ? rc : send_command(ring, msg, body, length);
+}
+
+int yd_ring_command(struct yd_ring *ring, struct yd_forward_msg msg, const void *body,
+		    size_t length, MPI_Offset *records)
+{
+	struct yd_forward_reply reply = { 0 };
+	int rc = yd_ring_post_command(ring, msg, body, length);
+
 	if (rc)
 		return rc;
 	while ((!rc || rc == -EAGAIN) && reply.msg.kind != YD_FORWARD_REPLY)
 		rc = receive_msg(ring, -1, &reply);
-	return rc ? rc : yd_forward_error_raise(&reply.error);
+	if (rc)
+		return rc;
+	*records = (MPI_Offset)reply.msg.value;
+	return yd_forward_error_raise(&reply.error);
+}
+
+int yd_ring_receive_schema(struct yd_ring *ring, struct yd_forward_msg **out, size_t *body_length)
+{
+	struct yd_forward_msg *msg;
+	size_t length;
+	int rc;
+
+	do
+		rc = yd_channel_peek(ring->channel, -1, &length);
+	while (rc == -EAGAIN);
+	if (rc)
+		return fail_ring(ring, yd_last_error());
+	msg = malloc(length + 1);
+	if (!msg)
+		rc = fail_ring(ring, "out of memory for its message");
+	else if (yd_channel_recv(ring->channel, length, 0, msg, &length))
+		rc = fail_ring(ring, yd_last_error());
+	else if (length < sizeof(*msg) || msg->kind != YD_FORWARD_SCHEMA)
+		rc = fail_ring(ring, "it sent a malformed message");
+	if (rc) {
+		free(msg);
+		return rc;
+	}
+	*out = msg;
+	*body_length = length - sizeof(*msg);
+	return 0;
 }

@@ -2,7 +2,7 @@
 #ifndef YD_FORWARD_RING_H
 #define YD_FORWARD_RING_H
 
-#include "forward/protocol.h"
+#include "forward/values.h"
 
 struct yd_ring {
 	struct yd_channel *channel;
@@ -29,12 +29,19 @@ static inline size_t yd_ring_section_max(const struct yd_ring *ring)
 	return ring->size / 4;
 }
 
-/* Waits for room, and appends a section. */
+/* Waits for room, and appends a section with the next of @values. */
 int yd_ring_put(struct yd_ring *ring, const struct yd_section *section, const MPI_Offset *start,
-		const MPI_Offset *count, const void *values);
+		const MPI_Offset *count, struct yd_values *values);
 
-/* Has the I/O ranks carry out a command, after all earlier puts, and returns their result. */
+/* Has the I/O ranks carry out a command, after all earlier puts and before all later ones. */
+int yd_ring_post_command(struct yd_ring *ring, struct yd_forward_msg msg, const void *body,
+			 size_t length);
+
+/* Posts a command, and returns its result. A reply sets @records, those of the command's file. */
 int yd_ring_command(struct yd_ring *ring, struct yd_forward_msg msg, const void *body,
-		    size_t length);
+		    size_t length, MPI_Offset *records);
+
+/* Receives the YD_FORWARD_SCHEMA that follows an open. The caller frees @msg. */
+int yd_ring_receive_schema(struct yd_ring *ring, struct yd_forward_msg **msg, size_t *body_length);
 
 #endif

@@ -4,7 +4,6 @@
  * not order requests that overlap, so an overlap starts a new group.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -13,8 +12,7 @@
 #include "forward/collective.h"
 #include "forward/writer.h"
 
-#define GROUP_MAX 1024	 /* bounds the search for overlaps */
-#define FAILED INT64_MAX /* in place of an end offset; wins the reduction by MPI_MAX */
+#define GROUP_MAX 1024 /* bounds the search for overlaps */
 
 struct group {
 	struct yd_section *sections[GROUP_MAX];
@@ -26,27 +24,42 @@ static uint8_t *values_of(struct yd_section *section)
 	return (uint8_t *)section + yd_section_header_size(section->ndims);
 }
 
-/* PnetCDF checks the bounds, but trusts the buffer to be as long as the counts say. */
+/* Space is reserved before PnetCDF sees a section, so its bounds are checked here. */
+static bool is_within(const struct yd_output *output, int dim, MPI_Offset start, MPI_Offset count)
+{
+	MPI_Offset length = 0;
+	int unlimited = -1;
+
+	if (start < 0 || count < 1)
+		return false;
+	ncmpi_inq_unlimdim(output->ncid, &unlimited);
+	if (dim == unlimited)
+		return yd_output_can_hold(output, start, count);
+	ncmpi_inq_dimlen(output->ncid, dim, &length);
+	return count <= length - start;
+}
+
+/* PnetCDF trusts the buffer to be as long as the counts say. */
 static bool is_valid(const struct yd_writer *writer, const struct yd_section *section, size_t room)
 {
 	const struct yd_output *output;
+	int ndims, dims[YD_FORWARD_DIMS_MAX];
 	size_t header, bytes;
 	nc_type type;
-	int ndims;
 
 	if (room < sizeof(*section) || section->file >= YD_FORWARD_FILES_MAX)
 		return false;
 	output = &writer->outputs[section->file];
 	header = yd_section_header_size(section->ndims);
-	if (!output->defined || header > room || section->bytes > room - header ||
-	    ncmpi_inq_var(output->ncid, section->var, NULL, &type, &ndims, NULL, NULL) ||
+	if (!output->laid_out || header > room || section->bytes > room - header ||
+	    ncmpi_inq_var(output->ncid, section->var, NULL, &type, &ndims, dims, NULL) ||
 	    ndims != section->ndims)
 		return false;
 	bytes = yd_type_size(type);
 	for (int i = 0; i < ndims; i++) {
-		MPI_Offset start = section->shape[i], count = section->shape[ndims + i];
+		MPI_Offset count = section->shape[ndims + i];
 
-		if (start < 0 || count < 1 || count > INT64_MAX - start ||
+		if (!is_within(output, dims[i], section->shape[i], count) ||
 		    __builtin_mul_overflow(bytes, count, &bytes))
 			return false;
 	}
@@ -130,64 +143,6 @@ static uint8_t *fill_group(struct yd_writer *writer, uint8_t *at, uint8_t *end, 
 	return at;
 }
 
-/* Where a section lies in its file: within @length bytes from @offset, in each of its records. */
-struct extent {
-	uint64_t offset, length, records, record_size;
-};
-
-static struct extent locate(int ncid, const struct yd_section *section)
-{
-	const MPI_Offset *start = section->shape, *count = start + section->ndims;
-	int dims[YD_FORWARD_DIMS_MAX], unlimited = -1;
-	MPI_Offset base = 0, record_size = 0;
-	struct extent extent;
-	nc_type type = NC_NAT;
-	uint64_t stride;
-
-	ncmpi_inq_var(ncid, section->var, NULL, &type, NULL, dims, NULL);
-	ncmpi_inq_varoffset(ncid, section->var, &base);
-	ncmpi_inq_unlimdim(ncid, &unlimited);
-	ncmpi_inq_recsize(ncid, &record_size);
-	stride = yd_type_size(type);
-	extent = (struct extent){ (uint64_t)base, stride, 1, (uint64_t)record_size };
-	for (int i = section->ndims - 1; i >= 0; i--) {
-		MPI_Offset length = 0;
-
-		if (dims[i] == unlimited) {
-			extent.offset += (uint64_t)start[i] * extent.record_size;
-			extent.records = (uint64_t)count[i];
-			break;
-		}
-		extent.offset += (uint64_t)start[i] * stride;
-		extent.length += (uint64_t)(count[i] - 1) * stride;
-		ncmpi_inq_dimlen(ncid, dims[i], &length);
-		stride *= (uint64_t)length;
-	}
-	return extent;
-}
-
-/*
- * MPI-IO does not say why a write failed, so a lack of space is found beforehand where it can be.
- * Returns the section's end in the file, or FAILED.
- */
-static int64_t reserve_space(struct yd_output *output, const struct yd_section *section)
-{
-	struct extent extent = locate(output->ncid, section);
-
-	for (uint64_t i = 0; i < extent.records && !output->failure.status; i++) {
-		if (!fallocate(output->fd, FALLOC_FL_KEEP_SIZE,
-			       (off_t)(extent.offset + i * extent.record_size),
-			       (off_t)extent.length))
-			continue;
-		if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)
-			yd_output_fail(output, "write", errno);
-		break;
-	}
-	if (output->failure.status)
-		return FAILED;
-	return (int64_t)(extent.offset + (extent.records - 1) * extent.record_size + extent.length);
-}
-
 /*
  * ROMIO reads the gaps between sections and writes them back, and past the file's end it writes
  * whatever its buffer held. All I/O ranks extend to the same @end, so none cuts off another's data.
@@ -232,15 +187,17 @@ static bool write_group(struct yd_writer *writer, const struct group *group, boo
 	int64_t ends[YD_FORWARD_FILES_MAX + 1] = { [YD_FORWARD_FILES_MAX] = more };
 
 	for (size_t i = 0; i < group->count; i++) {
-		size_t file = group->sections[i]->file;
-		int64_t end = reserve_space(&writer->outputs[file], group->sections[i]);
+		const struct yd_section *section = group->sections[i];
+		size_t file = section->file;
+		int64_t end = yd_output_reserve(&writer->outputs[file], section->var,
+						section->shape, section->shape + section->ndims);
 
 		if (end > ends[file])
 			ends[file] = end;
 	}
 	yd_collective_reduce(writer->comm, ends, YD_FORWARD_FILES_MAX + 1, MPI_INT64_T, MPI_MAX);
 	for (size_t file = 0; file < YD_FORWARD_FILES_MAX; file++) {
-		if (!ends[file] || ends[file] == FAILED)
+		if (!ends[file] || ends[file] == YD_OUTPUT_FAILED)
 			continue;
 		extend(&writer->outputs[file], ends[file]);
 		write_file(&writer->outputs[file], file, group);

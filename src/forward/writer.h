@@ -2,19 +2,7 @@
 #ifndef YD_FORWARD_WRITER_H
 #define YD_FORWARD_WRITER_H
 
-#include <stdbool.h>
-
-#include "forward/protocol.h"
-
-/* An open netCDF file. */
-struct yd_output {
-	char *path; /* NULL if the slot is free */
-	int ncid;
-	int fd;		  /* while defined: to reserve space, and to learn of failed write-backs */
-	int64_t extended; /* the length that writes have needed */
-	bool defined;
-	struct yd_forward_error failure;
-};
+#include "forward/output.h"
 
 struct yd_writer {
 	MPI_Comm comm;
@@ -32,18 +20,16 @@ struct yd_round {
 	bool answered; /* every I/O rank had the command, so error is its result */
 	bool last;     /* the server stops after this round */
 	struct yd_forward_error error;
+	MPI_Offset records; /* of the command's file */
+	/* Of a file that the command opened. The caller clears the list. */
+	struct yd_definitions schema;
+	int format;
 };
 
 void yd_writer_open(struct yd_writer *writer, MPI_Comm comm);
 
 /* PnetCDF keeps any file that is still open: closing is collective, and a rank may be gone. */
 void yd_writer_close(struct yd_writer *writer);
-
-/* Saves PnetCDF's @status as the file's error, unless the file has failed already. */
-void yd_output_check(struct yd_output *output, const char *action, int status);
-
-/* Saves an errno as the file's error, unless the file has failed already. */
-void yd_output_fail(struct yd_output *output, const char *action, int error);
 
 /* Collective. Merges and writes sections. Merging overwrites the buffer. */
 void yd_writer_write(struct yd_writer *writer, uint8_t *sections, size_t length);

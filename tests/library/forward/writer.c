@@ -1,10 +1,5 @@
-/*
- * writer IO_RANKS RING_SIZE: write the same files twice, through the I/O ranks into forwarded/ and
- * through PnetCDF alone into direct/.
- */
-#include <stdint.h>
-
-#include "job.h"
+/* writer IO_RANKS RING_SIZE: sections of all shapes and sizes, in their variables' own types. */
+#include "both_ways.h"
 
 #define ROWS 131
 #define COLUMNS 257
@@ -13,94 +8,13 @@
 #define BOX_ROUNDS 4
 #define BOXES 150
 
-struct file {
-	struct yd_forward_file *forwarded;
-	int direct;
-};
-
-struct span {
-	MPI_Offset start, count;
-};
-
-static struct yd_forward *forward; /* NULL for the direct pass */
-static MPI_Comm compute;
-static int rank, ranks;
 static double values[ROWS * COLUMNS];
-
-/* ---- Each call, in both ways ---- */
-
-static struct file create(const char *name, int mode)
-{
-	struct file file = { 0 };
-	char path[64];
-
-	snprintf(path, sizeof(path), "%s/%s", forward ? "forwarded" : "direct", name);
-	ok(forward ? yd_forward_create(forward, path, mode, &file.forwarded)
-		   : ncmpi_create(compute, path, mode, MPI_INFO_NULL, &file.direct));
-	return file;
-}
-
-static int def_dim(struct file file, const char *name, MPI_Offset length)
-{
-	int dim;
-
-	ok(forward ? yd_forward_def_dim(file.forwarded, name, length, &dim)
-		   : ncmpi_def_dim(file.direct, name, length, &dim));
-	return dim;
-}
-
-static int def_var(struct file file, const char *name, nc_type type, int ndims, const int *dims)
-{
-	int var;
-
-	ok(forward ? yd_forward_def_var(file.forwarded, name, type, ndims, dims, &var)
-		   : ncmpi_def_var(file.direct, name, type, ndims, dims, &var));
-	return var;
-}
-
-static void put_att(struct file file, int var, const char *name, nc_type type, MPI_Offset count,
-		    const void *from)
-{
-	ok(forward ? yd_forward_put_att(file.forwarded, var, name, type, count, from)
-		   : ncmpi_put_att(file.direct, var, name, type, count, from));
-}
-
-static void enddef(struct file file)
-{
-	ok(forward ? yd_forward_enddef(file.forwarded)
-		   : ncmpi_enddef(file.direct) || ncmpi_begin_indep_data(file.direct));
-}
 
 static void put(struct file file, int var, const MPI_Offset *start, const MPI_Offset *count)
 {
 	ok(forward ? yd_forward_put(file.forwarded, var, start, count, values)
 		   : ncmpi_put_vara(file.direct, var, start, count, values, 0, MPI_DATATYPE_NULL));
 	memset(values, 0x55, 4096); /* the buffer is ours again */
-}
-
-static void order_puts(struct file file)
-{
-	ok(forward ? yd_forward_sync(file.forwarded) : MPI_Barrier(compute));
-}
-
-static void close_file(struct file file)
-{
-	ok(forward ? yd_forward_close(file.forwarded) : ncmpi_close(file.direct));
-}
-
-/* ---- Data ---- */
-
-static uint64_t random_state;
-
-static uint64_t next_random(void)
-{
-	random_state = random_state * 6364136223846793005U + 1442695040888963407U;
-	return random_state >> 24;
-}
-
-static MPI_Offset below(MPI_Offset limit)
-{
-	return (MPI_Offset)(next_random() % (uint64_t)limit);
 }
 
 /* Any bytes make an integer. Reals are kept finite, since all NaNs print alike. */
@@ -117,15 +31,6 @@ static void fill(nc_type type, MPI_Offset count)
 		else
 			memcpy(&values[i], &bits, 8);
 	}
-}
-
-/* Shares grow with the square of the index, so no two are alike, and the first may be empty. */
-static struct span share(MPI_Offset length, MPI_Offset index, MPI_Offset shares)
-{
-	MPI_Offset start = length * index * index / (shares * shares);
-	MPI_Offset end = length * (index + 1) * (index + 1) / (shares * shares);
-
-	return (struct span){ start, end - start };
 }
 
 /* ---- Files ---- */
@@ -248,13 +153,12 @@ static void write_boxes(void)
 
 static void write_files(void)
 {
-	const char *seed = getenv("YONDER_TEST_SEED");
 	struct file empty = create("empty.nc", NC_CLOBBER);
 
 	def_dim(empty, "closed_in_define_mode", 1);
 	close_file(empty);
 	write_types();
-	random_state += seed ? strtoull(seed, NULL, 0) : 0;
+	random_state += test_seed();
 	write_grids();
 	write_large();
 	write_boxes();
@@ -262,22 +166,5 @@ static void write_files(void)
 
 int main(int argc, char **argv)
 {
-	struct yd_forward_options options = { .size = sizeof(options), .timeout_ms = 60000 };
-
-	MPI_Init(&argc, &argv);
-	expect(argc, 3);
-	options.ring_size = (size_t)number(argv[2]);
-	ok(yd_forward_init(MPI_COMM_WORLD, number(argv[1]), &options, &compute, &forward));
-	if (forward) {
-		rank = rank_in(compute);
-		ranks = size_of(compute);
-		expect(ranks, size_of(MPI_COMM_WORLD) - number(argv[1]));
-		write_files();
-		ok(yd_forward_finalize(forward));
-		forward = NULL;
-		write_files();
-		MPI_Comm_free(&compute);
-	}
-	MPI_Finalize();
-	return 0;
+	return write_both_ways(argc, argv, write_files);
 }
