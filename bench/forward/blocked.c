@@ -1,7 +1,9 @@
 /*
  * mpirun -n RANKS yonder-forward FILE RECORDS: the time that compute ranks spend blocked in output,
- * beside a memcpy and direct PnetCDF, and the memory that forwarding takes. The last rank does I/O.
+ * beside a plain loop and direct PnetCDF, and the memory that forwarding takes. The last rank does
+ * I/O.
  */
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,12 +20,25 @@
 
 enum method { FORWARDED, COPIED, DIRECT, METHODS };
 
+/* The field is of doubles. Its variable has each of these types in turn. */
+static const struct kind {
+	const char *row, *loop;
+	nc_type type;
+	bool filled; /* each record is filled before it is put */
+} kinds[] = {
+	{ "", "memcpy", NC_DOUBLE, false },
+	{ ", after a fill", "memcpy", NC_DOUBLE, true },
+	{ ", to float", "converting loop", NC_FLOAT, false },
+	{ ", to int", "converting loop", NC_INT, false },
+};
+
 /* In seconds. */
 struct timing {
 	double puts[RECORDS_MAX], total, close;
 };
 
 static struct timing timings[METHODS];
+static const struct kind *kind;
 static MPI_Comm compute;
 static int rank, ranks, records;
 static double field[CELLS];
@@ -80,13 +95,16 @@ static void run_forwarded(struct yd_forward *forward, const char *path)
 	check(yd_forward_create(forward, path, NC_64BIT_DATA, &file), NULL);
 	check(yd_forward_def_dim(file, "time", NC_UNLIMITED, &dims[0]), NULL);
 	check(yd_forward_def_dim(file, "cell", (MPI_Offset)ranks * CELLS, &dims[1]), NULL);
-	check(yd_forward_def_var(file, "field", NC_DOUBLE, 2, dims, &var), NULL);
+	check(yd_forward_def_var(file, "field", kind->type, 2, dims, &var), NULL);
+	check(yd_forward_def_var_fill(file, var, !kind->filled, NULL), NULL);
 	check(yd_forward_enddef(file), NULL);
 	for (int i = 0; i < records; i++) {
 		const MPI_Offset start[] = { i, (MPI_Offset)rank * CELLS }, count[] = { 1, CELLS };
 
 		since = finish_step(i);
-		check(yd_forward_put(file, var, start, count, field), NULL);
+		if (kind->filled)
+			check(yd_forward_fill_var_rec(file, var, i), NULL);
+		check(yd_forward_put_typed(file, var, start, count, NULL, NC_DOUBLE, field), NULL);
 		note_put(FORWARDED, i, since);
 	}
 	since = MPI_Wtime();
@@ -94,9 +112,23 @@ static void run_forwarded(struct yd_forward *forward, const char *path)
 	timings[FORWARDED].close = MPI_Wtime() - since;
 }
 
+/* The loops have a constant length, so the compiler vectorises them. They check no range. */
+static void copy_field(void *restrict to)
+{
+	if (kind->type == NC_DOUBLE)
+		memcpy(to, field, SECTION_SIZE);
+	else if (kind->type == NC_FLOAT)
+		for (int i = 0; i < CELLS; i++)
+			((float *)to)[i] = (float)field[i];
+	else
+		for (int i = 0; i < CELLS; i++)
+			((int *)to)[i] = (int)field[i];
+}
+
 /* Into memory of the ring's size, whose pages are already there. */
 static void run_copied(void)
 {
+	const int size = kind->type == NC_DOUBLE ? SECTION_SIZE : SECTION_SIZE / 2;
 	char *volatile ring = malloc(RING_SIZE);
 
 	check(!ring, "out of memory");
@@ -104,7 +136,7 @@ static void run_copied(void)
 	for (int i = 0; i < records; i++) {
 		double since = finish_step(i);
 
-		memcpy(ring + i % (RING_SIZE / SECTION_SIZE) * SECTION_SIZE, field, SECTION_SIZE);
+		copy_field(ring + i % (RING_SIZE / size) * size);
 		note_put(COPIED, i, since);
 	}
 	free(ring);
@@ -118,12 +150,15 @@ static void run_direct(const char *path)
 	check_nc(ncmpi_create(compute, path, NC_64BIT_DATA, MPI_INFO_NULL, &file));
 	check_nc(ncmpi_def_dim(file, "time", NC_UNLIMITED, &dims[0]));
 	check_nc(ncmpi_def_dim(file, "cell", (MPI_Offset)ranks * CELLS, &dims[1]));
-	check_nc(ncmpi_def_var(file, "field", NC_DOUBLE, 2, dims, &var));
+	check_nc(ncmpi_def_var(file, "field", kind->type, 2, dims, &var));
+	check_nc(ncmpi_def_var_fill(file, var, !kind->filled, NULL));
 	check_nc(ncmpi_enddef(file));
 	for (int i = 0; i < records; i++) {
 		const MPI_Offset start[] = { i, (MPI_Offset)rank * CELLS }, count[] = { 1, CELLS };
 
 		since = finish_step(i);
+		if (kind->filled)
+			check_nc(ncmpi_fill_var_rec(file, var, i));
 		check_nc(ncmpi_put_vara_double_all(file, var, start, count, field));
 		note_put(DIRECT, i, since);
 	}
@@ -143,13 +178,13 @@ static int ascending(const void *a, const void *b)
 static void print_sample(const char *row, const char *subject, double value, const char *unit)
 {
 	if (rank == 0)
-		printf("{\"row\": \"%s\", \"subject\": \"%s\", \"value\": %.6g, \"unit\": \"%s\"}\n",
-		       row, subject, value, unit);
+		printf("{\"row\": \"%s%s\", \"subject\": \"%s\", \"value\": %.6g, \"unit\": \"%s\"}\n",
+		       row, kind->row, subject, value, unit);
 }
 
 static void report_times(void)
 {
-	static const char *const names[] = { "yonder", "memcpy", "direct PnetCDF" };
+	const char *const names[] = { "yonder", kind->loop, "direct PnetCDF" };
 
 	for (int method = 0; method < METHODS; method++) {
 		struct timing *timing = &timings[method];
@@ -167,16 +202,22 @@ static void report_times(void)
 
 static void measure(struct yd_forward *forward, const char *path, double mib_before)
 {
-	double grown, io_grown;
+	double grown = 0, io_grown;
 
 	MPI_Comm_rank(compute, &rank);
 	MPI_Comm_size(compute, &ranks);
-	run_forwarded(forward, path);
+	for (size_t i = 0; i < sizeof(kinds) / sizeof(kinds[0]); i++) {
+		kind = &kinds[i];
+		memset(timings, 0, sizeof(timings));
+		run_forwarded(forward, path);
+		if (i == 0)
+			grown = largest(peak_mib() - mib_before);
+		run_copied();
+		run_direct(path);
+		report_times();
+	}
 	check(yd_forward_finalize(forward), NULL);
-	grown = largest(peak_mib() - mib_before);
-	run_copied();
-	run_direct(path);
-	report_times();
+	kind = &kinds[0];
 	if (rank == 0) {
 		MPI_Recv(&io_grown, 1, MPI_DOUBLE, ranks, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 		print_sample("growth of peak memory, compute rank", "yonder", grown, "MiB");

@@ -1,10 +1,11 @@
 /*
  * faults SCENARIO IO_RANKS: what compute ranks are told when something goes wrong. Each that was
  * told the right thing prints "passed". The scenario "errors" needs small/, a file system of 256
- * KiB.
+ * KiB, and text.nc, which is not a netCDF file.
  */
 #include <errno.h>
 #include <glob.h>
+#include <math.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -171,6 +172,71 @@ static void refuse_definitions(void)
 	expect(yd_forward_close(file), -EINVAL);
 }
 
+/* Reals that PnetCDF casts to an undefined integer are range errors. A map may run backwards. */
+static void refuse_values(void)
+{
+	const double reals[] = { 1.5, NAN, 0x1p63, -2.5 };
+	struct yd_forward_file *file = define("values.nc");
+	long long found[4];
+	int ncid, dim, var;
+
+	ok(yd_forward_def_dim(file, "four", 4, &dim));
+	ok(yd_forward_def_var(file, "wide", NC_INT64, 1, &dim, &var));
+	expect(yd_forward_put_att(file, var, "_FillValue", NC_DOUBLE, 1, reals), -EINVAL);
+	expect_cause("one NC_INT64");
+	expect(yd_forward_put_att_typed(file, var, "text", NC_CHAR, 1, NC_INT, row), -EINVAL);
+	ok(yd_forward_enddef(file));
+	expect(yd_forward_put_typed(file, var, AT(0), AT(4), AT(-1), NC_DOUBLE, reals + 3),
+	       -EOVERFLOW);
+	expect_cause("\"wide\"");
+	expect(yd_forward_put_typed(file, var, AT(0), AT(4), NULL, NC_CHAR, "text"), -EINVAL);
+	expect(yd_forward_put_typed(file, var, AT(0), AT(4), NULL, 99, reals), -EINVAL);
+	expect(yd_forward_put_typed(file, var, AT(0), AT(4), AT(1LL << 59), NC_DOUBLE, reals),
+	       -ERANGE);
+	ok(yd_forward_close(file));
+	ok(ncmpi_open(MPI_COMM_SELF, "values.nc", NC_NOWRITE, MPI_INFO_NULL, &ncid));
+	ok(ncmpi_get_var_longlong_all(ncid, var, found));
+	ok(ncmpi_close(ncid));
+	expect(memcmp(found, (long long[]){ -2, NC_FILL_INT64, NC_FILL_INT64, 1 }, sizeof(found)),
+	       0);
+}
+
+/* What is refused after the first enddef costs none of the data. */
+static void refuse_late_changes(void)
+{
+	struct yd_forward_file *file = begin("late.nc");
+	int id;
+
+	expect(yd_forward_put_att(file, FIXED, "_FillValue", NC_INT, 1, row), -EINVAL);
+	expect(yd_forward_put_att(file, FIXED, "a/b", NC_INT, 1, &ranks), -EINVAL);
+	expect_cause("a/b");
+	expect(yd_forward_put_att(file, FIXED, "rank", NC_INT, 1, &rank), -EINVAL);
+	expect(yd_forward_set_fill(file, NC_FILL), -EINVAL);
+	expect(yd_forward_fill_var_rec(file, FIXED, 0), -EINVAL);
+	expect(yd_forward_fill_var_rec(file, SERIES, 0), -EINVAL);
+	expect(yd_forward_inq_varid(file, "absent", &id), -ENOENT);
+	expect(yd_forward_inq_dimid(file, "fixed", &id), -ENOENT);
+	ok(put_row(file, LENGTH));
+	ok(yd_forward_sync(file));
+	ok(yd_forward_redef(file));
+	expect(yd_forward_redef(file), -EINVAL);
+	expect(yd_forward_set_fill(file, 1), -EINVAL);
+	ok(yd_forward_def_var(file, "series", NC_INT, 0, NULL, &id));
+	expect(yd_forward_close(file), -EINVAL);
+	check_row("late.nc");
+
+	ok(yd_forward_open(forward, "late.nc", &file));
+	ok(yd_forward_redef(file));
+	ok(yd_forward_def_var_fill(file, SERIES, 0, NULL));
+	ok(yd_forward_enddef(file));
+	expect(yd_forward_fill_var_rec(file, SERIES, -1), -ERANGE);
+	expect(yd_forward_fill_var_rec(file, SERIES, 1LL << 50), -ERANGE);
+	ok(yd_forward_fill_var_rec(file, SERIES, rank));
+	expect(yd_forward_close(file), -EINVAL);
+	expect_cause("record to fill");
+	check_row("late.nc");
+}
+
 static void refuse_paths(void)
 {
 	struct yd_forward_file *file;
@@ -179,6 +245,11 @@ static void refuse_paths(void)
 	expect_cause("nowhere/a.nc");
 	expect(yd_forward_create(forward, "sections.nc", NC_NOCLOBBER, &file), -EEXIST);
 	check_row("sections.nc");
+	expect(yd_forward_open(forward, "absent.nc", &file), -ENOENT);
+	expect(access("absent.nc", F_OK), -1);
+	expect(yd_forward_open(forward, "small", &file), -EISDIR);
+	expect(yd_forward_open(forward, "text.nc", &file), -EINVAL);
+	expect_cause("text.nc");
 }
 
 /* ---- Rest ---- */
@@ -237,6 +308,14 @@ static void rest(void)
 
 /* ---- Failures ---- */
 
+static void remove_full_file(void)
+{
+	MPI_Barrier(compute);
+	if (rank == 0)
+		unlink("small/full.nc");
+	MPI_Barrier(compute);
+}
+
 /* Ranks from @first on overfill a disk. All hear of it, and another file does not suffer. */
 static void fill_disk(int first)
 {
@@ -251,10 +330,20 @@ static void fill_disk(int first)
 	expect_cause("small/full.nc");
 	ok(yd_forward_close(other));
 	check_row("other.nc");
-	MPI_Barrier(compute);
-	if (rank == 0)
-		unlink("small/full.nc");
-	MPI_Barrier(compute);
+	remove_full_file();
+}
+
+/* Fill values that find no space are an error too, in a fixed variable or in a record. */
+static void fill_disk_with_fill_values(int var)
+{
+	struct yd_forward_file *file = define("small/full.nc");
+
+	ok(yd_forward_def_var_fill(file, var, 0, NULL));
+	expect(yd_forward_enddef(file), var == FIXED ? -ENOSPC : 0);
+	if (var == SERIES)
+		ok(yd_forward_fill_var_rec(file, var, 0));
+	expect(yd_forward_close(file), -ENOSPC);
+	remove_full_file();
 }
 
 static bool victim_is_stopped(void)
@@ -286,12 +375,15 @@ static void resume_victim(int number)
 	kill(victim, SIGCONT);
 }
 
-/* With its I/O rank stopped, a put that fits returns, and one that does not waits. */
+/* With its I/O rank stopped, a fill and a put that fits return. A put that does not fit waits. */
 static void stall(void)
 {
-	struct yd_forward_file *file = begin("stalled.nc");
+	struct yd_forward_file *file = begin("stalled.nc"), *filled = define("filled.nc");
 
+	ok(yd_forward_set_fill(filled, NC_FILL));
+	ok(yd_forward_enddef(filled));
 	signal_victim(SIGSTOP);
+	ok(yd_forward_fill_var_rec(filled, SERIES, 0));
 	ok(put_row(file, RING_SIZE / sizeof(int) / 4));
 	MPI_Barrier(compute);
 	if (rank == ranks - 1) {
@@ -300,7 +392,7 @@ static void stall(void)
 	}
 	ok(put_row(file, LENGTH));
 	expect(resumed, rank == ranks - 1);
-	ok(yd_forward_finalize(forward)); /* which closes the file */
+	ok(yd_forward_finalize(forward)); /* which closes the files */
 	check_row("stalled.nc");
 }
 
@@ -308,10 +400,14 @@ static void errors(void)
 {
 	refuse_sections();
 	refuse_definitions();
+	refuse_values();
+	refuse_late_changes();
 	refuse_paths();
 	rest();
 	fill_disk(0);
 	fill_disk(ranks - 1);
+	fill_disk_with_fill_values(FIXED);
+	fill_disk_with_fill_values(SERIES);
 	stall();
 }
 
@@ -330,6 +426,29 @@ static void lose_victim(int number)
 	expect(yd_forward_finalize(forward), -ECONNRESET);
 }
 
+/* The first rank dies while its I/O rank leaves its messages unread, behind a fill. */
+static void lose_compute_rank(void)
+{
+	struct yd_forward_file *file = define("lost.nc");
+	int rc;
+
+	ok(yd_forward_set_fill(file, NC_FILL));
+	ok(yd_forward_enddef(file));
+	if (rank == 0) {
+		for (int record = 0; record < 3; record++)
+			ok(yd_forward_fill_var_rec(file, SERIES, record));
+		puts("passed");
+		fflush(stdout);
+		raise(SIGKILL);
+	}
+	do
+		rc = put_row(file, LENGTH);
+	while (!rc);
+	expect(rc, -ECONNRESET);
+	expect_cause("compute rank 0");
+	expect(yd_forward_finalize(forward), -ECONNRESET);
+}
+
 static int is_io_rank(int io_ranks)
 {
 	return (rank_in(MPI_COMM_WORLD) + 1) % (size_of(MPI_COMM_WORLD) / io_ranks) == 0;
@@ -342,7 +461,7 @@ int main(int argc, char **argv)
 
 	MPI_Init(&argc, &argv);
 	expect(argc, 3);
-	loss = !strcmp(argv[1], "killed") ? SIGKILL : !strcmp(argv[1], "silent") ? SIGSTOP : 0;
+	loss = !strcmp(argv[1], "errors") ? 0 : !strcmp(argv[1], "silent") ? SIGSTOP : SIGKILL;
 	options.timeout_ms = loss == SIGSTOP ? 3000 : 60000;
 	victim = getpid();
 	MPI_Bcast(&victim, 1, MPI_INT, size_of(MPI_COMM_WORLD) - 1, MPI_COMM_WORLD);
@@ -361,7 +480,9 @@ int main(int argc, char **argv)
 	ranks = size_of(compute);
 	for (int i = 0; i < LENGTH; i++)
 		row[i] = rank * LENGTH + i + 1;
-	if (loss)
+	if (!strcmp(argv[1], "compute_killed"))
+		lose_compute_rank();
+	else if (loss)
 		lose_victim(loss);
 	else
 		errors();

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Refusals, a full disk and a lost I/O rank reach every compute rank.
+# Refusals, a full disk and a lost rank reach every compute rank.
 # shellcheck source=tests/library/forward/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -23,8 +23,10 @@ run_scenario() {
 
 mkdir small
 mount -n -t tmpfs -o size=256k small small
+echo "This is text, and longer than any signature of a netCDF file." >text.nc
 run_scenario errors 4 2
 # Without this option, mpirun itself ends the job when a rank dies.
 run_scenario killed 4 2 --enable-recovery
+run_scenario compute_killed 2 1 --enable-recovery
 # A timeout that is short enough to wait for is too short for a busy machine.
 [[ ! ${YONDER_TEST_LONG-} ]] || run_scenario silent 4 2
