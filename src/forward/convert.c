@@ -2,75 +2,112 @@
 
 #include <errno.h>
 #include <float.h>
+#include <string.h>
 
-/* Compilers vectorise a loop at -O2 only if they know its length. */
-#define BLOCK 32
+#define BLOCK 16	   /* values whose range is checked at once */
+#define PREFETCH_AHEAD 256 /* values; while a block is checked, no load is waiting for memory */
 
-/* The numeric types: constant, C type, member of yd_value, and their range as doubles. */
-#define FOR_EACH_TARGET(X, ...)                                         \
-	X(__VA_ARGS__, NC_BYTE, int8_t, i8, INT8_MIN, INT8_MAX)         \
-	X(__VA_ARGS__, NC_UBYTE, uint8_t, u8, 0, UINT8_MAX)             \
-	X(__VA_ARGS__, NC_SHORT, int16_t, i16, INT16_MIN, INT16_MAX)    \
-	X(__VA_ARGS__, NC_USHORT, uint16_t, u16, 0, UINT16_MAX)         \
-	X(__VA_ARGS__, NC_INT, int32_t, i32, INT32_MIN, INT32_MAX)      \
-	X(__VA_ARGS__, NC_UINT, uint32_t, u32, 0, UINT32_MAX)           \
-	X(__VA_ARGS__, NC_INT64, int64_t, i64, -0x1p63, 0x1p63 - 1024)  \
-	X(__VA_ARGS__, NC_UINT64, uint64_t, u64, 0, 0x1p64 - 2048)      \
-	X(__VA_ARGS__, NC_FLOAT, float, f32, -(double)FLT_MAX, FLT_MAX) \
+/* The numeric types: constant, C type, member of yd_value, and range. */
+#define FOR_EACH_TYPE(X, ...)                                        \
+	X(__VA_ARGS__, NC_BYTE, int8_t, i8, INT8_MIN, INT8_MAX)      \
+	X(__VA_ARGS__, NC_UBYTE, uint8_t, u8, 0, UINT8_MAX)          \
+	X(__VA_ARGS__, NC_SHORT, int16_t, i16, INT16_MIN, INT16_MAX) \
+	X(__VA_ARGS__, NC_USHORT, uint16_t, u16, 0, UINT16_MAX)      \
+	X(__VA_ARGS__, NC_INT, int32_t, i32, INT32_MIN, INT32_MAX)   \
+	X(__VA_ARGS__, NC_UINT, uint32_t, u32, 0, UINT32_MAX)        \
+	X(__VA_ARGS__, NC_INT64, int64_t, i64, INT64_MIN, INT64_MAX) \
+	X(__VA_ARGS__, NC_UINT64, uint64_t, u64, 0, UINT64_MAX)      \
+	X(__VA_ARGS__, NC_FLOAT, float, f32, -FLT_MAX, FLT_MAX)      \
 	X(__VA_ARGS__, NC_DOUBLE, double, f64, -DBL_MAX, DBL_MAX)
 
-#define FOR_EACH_PAIR(X)                        \
-	FOR_EACH_TARGET(X, NC_BYTE, int8_t)     \
-	FOR_EACH_TARGET(X, NC_UBYTE, uint8_t)   \
-	FOR_EACH_TARGET(X, NC_SHORT, int16_t)   \
-	FOR_EACH_TARGET(X, NC_USHORT, uint16_t) \
-	FOR_EACH_TARGET(X, NC_INT, int32_t)     \
-	FOR_EACH_TARGET(X, NC_UINT, uint32_t)   \
-	FOR_EACH_TARGET(X, NC_INT64, int64_t)   \
-	FOR_EACH_TARGET(X, NC_UINT64, uint64_t) \
-	FOR_EACH_TARGET(X, NC_FLOAT, float)     \
-	FOR_EACH_TARGET(X, NC_DOUBLE, double)
+#define FOR_EACH_PAIR(X)                      \
+	FOR_EACH_TYPE(X, NC_BYTE, int8_t)     \
+	FOR_EACH_TYPE(X, NC_UBYTE, uint8_t)   \
+	FOR_EACH_TYPE(X, NC_SHORT, int16_t)   \
+	FOR_EACH_TYPE(X, NC_USHORT, uint16_t) \
+	FOR_EACH_TYPE(X, NC_INT, int32_t)     \
+	FOR_EACH_TYPE(X, NC_UINT, uint32_t)   \
+	FOR_EACH_TYPE(X, NC_INT64, int64_t)   \
+	FOR_EACH_TYPE(X, NC_UINT64, uint64_t) \
+	FOR_EACH_TYPE(X, NC_FLOAT, float)     \
+	FOR_EACH_TYPE(X, NC_DOUBLE, double)
 
 #define IS_REAL(type) _Generic((type)0, float : true, double : true, default : false)
+#define UNROLLED _Pragma("GCC unroll 16")
+#define INLINE static inline __attribute__((always_inline))
 
-/*
- * Whether type @To can hold @x. A real type holds NaN but no infinity. An integer type holds
- * neither, although PnetCDF stores an undefined integer for NaN without an error.
- */
-#define FITS(From, To, x, min, max)                                                            \
-	(!IS_REAL(From) ? IS_REAL(To) || ((From)(To)(x) == (x)) & (((To)(x) > 0) == ((x) > 0)) \
-	 : IS_REAL(To)	? !(__builtin_fabs((double)(x)) > (double)(max))                       \
-			: ((double)(x) >= (double)(min)) & ((double)(x) <= (double)(max)))
+typedef int32_t vector_mask __attribute__((vector_size(16)));
 
 /* NOLINTBEGIN(bugprone-macro-parentheses, bugprone-signed-char-misuse, cert-str34-c) */
-#define DEFINE_CONVERTER(from_id, From, to_id, To, member, min, max)                         \
-	static bool From##_to_##To(void *restrict to_bytes, const void *restrict from_bytes, \
-				   size_t count, union yd_value fill)                        \
-	{                                                                                    \
-		const From *from = from_bytes;                                               \
-		To *to = to_bytes;                                                           \
-		bool all_fit = true;                                                         \
-                                                                                             \
-		for (; count >= BLOCK; count -= BLOCK, from += BLOCK, to += BLOCK) {         \
-			From misfits = 0;                                                    \
-                                                                                             \
-			for (size_t i = 0; i < BLOCK; i++)                                   \
-				misfits = FITS(From, To, from[i], min, max) ? misfits : 1;   \
-			if (misfits != 0)                                                    \
-				break;                                                       \
-			for (size_t i = 0; i < BLOCK; i++)                                   \
-				to[i] = (To)from[i];                                         \
-		}                                                                            \
-		for (size_t i = 0; i < count; i++) {                                         \
-			bool fits = FITS(From, To, from[i], min, max);                       \
-                                                                                             \
-			to[i] = fits ? (To)from[i] : fill.member;                            \
-			all_fit &= fits;                                                     \
-		}                                                                            \
-		return all_fit;                                                              \
+
+/*
+ * TYPE_bound() gives the value of TYPE that is nearest to another type's limit, and within it.
+ * TYPE_block_fits() uses vector types, since compilers do not vectorise such a search at -O2.
+ */
+#define DEFINE_CHECKS(unused, id, Type, member, min, max)                                     \
+	INLINE Type Type##_bound(long double limit)                                           \
+	{                                                                                     \
+		Type bound = limit >= (max) ? (max) : limit <= (min) ? (min) : (Type)limit;   \
+		long double step = sizeof(Type) == sizeof(float) ? FLT_EPSILON : DBL_EPSILON; \
+                                                                                              \
+		return limit > 0 && bound > limit ? (Type)(bound * (1 - step / 2)) : bound;   \
+	}                                                                                     \
+                                                                                              \
+	INLINE bool Type##_block_fits(const Type *from, Type low, Type high, bool nan_fits)   \
+	{                                                                                     \
+		Type values __attribute__((vector_size(sizeof(vector_mask))));                \
+		vector_mask misfits = { 0 };                                                  \
+                                                                                              \
+		UNROLLED                                                                      \
+		for (size_t i = 0; i < BLOCK; i += sizeof(values) / sizeof(Type)) {           \
+			memcpy(&values, from + i, sizeof(values));                            \
+			misfits |= nan_fits ? (vector_mask)(values < low) |                   \
+						      (vector_mask)(values > high)            \
+					    : ~((vector_mask)(values >= low) &                \
+						(vector_mask)(values <= high));               \
+		}                                                                             \
+		return !(misfits[0] | misfits[1] | misfits[2] | misfits[3]);                  \
 	}
 
+/*
+ * As in PnetCDF, a real type holds NaN but no infinity. An integer type holds neither, where
+ * PnetCDF would store an undefined integer for NaN.
+ */
+#define DEFINE_CONVERTER(from_id, From, to_id, To, member, min, max)                              \
+	static bool From##_to_##To(void *restrict to_bytes, const void *restrict from_bytes,      \
+				   size_t count, union yd_value fill)                             \
+	{                                                                                         \
+		const From low = From##_bound(min), high = From##_bound(max), *from = from_bytes; \
+		To *to = to_bytes;                                                                \
+		bool all_fit = true;                                                              \
+                                                                                                  \
+		for (; count >= BLOCK && From##_block_fits(from, low, high, IS_REAL(To));         \
+		     count -= BLOCK, from += BLOCK, to += BLOCK) {                                \
+			prefetch(from, sizeof(From));                                             \
+			UNROLLED                                                                  \
+			for (size_t i = 0; i < BLOCK; i++)                                        \
+				to[i] = (To)from[i];                                              \
+		}                                                                                 \
+		for (size_t i = 0; i < count; i++) {                                              \
+			bool fits = IS_REAL(To) ? !(from[i] < low || from[i] > high)              \
+						: from[i] >= low && from[i] <= high;              \
+                                                                                                  \
+			to[i] = fits ? (To)from[i] : fill.member;                                 \
+			all_fit &= fits;                                                          \
+		}                                                                                 \
+		return all_fit;                                                                   \
+	}
+
+/* A prefetch beyond the values' end does not fault. */
+INLINE void prefetch(const void *block, size_t value_size)
+{
+	for (size_t at = 0; at < BLOCK * value_size; at += 64)
+		__builtin_prefetch((const char *)block + PREFETCH_AHEAD * value_size + at);
+}
+
+FOR_EACH_TYPE(DEFINE_CHECKS, 0)
 FOR_EACH_PAIR(DEFINE_CONVERTER)
+
 /* NOLINTEND(bugprone-macro-parentheses, bugprone-signed-char-misuse, cert-str34-c) */
 
 #define LIST_CONVERTER(from_id, From, to_id, To, ...) [from_id][to_id] = From##_to_##To,
