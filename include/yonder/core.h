@@ -283,7 +283,9 @@ enum yd_descriptor_format {
 /**
  * yd_region_export() - describe a region, for the peer of @conn to import
  *
- * Keys differ between devices, so a descriptor is valid only for that peer.
+ * Keys differ between devices, so a descriptor is valid only for that peer. It allows durable
+ * flushes only if the region is persistent and @conn uses an adapter. Only then is the last byte of
+ * YD_DESCRIPTOR_RPMA_PCFG, librpma's peer descriptor, 1.
  * Return: 0, or
  * -EACCES    the region gives peers no access
  * -EOVERFLOW the region is too long for @format
@@ -441,6 +443,8 @@ struct yd_remote_info {
 /**
  * yd_remote_import() - create a remote for the memory that the peer's descriptor names
  *
+ * A librpma region takes durable flushes only as YD_DESCRIPTOR_RPMA_PCFG, and only if its usage has
+ * persistent flushes, its peer descriptor has direct writes, and @conn uses an adapter.
  * Return: 0, or
  * -EBADMSG         the descriptor has the wrong length, or invalid contents
  * -EPROTONOSUPPORT it is from a newer version

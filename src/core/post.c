@@ -188,8 +188,8 @@ static int prepare_flush(struct yd_remote *remote, uint64_t offset, uint64_t len
 	if (durable && remote->setup.info.durability == YD_BACKING_VOLATILE)
 		return yd_fail(-EOPNOTSUPP, "the remote region would not survive a power cut; a "
 					    "durable flush needs a file on a disk, or persistent "
-					    "memory behind an adapter; for a librpma peer, import "
-					    "YD_DESCRIPTOR_RPMA_PCFG");
+					    "memory behind an adapter, which a librpma peer must "
+					    "declare in both parts of a YD_DESCRIPTOR_RPMA_PCFG");
 	*op = yd_op_queue_next(remote->conn, durable ? YD_OP_FLUSH_DURABLE : YD_OP_FLUSH_VISIBLE,
 			       flags, tag);
 	if (!*op)

@@ -318,6 +318,34 @@ static void test_descriptor_formats(void **state)
 	pair_close(&end);
 }
 
+/* The software device writes through the CPU's caches, whatever the memory's owner declares. */
+static void test_librpma_persistence_needs_an_adapter(void **state)
+{
+	static char memory[64];
+	uint8_t bytes[YD_DESCRIPTOR_MAX];
+	struct yd_conn_info info = { .size = sizeof(info) };
+	struct yd_region *region;
+	struct end end;
+	size_t length;
+
+	pair_open(&end, NULL);
+	assert_ok(yd_conn_query(end.conn, &info));
+	for (int persistent = 0; persistent <= 1; persistent++) {
+		bool durable = persistent && info.link == YD_LINK_HARDWARE;
+
+		assert_ok(yd_region_register(
+			end.context, memory, sizeof(memory),
+			YD_OPTIONS(yd_region_options, .access = YD_WRITE, .persistent = persistent),
+			&region));
+		assert_ok(yd_region_export(region, end.conn, YD_DESCRIPTOR_RPMA_PCFG, bytes,
+					   &length));
+		assert_int_equal(bytes[20], durable ? 0x28 : 0x08);
+		assert_int_equal(bytes[21], durable);
+		assert_ok(yd_region_close(region));
+	}
+	pair_close(&end);
+}
+
 static void test_descriptors_with_wrong_rights(void **state)
 {
 	static const struct {
@@ -379,6 +407,7 @@ int main(void)
 		cmocka_unit_test(test_options),
 		cmocka_unit_test(test_path_options_out_of_range),
 		cmocka_unit_test(test_descriptor_formats),
+		cmocka_unit_test(test_librpma_persistence_needs_an_adapter),
 		cmocka_unit_test(test_descriptors_with_wrong_rights),
 		cmocka_unit_test(test_a_vector_keeps_to_one_connection),
 	};
