@@ -49,7 +49,7 @@ static struct ibv_wc await_completion(enum ibv_wc_opcode opcode)
 }
 
 /* Returns the server's private data. */
-static struct rpma_conn_private_data connect_to(const char *host, const char *port)
+static inline struct rpma_conn_private_data connect_to(const char *host, const char *port)
 {
 	struct rpma_conn_private_data data;
 	struct rpma_conn_req *request;
