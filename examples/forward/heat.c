@@ -129,7 +129,8 @@ static void write_record(const struct output *out, const struct band *band, long
 	const double *cells = band->now + band->side;
 
 	if (out->file)
-		check(yd_forward_put(out->file, out->var, start, count, cells));
+		check(yd_forward_put_typed(out->file, out->var, start, count, NULL, NC_DOUBLE,
+					   cells));
 	else
 		check_nc(ncmpi_put_vara_double_all(out->ncid, out->var, start, count, cells));
 }

@@ -74,7 +74,7 @@ YD_API int yd_forward_open(struct yd_forward *forward, const char *path,
  * yd_forward_redef() - return to define mode, to add dimensions, variables or attributes
  *
  * The next yd_forward_enddef() moves the file's data if the header or a record has outgrown its
- * space. A crash during that move damages the file.
+ * space. A crash or a full disk during that move damages the file.
  */
 YD_API int yd_forward_redef(struct yd_forward_file *file);
 
@@ -96,9 +96,9 @@ YD_API int yd_forward_def_var(struct yd_forward_file *file, const char *name, nc
  * yd_forward_put_att() - set an attribute of @var or NC_GLOBAL to @count values of @type
  *
  * Warning: @values must have that type; yd_forward_put_att_typed() converts. Outside define mode
- * the call waits for earlier puts, and an attribute that is new or has grown costs what
- * yd_forward_redef() does.
- * _FillValue is one value of its variable's type, and is set before the variable's first
+ * the call waits for earlier puts, and moves the data as after yd_forward_redef() if the header
+ * outgrows its space.
+ * _FillValue is one value of its variable's type, and must be there at the variable's first
  * yd_forward_enddef(). As in PnetCDF, it fills nothing by itself: see yd_forward_set_fill().
  * Return: 0, or -EINVAL or -E2BIG, and then nothing has changed.
  */
