@@ -41,7 +41,7 @@ int yd_ring_post_command(struct yd_ring *ring, struct yd_forward_msg msg, const 
 int yd_ring_command(struct yd_ring *ring, struct yd_forward_msg msg, const void *body,
 		    size_t length, MPI_Offset *records);
 
-/* Receives the YD_FORWARD_SCHEMA that follows an open. The caller frees @msg. */
-int yd_ring_receive_schema(struct yd_ring *ring, struct yd_forward_msg **msg, size_t *body_length);
+/* Receives the YD_FORWARD_SCHEMA that follows an open. The caller frees @out. */
+int yd_ring_receive_schema(struct yd_ring *ring, struct yd_forward_msg **out, size_t *body_length);
 
 #endif
