@@ -289,7 +289,7 @@ set_source_files_properties(tests/device/debug/check_library.c PROPERTIES COMPIL
 if(TARGET yonder_forward AND NOT YONDER_SANITIZE)
 	add_forward_program(example_heat examples/forward/heat.c examples heat)
 	add_forward_program(yonder-forward bench/forward/blocked.c . yonder-forward)
-	foreach(name writer model faults placement mpi_io)
+	foreach(name writer model faults placement mpi_io network)
 		add_forward_program(forward_${name} tests/library/forward/${name}.c tests/forward ${name}
 			EXCLUDE_FROM_ALL)
 		add_dependencies(tests forward_${name})

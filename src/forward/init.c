@@ -1,5 +1,4 @@
 /* yd_forward_init(): the ranks find each other through MPI, and agree on errors after each step. */
-#include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +11,7 @@
 
 #include "base/fd.h"
 #include "base/signals.h"
+#include "forward/addresses.h"
 #include "forward/collective.h"
 #include "forward/io_server.h"
 #include "forward/ring.h"
@@ -29,8 +29,10 @@ struct setup {
 	int rank, ranks, io_ranks;
 	struct yd_forward_options options;
 	struct yd_rank_location location;
-	struct yd_rank_location *locations; /* by rank, as are the next two */
+	struct yd_rank_location *locations; /* by rank, as are the next three */
+	struct yd_rank_addresses *addresses;
 	int *io_rank_of, *ports;
+	struct in6_addr loopback;
 	int key_fd;
 	char key_path[32];
 	struct yd_listener *listener;
@@ -90,21 +92,49 @@ static int prepare(struct setup *setup, const struct yd_forward_options *options
 				       "io_ranks is %d, and not from 1 to half of the %d ranks",
 				       setup->io_ranks, setup->ranks);
 	setup->locations = calloc(ranks, sizeof(*setup->locations));
+	setup->addresses = calloc(ranks, sizeof(*setup->addresses));
 	setup->io_rank_of = calloc(ranks, sizeof(*setup->io_rank_of));
 	setup->ports = calloc(ranks, sizeof(*setup->ports));
 	setup->forward = calloc(1, sizeof(*setup->forward));
-	if (!setup->locations || !setup->io_rank_of || !setup->ports || !setup->forward)
+	if (!setup->locations || !setup->addresses || !setup->io_rank_of || !setup->ports ||
+	    !setup->forward)
 		return yd_forward_fail(-ENOMEM, "out of memory for %zu ranks", ranks);
 	rc = yd_context_create(NULL, &setup->server.context);
 	if (!rc)
 		rc = yd_queue_create(setup->server.context, &setup->server.queue);
-	return rc ? yd_forward_check(rc)
-		  : yd_topology_locate(setup->options.interface, &setup->location);
+	if (rc)
+		return yd_forward_check(rc);
+	rc = yd_addresses_find(setup->options.interface, &setup->addresses[setup->rank],
+			       &setup->loopback);
+	yd_topology_locate(&setup->location);
+	yd_addresses_to_location(&setup->addresses[setup->rank], &setup->location);
+	return rc;
+}
+
+/* A rank of revision 0 would not join another collective, so its job has only IPv4. */
+static int share_addresses(struct setup *setup)
+{
+	struct yd_rank_addresses *all = setup->addresses;
+
+	if (setup->forward->revision)
+		MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all, sizeof(*all), MPI_BYTE, setup->comm);
+	for (int rank = 0; rank < setup->ranks; rank++) {
+		if (!setup->forward->revision)
+			yd_addresses_from_location(&setup->locations[rank], &all[rank]);
+		if (all[rank].count > sizeof(all->entries) / sizeof(all->entries[0]))
+			return yd_forward_fail(-EPROTO, "the ranks differ in byte order");
+	}
+	if (setup->options.interface && !all[setup->rank].count)
+		return yd_forward_fail(-ENODEV,
+				       "interface %s has no IPv4 address, and IPv6 needs a newer "
+				       "yonder on some ranks",
+				       setup->options.interface);
+	return 0;
 }
 
 static int assign_ranks(struct setup *setup)
 {
-	int ring = (int)setup->options.ring_size;
+	int rc, ring = (int)setup->options.ring_size;
 	/* The maximum of a negated value gives its minimum. */
 	int most[] = { setup->io_ranks, -setup->io_ranks, ring, -ring };
 
@@ -117,8 +147,10 @@ static int assign_ranks(struct setup *setup)
 	for (int rank = 0; rank < setup->ranks; rank++)
 		if (setup->locations[rank].revision < setup->forward->revision)
 			setup->forward->revision = setup->locations[rank].revision;
-	return yd_topology_assign(setup->locations, setup->ranks, setup->io_ranks,
-				  setup->io_rank_of);
+	rc = share_addresses(setup);
+	return rc ? rc
+		  : yd_topology_assign(setup->locations, setup->ranks, setup->io_ranks,
+				       setup->io_rank_of);
 }
 
 /* Channels read their key from a file; this one has no name, and lasts only during start-up. */
@@ -146,14 +178,6 @@ static struct yd_conn_options channel_options(const struct setup *setup, void *u
 			   .key_file = setup->key_path);
 }
 
-static void format_address(struct in_addr host, int port, char address[YD_ADDRESS_MAX])
-{
-	char text[INET_ADDRSTRLEN];
-
-	(void)snprintf(address, YD_ADDRESS_MAX, "%s:%d",
-		       inet_ntop(AF_INET, &host, text, sizeof(text)), port);
-}
-
 /* An adapter has no loopback address. */
 static bool uses_loopback(const struct setup *setup, int rank)
 {
@@ -161,15 +185,40 @@ static bool uses_loopback(const struct setup *setup, int rank)
 	       yd_topology_shares_loopback(&setup->location, &setup->locations[rank]);
 }
 
-/* A job on one host is not open to the network. */
-static struct in_addr listening_host(const struct setup *setup)
+/* The address of the named interface, of a kind that every rank has if there is one. */
+static struct in6_addr interface_host(const struct setup *setup)
 {
-	if (setup->options.interface)
-		return setup->location.addresses[0];
+	struct yd_rank_addresses own = setup->addresses[setup->rank];
+	unsigned common = ~0U;
+
+	for (int rank = 0; rank < setup->ranks; rank++)
+		common &= yd_addresses_kinds(&setup->addresses[rank]);
+	yd_addresses_prefer(&own, common);
+	return own.entries[0];
+}
+
+static bool is_on_one_host(const struct setup *setup)
+{
 	for (int rank = 0; rank < setup->ranks; rank++)
 		if (!uses_loopback(setup, rank))
-			return (struct in_addr){ htonl(INADDR_ANY) };
-	return (struct in_addr){ htonl(INADDR_LOOPBACK) };
+			return false;
+	return true;
+}
+
+/* A job on one host is not open to the network. The IPv6 wildcard accepts IPv4 too. */
+static void listening_address(const struct setup *setup, char address[YD_ADDRESS_MAX])
+{
+	const char *interface = setup->options.interface;
+	bool ipv6 = (yd_addresses_kinds(&setup->addresses[setup->rank]) & YD_ADDRESS_IPV6) ||
+		    IN6_IS_ADDR_LOOPBACK(&setup->loopback);
+
+	if (interface || is_on_one_host(setup)) {
+		const struct in6_addr host = interface ? interface_host(setup) : setup->loopback;
+
+		yd_addresses_format(&host, interface, 0, address);
+	} else {
+		(void)snprintf(address, YD_ADDRESS_MAX, "%s:0", ipv6 ? "[::]" : "0.0.0.0");
+	}
 }
 
 static int open_io_server(struct setup *setup)
@@ -190,7 +239,7 @@ static int open_io_server(struct setup *setup)
 	if (!server->peers)
 		return yd_forward_fail(-ENOMEM, "out of memory for an I/O rank");
 	server->ring_size = setup->options.ring_size;
-	format_address(listening_host(setup), 0, address);
+	listening_address(setup, address);
 	rc = yd_region_alloc(server->context, yd_batch_size(server), NULL, &server->batch,
 			     &server->batch_bytes);
 	if (!rc)
@@ -206,16 +255,21 @@ static int connect_to_rank(const struct setup *setup, int rank, void *user,
 			   struct yd_channel **channel)
 {
 	const struct yd_conn_options options = channel_options(setup, user);
-	struct yd_rank_location location = setup->locations[rank];
+	struct yd_rank_addresses hosts = setup->addresses[rank];
 	char address[YD_ADDRESS_MAX];
-	int rc = yd_forward_fail(-EHOSTUNREACH, "I/O rank %d has no IPv4 address", rank);
+	int rc = yd_forward_fail(
+		-EHOSTUNREACH, "I/O rank %d has no %s", rank,
+		setup->forward->revision
+			? "usable IP address; a link-local one needs the option "
+			  "interface or YONDER_FORWARD_INTERFACE"
+			: "IPv4 address, and IPv6 needs a newer yonder on some ranks");
 
-	if (uses_loopback(setup, rank)) {
-		location.addresses[0].s_addr = htonl(INADDR_LOOPBACK);
-		location.address_count = 1;
-	}
-	for (size_t i = 0; rc && i < location.address_count && i < YD_RANK_ADDRESSES_MAX; i++) {
-		format_address(location.addresses[i], setup->ports[rank], address);
+	if (uses_loopback(setup, rank))
+		hosts = (struct yd_rank_addresses){ 1, { setup->loopback } };
+	yd_addresses_prefer(&hosts, yd_addresses_kinds(&setup->addresses[setup->rank]));
+	for (uint32_t i = 0; rc && i < hosts.count; i++) {
+		yd_addresses_format(&hosts.entries[i], setup->options.interface, setup->ports[rank],
+				    address);
 		rc = yd_channel_connect(address, &options, channel);
 		if (rc)
 			yd_forward_set_message("rank %d cannot reach I/O rank %d at %s: %s",
@@ -373,6 +427,7 @@ int yd_forward_init(MPI_Comm comm, int io_ranks, const struct yd_forward_options
 	free(setup.server.peers);
 	free(setup.forward);
 	free(setup.locations);
+	free(setup.addresses);
 	free(setup.io_rank_of);
 	free(setup.ports);
 	return rc;

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,17 +10,8 @@
 #include "base/fd.h"
 #include "forward/error.h"
 
-static bool is_wanted(const struct ifaddrs *entry, const char *interface)
+void yd_topology_locate(struct yd_rank_location *location)
 {
-	if (!entry->ifa_addr || entry->ifa_addr->sa_family != AF_INET ||
-	    !(entry->ifa_flags & IFF_UP))
-		return false;
-	return interface ? !strcmp(entry->ifa_name, interface) : !(entry->ifa_flags & IFF_LOOPBACK);
-}
-
-int yd_topology_locate(const char *interface, struct yd_rank_location *location)
-{
-	struct ifaddrs *list;
 	int fd;
 	struct stat network;
 
@@ -35,17 +24,6 @@ int yd_topology_locate(const char *interface, struct yd_rank_location *location)
 		close(fd);
 	if (!stat("/proc/self/ns/net", &network))
 		location->network = network.st_ino;
-	if (YD_AVOID_STDIO(getifaddrs(&list)))
-		return yd_forward_fail(-EIO, "cannot list the interfaces: %s", strerror(errno));
-	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
-		if (is_wanted(entry, interface) && location->address_count < YD_RANK_ADDRESSES_MAX)
-			location->addresses[location->address_count++] =
-				((const struct sockaddr_in *)entry->ifa_addr)->sin_addr;
-	freeifaddrs(list);
-	if (interface && !location->address_count)
-		return yd_forward_fail(-ENODEV, "no interface %s is up with an IPv4 address",
-				       interface);
-	return 0;
 }
 
 static bool same_host(const struct yd_rank_location *a, const struct yd_rank_location *b)

@@ -20,8 +20,8 @@ struct yd_rank_location {
 
 _Static_assert(sizeof(struct yd_rank_location) == 88, "ranks of every revision exchange this");
 
-/* Describes this process, with the addresses of @interface, or of all but loopback for NULL. */
-int yd_topology_locate(const char *interface, struct yd_rank_location *location);
+/* Describes this process, but for its addresses. */
+void yd_topology_locate(struct yd_rank_location *location);
 
 bool yd_topology_shares_loopback(const struct yd_rank_location *a,
 				 const struct yd_rank_location *b);
