@@ -239,6 +239,7 @@ static int open_io_server(struct setup *setup)
 	if (!server->peers)
 		return yd_forward_fail(-ENOMEM, "out of memory for an I/O rank");
 	server->ring_size = setup->options.ring_size;
+	server->revision = setup->forward->revision;
 	listening_address(setup, address);
 	rc = yd_region_alloc(server->context, yd_batch_size(server), NULL, &server->batch,
 			     &server->batch_bytes);

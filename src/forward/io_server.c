@@ -367,7 +367,7 @@ int yd_io_server_run(struct yd_io_server *server, MPI_Comm io_ranks)
 	if (!state)
 		return yd_forward_fail(-ENOMEM, "out of memory for an I/O rank");
 	state->server = server;
-	yd_writer_open(&state->writer, io_ranks);
+	yd_writer_open(&state->writer, io_ranks, server->revision);
 	sem_init(&state->start, 0, 0);
 	rc = -pthread_create(&puller, NULL, run_puller, state);
 	if (rc) {

@@ -26,6 +26,7 @@ struct yd_io_server {
 	struct yd_io_peer *peers;
 	size_t peer_count;
 	size_t ring_size;
+	uint32_t revision;	 /* the lowest among the job's ranks */
 	struct yd_region *batch; /* of yd_batch_size() */
 	void *batch_bytes;
 };

@@ -13,8 +13,6 @@
 #include "forward/collective.h"
 #include "forward/header.h"
 
-#define HEADER_SPARE 8192 /* bytes after a new header, so that later attributes move no data */
-
 static int errno_of(int status)
 {
 	static const struct {
@@ -274,16 +272,22 @@ static int enter_define_mode(struct yd_output *output)
 	return status;
 }
 
-static void leave_define_mode(struct yd_output *output, MPI_Comm comm)
+/* For a new file this makes two reductions even after a failure, as I/O ranks of revision 0 do. */
+static void leave_define_mode(struct yd_output *output, MPI_Comm comm, MPI_Offset header_spare)
 {
-	if (has_failed(output, comm))
-		return;
-	yd_output_check(output, "lay out",
-			ncmpi__enddef(output->ncid, output->laid_out ? 0 : HEADER_SPARE, 0, 0, 0));
-	output->defining = has_failed(output, comm);
+	if (!has_failed(output, comm))
+		yd_output_check(output, "lay out",
+				ncmpi__enddef(output->ncid, header_spare, 0, 0, 0));
+	if (output->laid_out) {
+		output->defining = has_failed(output, comm);
+	} else {
+		open_fd(output, comm);
+		output->defining = !output->laid_out;
+	}
 }
 
-void yd_output_define(struct yd_output *output, MPI_Comm comm, const void *list, size_t length)
+void yd_output_define(struct yd_output *output, MPI_Comm comm, const void *list, size_t length,
+		      MPI_Offset header_spare)
 {
 	int old_variables = 0;
 
@@ -292,9 +296,7 @@ void yd_output_define(struct yd_output *output, MPI_Comm comm, const void *list,
 	ncmpi_inq_nvars(output->ncid, &old_variables);
 	yd_forward_error_save(&output->failure,
 			      yd_definitions_visit(list, length, define_one, output));
-	leave_define_mode(output, comm);
-	if (!output->defining && !output->laid_out)
-		open_fd(output, comm);
+	leave_define_mode(output, comm, output->laid_out ? 0 : header_spare);
 	if (!output->failure.status)
 		check_filling(output, old_variables);
 }
@@ -323,7 +325,7 @@ int yd_output_put_att(struct yd_output *output, MPI_Comm comm, const void *list,
 		return 0;
 	yd_forward_error_save(&refusal, yd_definitions_visit(list, length, put_one_att, output));
 	if (output->defining)
-		leave_define_mode(output, comm);
+		leave_define_mode(output, comm, 0);
 	return yd_collective_error(comm, &refusal);
 }
 

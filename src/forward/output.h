@@ -34,8 +34,12 @@ void yd_output_create(struct yd_output *output, MPI_Comm comm, const char *path,
 void yd_output_open(struct yd_output *output, MPI_Comm comm, const char *path, size_t length,
 		    struct yd_definitions *schema, int *format);
 
-/* Carries out a list of definitions in define mode, and leaves that mode. */
-void yd_output_define(struct yd_output *output, MPI_Comm comm, const void *list, size_t length);
+/*
+ * Carries out a list of definitions in define mode, and leaves that mode. A new file gets
+ * @header_spare free bytes after its header.
+ */
+void yd_output_define(struct yd_output *output, MPI_Comm comm, const void *list, size_t length,
+		      MPI_Offset header_spare);
 
 /* Sets an attribute outside define mode. A refusal is returned, and the file goes on. */
 int yd_output_put_att(struct yd_output *output, MPI_Comm comm, const void *list, size_t length);

@@ -6,6 +6,8 @@
 
 #include "forward/collective.h"
 
+#define HEADER_SPARE 8192 /* bytes after a new header, so that later attributes move no data */
+
 static bool opens_file(uint32_t kind)
 {
 	return kind == YD_FORWARD_CREATE || kind == YD_FORWARD_OPEN;
@@ -20,8 +22,10 @@ static int fail_arguments(uint32_t kind)
 }
 
 /* Returns a refusal that leaves the file as it was. Any other failure is saved in @output. */
-static int dispatch(struct yd_output *output, MPI_Comm comm, struct yd_round *round)
+static int dispatch(const struct yd_writer *writer, struct yd_output *output,
+		    struct yd_round *round)
 {
+	MPI_Comm comm = writer->comm;
 	const struct yd_forward_msg *msg = round->command;
 	const void *body = msg + 1;
 	size_t length = round->body_length;
@@ -38,7 +42,7 @@ static int dispatch(struct yd_output *output, MPI_Comm comm, struct yd_round *ro
 		yd_output_open(output, comm, body, length, &round->schema, &round->format);
 		break;
 	case YD_FORWARD_ENDDEF:
-		yd_output_define(output, comm, body, length);
+		yd_output_define(output, comm, body, length, writer->header_spare);
 		break;
 	case YD_FORWARD_PUT_ATT:
 		return yd_output_put_att(output, comm, body, length);
@@ -66,7 +70,7 @@ static void execute(struct yd_writer *writer, struct yd_round *round)
 	}
 	if (opens_file(kind))
 		output->failure.status = 0;
-	yd_forward_error_save(&round->error, dispatch(output, writer->comm, round));
+	yd_forward_error_save(&round->error, dispatch(writer, output, round));
 	if (yd_collective_error(writer->comm, &output->failure))
 		round->error = output->failure;
 	if (kind == YD_FORWARD_CLOSE || (opens_file(kind) && output->failure.status))
@@ -132,9 +136,12 @@ static bool is_open_mpi_with_romio(void)
 	       strtol(version + strlen(prefix), NULL, 10) < 6;
 }
 
-void yd_writer_open(struct yd_writer *writer, MPI_Comm comm)
+void yd_writer_open(struct yd_writer *writer, MPI_Comm comm, uint32_t revision)
 {
 	writer->comm = comm;
+	/* Each I/O rank works out a file's layout by itself, and one of revision 0 leaves no room.
+	 */
+	writer->header_spare = revision ? HEADER_SPARE : 0;
 	/* ompio, Open MPI's default MPI-IO, reports a failed write as a success. ROMIO does not. */
 	if (is_open_mpi_with_romio())
 		(void)setenv("OMPI_MCA_io", "^ompio", 0);

@@ -6,6 +6,7 @@
 
 struct yd_writer {
 	MPI_Comm comm;
+	MPI_Offset header_spare;
 	struct yd_output outputs[YD_FORWARD_FILES_MAX];
 };
 
@@ -26,7 +27,7 @@ struct yd_round {
 	int format;
 };
 
-void yd_writer_open(struct yd_writer *writer, MPI_Comm comm);
+void yd_writer_open(struct yd_writer *writer, MPI_Comm comm, uint32_t revision);
 
 /* PnetCDF keeps any file that is still open: closing is collective, and a rank may be gone. */
 void yd_writer_close(struct yd_writer *writer);
