@@ -33,7 +33,7 @@ set(test_directories
 	"library/store      shm tcp hardware  check profiles"
 	"library/heap       shm tcp hardware  check profiles"
 	"library/copy       shm tcp hardware  check"
-	"library/forward    shm tcp           unsanitized"
+	"library/forward    shm tcp"
 	"python             shm tcp           unsanitized"
 	"device/soft        shm tcp           check"
 	"device/verbs       shm tcp           check preload"
@@ -286,7 +286,7 @@ add_dependencies(debug_check_library check_plugin)
 # Unoptimised, the caller in a finding would be an inline function of <infiniband/verbs.h>.
 set_source_files_properties(tests/device/debug/check_library.c PROPERTIES COMPILE_OPTIONS -O2)
 
-if(TARGET yonder_forward AND NOT YONDER_SANITIZE)
+if(TARGET yonder_forward)
 	add_forward_program(example_heat examples/forward/heat.c examples heat)
 	add_forward_program(yonder-forward bench/forward/blocked.c . yonder-forward)
 	foreach(name writer model faults placement mpi_io network)
@@ -299,6 +299,13 @@ if(TARGET yonder_forward AND NOT YONDER_SANITIZE)
 	target_sources(forward_placement PRIVATE src/forward/topology.c src/forward/error.c src/base/fd.c)
 	target_include_directories(forward_placement PRIVATE src)
 	register_test(forward/placement once $<TARGET_FILE:forward_placement>)
+	add_library(forward_mpi_leaks MODULE EXCLUDE_FROM_ALL tests/library/forward/mpi_leaks.c)
+	target_compile_definitions(forward_mpi_leaks PRIVATE _GNU_SOURCE)
+	target_link_libraries(forward_mpi_leaks PRIVATE MPI::MPI_C)
+	set_target_properties(forward_mpi_leaks PROPERTIES LIBRARY_OUTPUT_DIRECTORY tests/forward)
+	if(YONDER_SANITIZE MATCHES address)
+		add_dependencies(tests forward_mpi_leaks)
+	endif()
 endif()
 
 add_test_helpers(support yonder_copy yonder_static yonder_internals cmocka)

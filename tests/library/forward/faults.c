@@ -280,6 +280,13 @@ static long victim_sleeps(void)
 	return awake ? -1 : sleeps;
 }
 
+/* ThreadSanitizer has a thread of its own, which wakes ten times a second. */
+#ifdef __SANITIZE_THREAD__
+#define HAS_WAKING_THREAD true
+#else
+#define HAS_WAKING_THREAD false
+#endif
+
 /* Load only delays this. A thread that spins is never asleep, and one that polls keeps waking. */
 static bool victim_comes_to_rest(void)
 {
@@ -299,7 +306,7 @@ static void rest(void)
 	struct yd_forward_file *file = begin("rested.nc");
 
 	ok(put_row(file, LENGTH));
-	if (rank == 0)
+	if (rank == 0 && !HAS_WAKING_THREAD)
 		expect(victim_comes_to_rest(), true);
 	MPI_Barrier(compute);
 	ok(yd_forward_close(file));
