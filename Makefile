@@ -95,7 +95,7 @@ test-adapter:
 test-compat:
 	tools/packages build compat
 	JOBS=$(JOBS) tools/build-releases $(BUILD)/releases
-	$(compile) yonder yonder_shared
+	$(compile) yonder yonder_shared forward_writer
 	ctest --test-dir $(BUILD) --parallel $(JOBS) -C compat -L compat -R '$(TESTS)' \
 		--no-tests=error --output-on-failure
 
@@ -103,7 +103,7 @@ test-compat:
 .PHONY: test-conda
 test-conda:
 	tools/packages build test
-	$(compile) yonder yonder_python
+	$(compile) yonder yonder_shared yonder_python
 	YONDER_CONDA=$$(tools/conda-environments) && export YONDER_CONDA && \
 		ctest --test-dir $(BUILD) -C conda -L conda -R '$(TESTS)' \
 		--no-tests=error --output-on-failure
