@@ -36,9 +36,14 @@ static inline struct file create(const char *name, int mode)
 {
 	struct file file = { 0 };
 	const char *path = path_of(name);
+	MPI_Info hints;
 
+	/* ROMIO's data sieving leaves -1 and not 0 in the values that nobody puts. */
+	MPI_Info_create(&hints);
+	MPI_Info_set(hints, "romio_ds_write", "disable");
 	ok(forward ? yd_forward_create(forward, path, mode, &file.forwarded)
-		   : ncmpi_create(compute, path, mode, MPI_INFO_NULL, &file.direct));
+		   : ncmpi_create(compute, path, mode, hints, &file.direct));
+	MPI_Info_free(&hints);
 	return file;
 }
 
