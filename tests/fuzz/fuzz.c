@@ -7,36 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/error.h"
-
-const struct target targets[] = {
-	{ "answer", fuzz_answer },
-	{ "capture", fuzz_capture },
-	{ "channel", fuzz_channel },
-	{ "copy", fuzz_copy },
-	{ "descriptor", fuzz_descriptor },
-	{ "fault", fuzz_fault },
-	{ "heap", fuzz_heap },
-	{ "iwarp", fuzz_iwarp },
-	{ "iwarp_tls", fuzz_iwarp_tls },
-	{ "journal", fuzz_journal },
-	{ "keys", fuzz_keys },
-	{ "nc", fuzz_nc },
-	{ "reply", fuzz_reply },
-	{ "request", fuzz_request },
-	{ "ring", fuzz_ring },
-	{ "shm", fuzz_shm },
-	{ "stored", fuzz_stored },
-	{ "tls", fuzz_tls },
-	{ "url", fuzz_url },
-	{ "wire", fuzz_wire },
-	{ NULL },
-};
-
 void broken(const char *condition, const char *file, int line)
 {
 	fprintf(stderr, "%s:%d: %s does not hold; the last error: %s\n", file, line, condition,
-		yd_error_text());
+		last_error());
 	abort();
 }
 

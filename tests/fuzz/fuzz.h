@@ -22,6 +22,8 @@ struct target {
 
 /* The last has no name. */
 extern const struct target targets[];
+/* The latest error message of the library that the targets call. */
+const char *last_error(void);
 
 void fuzz_answer(struct input input);
 void fuzz_capture(struct input input);
