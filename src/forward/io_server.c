@@ -109,14 +109,15 @@ static bool handle_compute_rank_msg(struct io_state *state, struct yd_io_peer *p
 static bool handle_io_rank_msg(struct io_state *state, struct yd_io_peer *peer,
 			       const struct yd_forward_msg *msg, size_t length)
 {
+	const struct yd_forward_error *error = (const void *)(msg + 1);
+
 	if (msg->kind == YD_FORWARD_ROUND)
 		request_round(state, msg->value);
 	else if (msg->kind == YD_FORWARD_BYE)
 		peer->said_bye = true;
-	else if (msg->kind == YD_FORWARD_LOST && length == sizeof(struct yd_forward_reply))
-		yd_forward_error_save(
-			&state->failure,
-			yd_forward_error_raise(&((const struct yd_forward_reply *)msg)->error));
+	else if (msg->kind == YD_FORWARD_LOST && length == sizeof(struct yd_forward_reply) &&
+		 error->status < 0)
+		yd_forward_error_save(&state->failure, yd_forward_error_raise(error));
 	else
 		return false;
 	return true;
