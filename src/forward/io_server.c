@@ -111,7 +111,8 @@ static bool handle_io_rank_msg(struct io_state *state, struct yd_io_peer *peer,
 {
 	const struct yd_forward_error *error = (const void *)(msg + 1);
 
-	if (msg->kind == YD_FORWARD_ROUND)
+	/* A rank asks for a round after the previous one, which this rank must have joined. */
+	if (msg->kind == YD_FORWARD_ROUND && msg->value <= state->rounds_started + 1)
 		request_round(state, msg->value);
 	else if (msg->kind == YD_FORWARD_BYE)
 		peer->said_bye = true;
