@@ -40,9 +40,10 @@ file(GLOB_RECURSE copy_sources CONFIGURE_DEPENDS src/copy/*.c)
 file(GLOB_RECURSE soft_sources CONFIGURE_DEPENDS src/base/*.c src/soft/*.c)
 file(GLOB preload_sources CONFIGURE_DEPENDS src/preload/*.c)
 file(GLOB forward_sources CONFIGURE_DEPENDS src/forward/*.c)
+file(GLOB fortran_sources CONFIGURE_DEPENDS src/fortran/*.c)
 file(GLOB python_sources CONFIGURE_DEPENDS src/python/*.c)
 list(REMOVE_ITEM library_sources ${cli_sources} ${copy_sources} ${soft_sources}
-	${preload_sources} ${forward_sources} ${python_sources})
+	${preload_sources} ${forward_sources} ${fortran_sources} ${python_sources})
 
 foreach(part soft library preload)
 	add_library(yonder_${part}_objects OBJECT ${${part}_sources})
@@ -90,6 +91,7 @@ target_link_options(yonder_shared PRIVATE LINKER:-z,nodelete)
 
 include(cmake/Preload.cmake)
 include(cmake/Forward.cmake)
+include(cmake/Fortran.cmake)
 include(cmake/Python.cmake)
 
 # ---- The command ----

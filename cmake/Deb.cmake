@@ -1,4 +1,4 @@
-# The Debian packages that `cpack` makes: yonder, and yonder-forward and python3-yonder if built.
+# The Debian packages that `cpack` makes: yonder, and one for each optional part that is built.
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
@@ -36,6 +36,9 @@ yonder_add_deb(FORWARD yonder-forward
 	"A library that forwards an MPI program's netCDF output to I/O ranks.")
 set(CPACK_DEBIAN_FORWARD_PACKAGE_DEPENDS
 	"yonder (= ${PROJECT_VERSION}), libpnetcdf-dev, mpi-default-dev | libopenmpi-dev")
+
+yonder_add_deb(FORTRAN yonder-forward-fortran "The Fortran module of yonder-forward.")
+set(CPACK_DEBIAN_FORTRAN_PACKAGE_DEPENDS "yonder-forward (= ${PROJECT_VERSION}), gfortran")
 
 set(CPACK_DEBIAN_PYTHON_PACKAGE_NAME python3-yonder)
 set(CPACK_DEBIAN_PYTHON_DESCRIPTION "A Python package that uses arrays and tensors as remote memory.")

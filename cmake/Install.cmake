@@ -2,7 +2,7 @@
 
 include(CMakePackageConfigHelpers)
 
-# Each component becomes a Debian package. Only "forward" needs MPI.
+# Each component becomes a Debian package. Only "forward" and "fortran" need MPI.
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME yonder)
 set(pkgconfig_folder ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/yonder)
@@ -47,4 +47,22 @@ if(TARGET yonder_forward)
 		COMPONENT forward)
 	install(FILES LICENSE RENAME copyright
 		DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/yonder-forward COMPONENT forward)
+endif()
+
+# A .mod file suits few compilers, so the sources are installed beside it.
+if(TARGET yonder_forward_fortran)
+	set(fortran_folder ${CMAKE_INSTALL_LIBDIR}/yonder/fortran)
+	configure_file(cmake/yonder-forward-fortran.pc.in yonder-forward-fortran.pc @ONLY)
+	# yonder-forward.cmake would include an export whose name began with its own.
+	install(TARGETS yonder_forward_fortran EXPORT yonder-fortran COMPONENT fortran
+		INCLUDES DESTINATION ${fortran_folder})
+	install(DIRECTORY src/fortran/ DESTINATION ${fortran_folder} COMPONENT fortran)
+	install(FILES ${fortran_module_folder}/yonder_forward.mod DESTINATION ${fortran_folder}
+		COMPONENT fortran)
+	install(FILES ${PROJECT_BINARY_DIR}/yonder-forward-fortran.pc DESTINATION ${pkgconfig_folder}
+		COMPONENT fortran)
+	install(EXPORT yonder-fortran NAMESPACE yonder:: DESTINATION ${package_folder}
+		COMPONENT fortran)
+	install(FILES LICENSE RENAME copyright
+		DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/yonder-forward-fortran COMPONENT fortran)
 endif()

@@ -85,7 +85,7 @@ write_script() {
 install_into() {
 	local component
 
-	for component in yonder forward; do
+	for component in yonder forward fortran; do
 		DESTDIR='' quietly cmake --install "$YONDER_BUILD" --prefix "$1" --component $component
 	done
 }

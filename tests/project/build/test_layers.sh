@@ -32,6 +32,7 @@ store    copy,cli                name.h
 heap     python,cli              access.h
 copy     cli                     copy.h
 forward
+fortran
 python
 preload
 cli
