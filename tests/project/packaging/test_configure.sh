@@ -74,13 +74,16 @@ fake_module pnetcdf 1.14.0 "-I$work/absent $pnetcdf_cflags" "-L$work/absent $pne
 fake_module ompi-c 5.0.7 "-I$work/absent" -lmpi
 quietly run_make test-packaging
 expect "forwarding is built though pnetcdf.pc names absent paths" src/forward/ "$(sources true)"
+expect "the Fortran module is built" yonder_forward.f90 "$(sources true)"
 expect "the tests' targets add the other programs" 'bench/.*examples/.*tests/' "$(sources true | sort)"
 expect_none "file without -Werror in the tests' targets" "$(sources "$strict | not")"
 builds_only_the_product
 
 expect "make builds the Python package" src/python/ "$(sources true)"
-quietly cmake "$build" -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
+quietly cmake "$build" -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON "-Dyonder_pnetcdf_modules=$work/bin" \
+	-Uyonder_fortran_links
 builds_only_the_product
+expect_none "Fortran module without PnetCDF's" "$(sources true | grep ^src/fortran/ || true)"
 expect_none "Python package without Python" "$(sources true | grep ^src/python/ || true)"
 
 quietly run_make check

@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 
 cd "$work"
 (umask 077 && quietly cpack --config "$YONDER_BUILD/CPackConfig.cmake")
-debs=(yonder_*.deb yonder-forward_*.deb)
+debs=(yonder_*.deb yonder-forward_*.deb yonder-forward-fortran_*.deb)
 
 depends=$(dpkg-deb -f "${debs[0]}" Depends)
 for package in libc6 libibverbs librdmacm libisal libxxhash libssl; do
@@ -15,6 +15,9 @@ expect_none "need of MPI or of headers" "$(grep -E 'mpi|netcdf|-dev' <<<"$depend
 depends=$(dpkg-deb -f "${debs[1]}" Depends)
 expect "yonder-forward depends on its own version of yonder" 'yonder \(= ' "$depends"
 expect "yonder-forward depends on PnetCDF" 'libpnetcdf[0-9]' "$depends"
+expect_none "need of Fortran" "$(grep fortran <<<"$depends" || true)"
+expect "yonder-forward-fortran depends on its own version of yonder-forward" 'yonder-forward \(= ' \
+	"$(dpkg-deb -f "${debs[2]}" Depends)"
 
 # unpack DEB
 unpack() {
@@ -50,7 +53,7 @@ PYTHONPATH=$packages /usr/bin/python3 -B example.py
 expect_none "file in two packages" "$(sort files | uniq -d)"
 for file in man1/yonder.1 man7/yonder.7 man3/yd_write.3 lib/systemd/system/yonder@.service \
 	doc/yonder/tutorial.md doc/yonder/operations.md bash-completion/completions/yonder \
-	libyonder.so.0 libyonder.a libyonder-forward.so.0; do
+	libyonder.so.0 libyonder.a libyonder-forward.so.0 yonder_forward.mod yonder_forward.f90; do
 	grep -qF "/$file" files || fail "the packages lack $file"
 done
 expect_none "libibverbs where the loader would find it" \
@@ -61,6 +64,6 @@ expect_none "LTO code in libyonder.a" \
 
 use_installed "$work/root/usr"
 quietly cmake -S "$top/tests/project/packaging/user" -B user "-DEXAMPLES=$top/examples" \
-	"-DCMAKE_PREFIX_PATH=$work/root/usr" -DCOMPONENTS=forward
+	"-DCMAKE_PREFIX_PATH=$work/root/usr" "-DCOMPONENTS=forward;forward_fortran"
 quietly cmake --build user
 greets user/hello_static
