@@ -16,9 +16,10 @@ build() {
 	MAKEFLAGS='' quietly make -f CMakeFiles/"$1".dir/build.make CMakeFiles/"$1".dir/depend
 	MAKEFLAGS='' quietly make --jobs "$(nproc)" "$1/fast"
 }
-for target in yonder_forward forward_writer forward_model example_heat; do
-	build $target
+for target in yonder_forward forward_writer forward_model example_heat yonder_fortran_objects \
+	yonder_forward_fortran forward_fortran_{direct,forwarded,refusals}; do
+	build "$target"
 done
 matches "$(ldd tests/forward/writer)" "libmpi\.so[.0-9]* => $mpich/"
 
-ctest --parallel "$(nproc)" -R '^forward/(equal|model|heat|hosts)' --no-tests=error --output-on-failure
+ctest --parallel "$(nproc)" -R '^forward/(equal|model|heat|hosts|fortran:)' --no-tests=error --output-on-failure
