@@ -183,7 +183,7 @@ test-packaging:
 
 abi-baseline:
 	tools/packages build packaging
-	$(compile) yonder_shared yonder_forward
+	$(compile) yonder_shared yonder_forward yonder_forward_fortran
 	tools/abi renew $(BUILD)
 
 clean:

@@ -8,6 +8,7 @@
 
 /* Waking the I/O rank costs more than a small put, so puts are announced in eighths of the ring. */
 #define ANNOUNCEMENTS_PER_LAP 8
+#define PROGRESS_MS 2 /* between calls into MPI during a wait */
 
 int yd_ring_open(struct yd_ring *ring, struct yd_context *context, struct yd_forward_hello *hello)
 {
@@ -59,6 +60,36 @@ static int receive_msg(struct yd_ring *ring, int timeout_ms, struct yd_forward_r
 		return yd_forward_error_raise(&ring->lost);
 	}
 	return fail_ring(ring, "it sent a malformed message");
+}
+
+/* Whether this thread may call MPI now, whatever the program's other threads do. */
+static bool may_call_mpi(void)
+{
+	int started = 0, ended = 0, level = MPI_THREAD_SINGLE, is_main = 0;
+
+	MPI_Initialized(&started);
+	MPI_Finalized(&ended);
+	if (!started || ended)
+		return false;
+	MPI_Query_thread(&level);
+	MPI_Is_thread_main(&is_main);
+	return level == MPI_THREAD_MULTIPLE || (level != MPI_THREAD_SERIALIZED && is_main);
+}
+
+/*
+ * Waits for one message. Meanwhile it lets MPI advance the program's nonblocking operations, as a
+ * call to PnetCDF would: another rank may need them before it can make the call that this one
+ * awaits.
+ */
+static int await_msg(struct yd_ring *ring, struct yd_forward_reply *reply)
+{
+	int rc, timeout_ms = may_call_mpi() ? PROGRESS_MS : -1, found;
+
+	while ((rc = receive_msg(ring, timeout_ms, reply)) == -EAGAIN)
+		if (timeout_ms == PROGRESS_MS)
+			MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found,
+				   MPI_STATUS_IGNORE);
+	return rc;
 }
 
 static int receive_pending(struct yd_ring *ring)
@@ -132,8 +163,8 @@ int yd_ring_put(struct yd_ring *ring, const struct yd_section *section, const MP
 	int rc = yd_forward_error_raise(&ring->lost);
 
 	/* Wait for room. Unannounced bytes never fill the ring, so the I/O rank will pull. */
-	while ((!rc || rc == -EAGAIN) && ring->size - (ring->head - ring->tail) < length)
-		rc = receive_msg(ring, -1, &reply);
+	while (!rc && ring->size - (ring->head - ring->tail) < length)
+		rc = await_msg(ring, &reply);
 	if (rc)
 		return rc;
 	append(ring, section, sizeof(*section));
@@ -176,8 +207,8 @@ int yd_ring_command(struct yd_ring *ring, struct yd_forward_msg msg, const void 
 
 	if (rc)
 		return rc;
-	while ((!rc || rc == -EAGAIN) && reply.msg.kind != YD_FORWARD_REPLY)
-		rc = receive_msg(ring, -1, &reply);
+	while (!rc && reply.msg.kind != YD_FORWARD_REPLY)
+		rc = await_msg(ring, &reply);
 	if (rc)
 		return rc;
 	*records = (MPI_Offset)reply.msg.value;

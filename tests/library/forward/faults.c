@@ -313,6 +313,23 @@ static void rest(void)
 	check_row("rested.nc");
 }
 
+/* A rank that waits in a call still serves its receive, without which the sender cannot join. */
+static void close_with_receive_pending(void)
+{
+	struct yd_forward_file *file;
+	MPI_Request request = MPI_REQUEST_NULL;
+	int value = rank;
+
+	if (rank == 0)
+		MPI_Irecv(&value, 1, MPI_INT, 1, 0, compute, &request);
+	file = begin("pending.nc");
+	if (rank == 1)
+		MPI_Ssend(&value, 1, MPI_INT, 0, 0, compute);
+	ok(yd_forward_close(file));
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	expect(value, rank ? rank : 1);
+}
+
 /* ---- Failures ---- */
 
 static void remove_full_file(void)
@@ -411,6 +428,7 @@ static void errors(void)
 	refuse_late_changes();
 	refuse_paths();
 	rest();
+	close_with_receive_pending();
 	fill_disk(0);
 	fill_disk(ranks - 1);
 	fill_disk_with_fill_values(FIXED);

@@ -26,6 +26,8 @@ expect() {
 
 pretend pkg-config 'exit 0'
 pretend clang-format ''
+pretend findent ''
+pretend gfortran ''
 expect 1 "*: clang-tidy shellcheck*this system's equivalents*" '' 0 lint
 
 pretend apt-get "echo apt-get \"\$@\" >>'$work/calls'"
