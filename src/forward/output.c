@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -225,13 +226,29 @@ static void describe(struct yd_output *output, struct yd_definitions *schema, in
 						      yd_forward_last_error()));
 }
 
-void yd_output_open(struct yd_output *output, MPI_Comm comm, const char *path, size_t length,
-		    struct yd_definitions *schema, int *format)
+/* Two handles of one file would each write their own header and record count. */
+static void check_not_open(struct yd_output *output, const struct yd_output *outputs)
+{
+	struct stat wanted, other;
+
+	if (stat(plain_path(output), &wanted))
+		return; /* open_fd() reports it */
+	for (size_t i = 0; i < YD_FORWARD_FILES_MAX; i++)
+		if (outputs[i].laid_out && !fstat(outputs[i].fd, &other) &&
+		    other.st_dev == wanted.st_dev && other.st_ino == wanted.st_ino)
+			yd_forward_error_save(
+				&output->failure,
+				yd_forward_fail(-EBUSY, "cannot open %s: it is open already as %s",
+						output->path, outputs[i].path));
+}
+
+void yd_output_open(struct yd_output *output, const struct yd_output *outputs, MPI_Comm comm,
+		    const char *path, size_t length, struct yd_definitions *schema, int *format)
 {
 	if (!set_path(output, comm, path, length))
 		return;
-	/* First, since its errors are exact, and PnetCDF's for a file that it cannot open are not.
-	 */
+	check_not_open(output, outputs);
+	/* Before PnetCDF, whose errors for a file that it cannot open are not exact. */
 	open_fd(output, comm);
 	if (!output->laid_out)
 		return;

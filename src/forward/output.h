@@ -27,12 +27,14 @@ void yd_output_check(struct yd_output *output, const char *action, int status);
 /* Saves an errno as the file's error, unless the file has failed already. */
 void yd_output_fail(struct yd_output *output, const char *action, int error);
 
-/* After a failure of either, only yd_output_release() is left to do. @path need not end in a NUL.
+/*
+ * After a failure of either, only yd_output_release() is left to do. @path need not end in a NUL.
+ * Opening refuses a file that is open in any of the YD_FORWARD_FILES_MAX @outputs.
  */
 void yd_output_create(struct yd_output *output, MPI_Comm comm, const char *path, size_t length,
 		      int mode);
-void yd_output_open(struct yd_output *output, MPI_Comm comm, const char *path, size_t length,
-		    struct yd_definitions *schema, int *format);
+void yd_output_open(struct yd_output *output, const struct yd_output *outputs, MPI_Comm comm,
+		    const char *path, size_t length, struct yd_definitions *schema, int *format);
 
 /*
  * Carries out a list of definitions in define mode, and leaves that mode. A new file gets

@@ -39,7 +39,8 @@ static int dispatch(const struct yd_writer *writer, struct yd_output *output,
 		yd_output_create(output, comm, body, length, (int)msg->value);
 		break;
 	case YD_FORWARD_OPEN:
-		yd_output_open(output, comm, body, length, &round->schema, &round->format);
+		yd_output_open(output, writer->outputs, comm, body, length, &round->schema,
+			       &round->format);
 		break;
 	case YD_FORWARD_ENDDEF:
 		yd_output_define(output, comm, body, length, writer->header_spare);

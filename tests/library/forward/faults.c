@@ -252,6 +252,21 @@ static void refuse_paths(void)
 	expect_cause("text.nc");
 }
 
+/* Two handles would each write their own header and record count. */
+static void refuse_second_handle(void)
+{
+	struct yd_forward_file *file = begin("twice.nc"), *second;
+
+	expect(yd_forward_open(forward, "twice.nc", &second), -EBUSY);
+	ok(put_row(file, LENGTH));
+	ok(yd_forward_close(file));
+	ok(yd_forward_open(forward, "twice.nc", &file));
+	expect(yd_forward_open(forward, "./twice.nc", &second), -EBUSY);
+	expect_cause("open already");
+	ok(yd_forward_close(file));
+	check_row("twice.nc");
+}
+
 /* ---- Rest ---- */
 
 /* How often the victim's threads have gone to sleep, or -1 if one is awake. */
@@ -427,6 +442,7 @@ static void errors(void)
 	refuse_values();
 	refuse_late_changes();
 	refuse_paths();
+	refuse_second_handle();
 	rest();
 	close_with_receive_pending();
 	fill_disk(0);
