@@ -101,7 +101,8 @@ YD_API int yd_forward_def_var(struct yd_forward_file *file, const char *name, nc
  * outgrows its space.
  * _FillValue is one value of its variable's type, and must be there at the variable's first
  * yd_forward_enddef(). As in PnetCDF, it fills nothing by itself: see yd_forward_set_fill().
- * Return: 0, or -EINVAL or -E2BIG, and then nothing has changed.
+ * Return: 0, or -EINVAL or -E2BIG for a refused attribute, and then nothing has changed. Outside
+ * define mode, any error of yd_forward_enddef() or of an earlier write, which ends all writing.
  */
 YD_API int yd_forward_put_att(struct yd_forward_file *file, int var, const char *name, nc_type type,
 			      MPI_Offset count, const void *values);

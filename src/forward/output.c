@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -33,7 +34,13 @@ static int errno_of(int status)
 
 void yd_output_check(struct yd_output *output, const char *action, int status)
 {
-	if (status != NC_NOERR)
+	struct statvfs disk;
+
+	/* No space is reserved for data that moves, or for the gaps that ROMIO writes. */
+	if (status == NC_EWRITE && output->laid_out && !fstatvfs(output->fd, &disk) &&
+	    disk.f_blocks && !disk.f_bavail)
+		yd_output_fail(output, action, ENOSPC);
+	else if (status != NC_NOERR)
 		yd_forward_error_save(&output->failure,
 				      yd_forward_fail(errno_of(status), "cannot %s %s: %s", action,
 						      output->path, ncmpi_strerror(status)));

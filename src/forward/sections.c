@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "forward/collective.h"
@@ -160,9 +159,6 @@ static void extend(struct yd_output *output, int64_t end)
 
 static void write_file(struct yd_output *output, size_t file, const struct group *group)
 {
-	struct statvfs disk;
-	int status;
-
 	for (size_t i = 0; i < group->count && !output->failure.status; i++) {
 		struct yd_section *section = group->sections[i];
 		int request;
@@ -174,11 +170,7 @@ static void write_file(struct yd_output *output, size_t file, const struct group
 							values_of(section), 0, MPI_DATATYPE_NULL,
 							&request));
 	}
-	status = ncmpi_wait_all(output->ncid, NC_REQ_ALL, NULL, NULL);
-	/* Gaps are not reserved, and ROMIO writes them too. */
-	if (status == NC_EWRITE && !fstatvfs(output->fd, &disk) && disk.f_blocks && !disk.f_bavail)
-		yd_output_fail(output, "write", ENOSPC);
-	yd_output_check(output, "write", status);
+	yd_output_check(output, "write", ncmpi_wait_all(output->ncid, NC_REQ_ALL, NULL, NULL));
 }
 
 /* Returns whether any I/O rank has @more. A file that has failed on one is written by none. */

@@ -385,6 +385,25 @@ static void fill_disk_with_fill_values(int var)
 	remove_full_file();
 }
 
+/* Data that must move behind a larger header, and finds no space, is an error that says so. */
+static void fill_disk_with_moved_data(void)
+{
+	static const char text[200 << 10];
+	struct yd_forward_file *file;
+	int dim, var;
+
+	ok(yd_forward_create(forward, "small/full.nc", NC_CLOBBER, &file));
+	ok(yd_forward_def_dim(file, "x", LENGTH / 2, &dim));
+	ok(yd_forward_def_var(file, "fixed", NC_INT, 1, &dim, &var));
+	ok(yd_forward_enddef(file));
+	if (rank == 0)
+		ok(yd_forward_put(file, var, AT(0), AT(LENGTH / 2), row));
+	ok(yd_forward_sync(file));
+	expect(yd_forward_put_att(file, var, "long", NC_CHAR, sizeof(text), text), -ENOSPC);
+	expect(yd_forward_close(file), -ENOSPC);
+	remove_full_file();
+}
+
 static bool victim_is_stopped(void)
 {
 	char path[32], state = 0;
@@ -449,6 +468,7 @@ static void errors(void)
 	fill_disk(ranks - 1);
 	fill_disk_with_fill_values(FIXED);
 	fill_disk_with_fill_values(SERIES);
+	fill_disk_with_moved_data();
 	stall();
 }
 
