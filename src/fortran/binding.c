@@ -348,16 +348,20 @@ int yd_fortran_set_fill(int ncid, int mode, int *old_mode)
 	return NC_NOERR;
 }
 
-/* The value goes in as the attribute, so that it is converted to the variable's type. */
-static int put_fill_value(const struct variable *var, const CFI_cdesc_t *value)
+/* Filling goes on first: that is refused outside define mode, and an attribute is not. */
+static int fill_with(const struct variable *var, const CFI_cdesc_t *value)
 {
 	struct yd_array array;
 	int status = read_array(value, &array);
 
 	if (status)
 		return status;
-	if (array.size != 1)
-		return fail(NC_EINVAL, "a fill value is one number or character");
+	if (array.size != 1 || (array.type == NC_CHAR) != (var->type == NC_CHAR))
+		return fail(NC_EINVAL, "a fill value is one number, or for text one character");
+	status = check(yd_forward_def_var_fill(var->file, var->id, 0, NULL));
+	if (status)
+		return status;
+	/* As an attribute, the value is converted to the variable's type. */
 	return check(yd_forward_put_att_typed(var->file, var->id, "_FillValue", var->type, 1,
 					      array.type, array.base));
 }
@@ -367,9 +371,11 @@ int yd_fortran_def_var_fill(int ncid, int varid, int no_fill, const CFI_cdesc_t 
 	struct variable var;
 	int status = find_variable(ncid, varid, &var);
 
-	if (!status && value && !no_fill)
-		status = put_fill_value(&var, value);
-	return status ? status : check(yd_forward_def_var_fill(var.file, var.id, no_fill, NULL));
+	if (status)
+		return status;
+	if (value && !no_fill)
+		return fill_with(&var, value);
+	return check(yd_forward_def_var_fill(var.file, var.id, no_fill, NULL));
 }
 
 /* ---- Inquiries ---- */

@@ -83,6 +83,7 @@ contains
     OK(yd_forward_put_att(ncid, v, "matrix", a(::2, :)))
     REFUSED(nf90_einval, "enddef", yd_forward_put(ncid, v, a))
     OK(yd_forward_enddef(ncid))
+    REFUSED(nf90_einval, "define mode", yd_forward_def_var_fill(ncid, v, 0, -8.0))
   end subroutine definitions
 
   subroutine puts()
