@@ -131,11 +131,12 @@ static int find_variable(int ncid, int varid, struct variable *var)
 	return NC_NOERR;
 }
 
+/* Any status but NC_EBADDIM means that the dimension exists. */
 static int find_length(const struct file *file, int dimid, MPI_Offset *length)
 {
-	if (dimid < 1 || yd_forward_inq_dimlen(file->handle, dimid - 1, length))
-		return fail(NC_EBADDIM, "there is no dimension %d", dimid);
-	return NC_NOERR;
+	int rc = dimid < 1 ? -EINVAL : yd_forward_inq_dimlen(file->handle, dimid - 1, length);
+
+	return rc == -EINVAL ? fail(NC_EBADDIM, "there is no dimension %d", dimid) : check(rc);
 }
 
 static int read_array(const CFI_cdesc_t *descriptor, struct yd_array *array)
@@ -301,7 +302,7 @@ int yd_fortran_def_var(int ncid, const char *name, nc_type type, int ndims, cons
 	if (ndims > YD_FORWARD_DIMS_MAX)
 		return fail(NC_EINVAL, "a variable has at most %d dimensions", YD_FORWARD_DIMS_MAX);
 	for (int i = 0; i < ndims; i++) {
-		if (find_length(file, dimids[i], &length))
+		if (find_length(file, dimids[i], &length) == NC_EBADDIM)
 			return NC_EBADDIM;
 		dims[ndims - 1 - i] = dimids[i] - 1;
 	}
