@@ -357,6 +357,9 @@ static int fill_with(const struct variable *var, const CFI_cdesc_t *value)
 
 	if (status)
 		return status;
+	/* gfortran 12 describes a character constant of assumed type as one 1-byte integer. */
+	if (var->type == NC_CHAR && array.type == NC_BYTE)
+		array.type = NC_CHAR;
 	if (array.size != 1 || (array.type == NC_CHAR) != (var->type == NC_CHAR))
 		return fail(NC_EINVAL, "a fill value is one number, or for text one character");
 	status = check(yd_forward_def_var_fill(var->file, var->id, 0, NULL));

@@ -16,9 +16,11 @@ equal "$(ncdump refusals.nc | sed -n '/^variables:/,$p' | xargs)" "$(xargs <<'CD
 variables:
 	float v(y, x) ; v:_FillValue = -9.f ; v:matrix = 1.f, 3.f, 4.f, 6.f ;
 	short series(time, x) ;
+	char text(x) ; text:_FillValue = "-" ;
 data:
 	v = _, 5, 6, _, _, _ ;
 	series = _, _, _, 1, 2, 3 ;
+	text = "---" ;
 }
 CDL
 )"
