@@ -39,4 +39,8 @@ job 1 new:writer new:writer old:writer
 job 2 old:writer new:writer new:writer old:writer
 if ! grep -q yd_forward_open "$YONDER_RELEASE/include/yonder/forward.h"; then
 	job 1 new:typed new:typed old:writer
+	# The Fortran example defines a record variable, and has the default ring size.
+	"${mpirun[@]}" -n 1 "$YONDER_BUILD/examples/heat_fortran" plate.nc 1 \
+		: -n 1 -x "LD_LIBRARY_PATH=${libraries[old]}" ./writer 1 0
+	ncdump -h plate.nc | grep -F 'temperature(time, y, x)'
 fi
