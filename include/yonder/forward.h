@@ -66,7 +66,7 @@ YD_API int yd_forward_create(struct yd_forward *forward, const char *path, int m
  * To append, start at the record that yd_forward_inq_dimlen() gives for the unlimited dimension.
  * Return: 0, -EMFILE, -ENOENT, -EACCES and the like, or
  * -EBUSY  @forward has the file open already
- * -EINVAL it is not a CDF-1, CDF-2 or CDF-5 file, or a variable has too many dimensions
+ * -EINVAL it has no whole CDF-1, CDF-2 or CDF-5 header, or a variable has too many dimensions
  */
 YD_API int yd_forward_open(struct yd_forward *forward, const char *path,
 			   struct yd_forward_file **file);

@@ -15,6 +15,8 @@
 #include "forward/collective.h"
 #include "forward/header.h"
 
+#define HEADER_MIN 32 /* bytes, of a CDF-1 file with no definitions */
+
 static int errno_of(int status)
 {
 	static const struct {
@@ -218,10 +220,27 @@ void yd_output_create(struct yd_output *output, MPI_Comm comm, const char *path,
 							    &output->ncid)));
 }
 
+/* PnetCDF reads what is missing of a header as zeros, which mean that nothing is defined. */
+static void check_header_length(struct yd_output *output, MPI_Offset length)
+{
+	struct stat status;
+
+	if (fstat(output->fd, &status))
+		yd_output_fail(output, "open", errno);
+	else if (status.st_size < length)
+		yd_forward_error_save(&output->failure,
+				      yd_forward_fail(-EINVAL,
+						      "cannot open %s: it ends within its header",
+						      output->path));
+}
+
 static void describe(struct yd_output *output, struct yd_definitions *schema, int *format)
 {
+	MPI_Offset header_length = 0;
 	int rc;
 
+	ncmpi_inq_header_size(output->ncid, &header_length);
+	check_header_length(output, header_length);
 	yd_output_check(output, "open", ncmpi_inq_format(output->ncid, format));
 	if (*format == NC_FORMAT_CLASSIC || *format == NC_FORMAT_CDF2 || *format == NC_FORMAT_CDF5)
 		rc = yd_header_describe(output->ncid, schema);
@@ -257,7 +276,9 @@ void yd_output_open(struct yd_output *output, const struct yd_output *outputs, M
 	check_not_open(output, outputs);
 	/* Before PnetCDF, whose errors for a file that it cannot open are not exact. */
 	open_fd(output, comm);
-	if (!output->laid_out)
+	if (output->laid_out)
+		check_header_length(output, HEADER_MIN);
+	if (has_failed(output, comm))
 		return;
 	yd_output_check(output, "open",
 			YD_AVOID_STDIO(ncmpi_open(comm, output->path, NC_WRITE, MPI_INFO_NULL,

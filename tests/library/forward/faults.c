@@ -267,6 +267,21 @@ static void refuse_second_handle(void)
 	check_row("twice.nc");
 }
 
+/* The lengths end after the dimensions, within the record count, and at the start. */
+static void refuse_truncated_header(void)
+{
+	static const off_t lengths[] = { 84, 10, 0 };
+	struct yd_forward_file *file;
+
+	ok(yd_forward_close(begin("cut.nc")));
+	for (size_t i = 0; i < ARRAY_LEN(lengths); i++) {
+		if (rank == 0)
+			ok(truncate("cut.nc", lengths[i]));
+		expect(yd_forward_open(forward, "cut.nc", &file), -EINVAL);
+		expect_cause("ends within its header");
+	}
+}
+
 /* ---- Rest ---- */
 
 /* How often the victim's threads have gone to sleep, or -1 if one is awake. */
@@ -462,6 +477,7 @@ static void errors(void)
 	refuse_late_changes();
 	refuse_paths();
 	refuse_second_handle();
+	refuse_truncated_header();
 	rest();
 	close_with_receive_pending();
 	fill_disk(0);
