@@ -95,7 +95,7 @@ test-adapter:
 test-compat:
 	tools/packages build compat
 	JOBS=$(JOBS) tools/build-releases $(BUILD)/releases
-	$(compile) yonder yonder_shared forward_writer
+	$(compile) yonder yonder_shared forward_writer example_heat_fortran
 	ctest --test-dir $(BUILD) --parallel $(JOBS) -C compat -L compat -R '$(TESTS)' \
 		--no-tests=error --output-on-failure
 
