@@ -58,6 +58,9 @@ endif()
 # The directory's compile options are the C compiler's, which may be clang, so they are replaced.
 # The C compiler links, since it alone knows its sanitizers' runtime and the link options.
 function(yonder_compile_as_fortran target)
+	get_target_property(sources ${target} SOURCES)
+	list(FILTER sources INCLUDE REGEX "\\.f90$")
+	set_source_files_properties(${sources} PROPERTIES Fortran_PREPROCESS OFF)
 	set(options -std=f2018 -Wall -Wextra -fimplicit-none -fstack-protector-strong)
 	if(YONDER_WERROR)
 		list(APPEND options -Werror)
@@ -66,7 +69,7 @@ function(yonder_compile_as_fortran target)
 		list(APPEND options -fcheck=bounds,pointer)
 	endif()
 	set_target_properties(${target} PROPERTIES COMPILE_OPTIONS "${options}" LINKER_LANGUAGE C
-		Fortran_PREPROCESS OFF Fortran_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/fortran/${target})
+		Fortran_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/fortran/${target})
 	# gfortran looks for modules in no system directory, and CMake would drop -I/usr/include.
 	target_compile_options(${target} PRIVATE -I${yonder_pnetcdf_modules})
 endfunction()
@@ -82,8 +85,8 @@ set_target_properties(yonder_fortran_objects PROPERTIES POSITION_INDEPENDENT_COD
 	C_VISIBILITY_PRESET hidden)
 
 set(fortran_module_folder ${PROJECT_BINARY_DIR}/fortran/yonder_forward_fortran)
-add_library(yonder_forward_fortran SHARED src/fortran/yonder_forward.f90
-	$<TARGET_OBJECTS:yonder_fortran_objects>)
+add_library(yonder_forward_fortran SHARED src/fortran/interfaces.f90 src/fortran/typed.F90
+	src/fortran/yonder_forward.f90 $<TARGET_OBJECTS:yonder_fortran_objects>)
 yonder_compile_as_fortran(yonder_forward_fortran)
 target_include_directories(yonder_forward_fortran INTERFACE
 	$<BUILD_INTERFACE:${fortran_module_folder}>)

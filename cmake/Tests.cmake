@@ -332,7 +332,6 @@ if(TARGET yonder_forward_fortran)
 		string(REGEX REPLACE "direct|forwarded" model source ${name})
 		add_fortran_program(forward_fortran_${name} tests/library/forward/fortran_${source}.F90
 			tests/forward fortran_${name} EXCLUDE_FROM_ALL)
-		set_target_properties(forward_fortran_${name} PROPERTIES Fortran_PREPROCESS ON)
 		target_compile_options(forward_fortran_${name} PRIVATE -O0 -ffree-line-length-none)
 		add_dependencies(tests forward_fortran_${name})
 	endforeach()

@@ -44,11 +44,9 @@ void yd_array_init(struct yd_array *array, const CFI_cdesc_t *descriptor)
 	}
 	for (int i = 0; i < descriptor->rank; i++) {
 		MPI_Offset extent = descriptor->dim[i].extent;
-		bool assumed_size = extent == -1 && i == descriptor->rank - 1 && array->size;
 
-		/* gfortran gives empty sections negative extents, so a(3:1) looks like a(*). */
-		add_dimension(array, extent < 0 && !assumed_size ? 0 : extent,
-			      descriptor->dim[i].sm);
+		/* gfortran may give an empty section, such as a(3:1), a negative extent. */
+		add_dimension(array, extent < 0 ? 0 : extent, descriptor->dim[i].sm);
 	}
 }
 

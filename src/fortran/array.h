@@ -12,7 +12,7 @@ struct yd_array {
 	nc_type type; /* NC_NAT if netCDF has none like it */
 	int rank;
 	MPI_Offset value_size;
-	MPI_Offset size; /* in values; negative for an assumed-size array */
+	MPI_Offset size; /* in values */
 	MPI_Offset extent[CFI_MAX_RANK + 1];
 	MPI_Offset stride[CFI_MAX_RANK + 1]; /* in bytes */
 };

@@ -144,9 +144,6 @@ static int read_array(const CFI_cdesc_t *descriptor, struct yd_array *array)
 	yd_array_init(array, descriptor);
 	if (array->type == NC_NAT)
 		return fail(NC_EINVAL, "netCDF has no type for these values");
-	if (array->size < 0)
-		return fail(NC_EINVAL, "the size of the values is unknown: write an assumed-size "
-				       "array as a(1:n), and an empty section as a(1:0)");
 	if (array->size && !array->base)
 		return fail(NC_EINVAL, "the values are not allocated");
 	return NC_NOERR;
@@ -357,9 +354,6 @@ static int fill_with(const struct variable *var, const CFI_cdesc_t *value)
 
 	if (status)
 		return status;
-	/* gfortran 12 describes a character constant of assumed type as one 1-byte integer. */
-	if (var->type == NC_CHAR && array.type == NC_BYTE)
-		array.type = NC_CHAR;
 	if (array.size != 1 || (array.type == NC_CHAR) != (var->type == NC_CHAR))
 		return fail(NC_EINVAL, "a fill value is one number, or for text one character");
 	status = check(yd_forward_def_var_fill(var->file, var->id, 0, NULL));
@@ -433,14 +427,6 @@ static MPI_Offset element(const CFI_cdesc_t *list, int i, MPI_Offset otherwise)
 	return *(const MPI_Offset *)((const char *)list->base_addr + i * list->dim[0].sm);
 }
 
-static bool has_zero(const CFI_cdesc_t *list, int length)
-{
-	while (length--)
-		if (!element(list, length, 1))
-			return true;
-	return false;
-}
-
 static int read_section(const struct variable *var, const struct yd_array *array,
 			const CFI_cdesc_t *start, const CFI_cdesc_t *count, struct section *section)
 {
@@ -500,11 +486,6 @@ int yd_fortran_put(int ncid, int varid, const CFI_cdesc_t *values, const CFI_cde
 	if (status)
 		return status;
 	status = read_array(values, &array);
-	/* An empty section reads no values, so their number need not be known. */
-	if (array.size < 0 && has_zero(count, var.ndims)) {
-		array.size = 0;
-		status = NC_NOERR;
-	}
 	if (!status)
 		status = read_section(&var, &array, start, count, &section);
 	if (status)

@@ -42,6 +42,8 @@ void yd_output_check(struct yd_output *output, const char *action, int status)
 	if (status == NC_EWRITE && output->laid_out && !fstatvfs(output->fd, &disk) &&
 	    disk.f_blocks && !disk.f_bavail)
 		yd_output_fail(output, action, ENOSPC);
+	else if (status == NC_ENOENT) /* PnetCDF blames the file, even for a missing directory */
+		yd_output_fail(output, action, ENOENT);
 	else if (status != NC_NOERR)
 		yd_forward_error_save(&output->failure,
 				      yd_forward_fail(errno_of(status), "cannot %s %s: %s", action,

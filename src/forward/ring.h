@@ -16,7 +16,8 @@ struct yd_ring {
 struct yd_forward {
 	struct yd_context *context;
 	struct yd_ring ring;
-	uint32_t revision; /* the lowest among the job's ranks */
+	uint32_t revision;		 /* the lowest among the job's ranks */
+	struct yd_forward **unfinalized; /* what MPI_Finalize() finds, or NULL */
 	struct yd_forward_file *files[YD_FORWARD_FILES_MAX];
 };
 

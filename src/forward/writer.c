@@ -13,12 +13,15 @@ static bool opens_file(uint32_t kind)
 	return kind == YD_FORWARD_CREATE || kind == YD_FORWARD_OPEN;
 }
 
-static int fail_arguments(uint32_t kind)
+static int fail_arguments(const struct yd_output *output, uint32_t kind)
 {
-	return yd_forward_fail(-EINVAL, "the compute ranks differ in a file's %s",
-			       opens_file(kind)			? "path or mode"
-			       : kind == YD_FORWARD_FILL_RECORD ? "record to fill"
-								: "definitions");
+	if (opens_file(kind))
+		return yd_forward_fail(-EINVAL,
+				       "the compute ranks differ in a file's path or mode");
+	return yd_forward_fail(-EINVAL, "the compute ranks differ in the %s of %s",
+			       kind == YD_FORWARD_FILL_RECORD ? "record to fill"
+							      : "definitions or attribute values",
+			       output->path);
 }
 
 /* Returns a refusal that leaves the file as it was. Any other failure is saved in @output. */
@@ -31,9 +34,9 @@ static int dispatch(const struct yd_writer *writer, struct yd_output *output,
 	size_t length = round->body_length;
 
 	if (round->bodies_differ && msg->kind == YD_FORWARD_PUT_ATT)
-		return fail_arguments(msg->kind);
+		return fail_arguments(output, msg->kind);
 	if (round->bodies_differ)
-		yd_forward_error_save(&output->failure, fail_arguments(msg->kind));
+		yd_forward_error_save(&output->failure, fail_arguments(output, msg->kind));
 	switch (msg->kind) {
 	case YD_FORWARD_CREATE:
 		yd_output_create(output, comm, body, length, (int)msg->value);

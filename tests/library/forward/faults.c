@@ -242,7 +242,7 @@ static void refuse_paths(void)
 	struct yd_forward_file *file;
 
 	expect(yd_forward_create(forward, "nowhere/a.nc", NC_CLOBBER, &file), -ENOENT);
-	expect_cause("nowhere/a.nc");
+	expect_cause("nowhere/a.nc: No such file or directory");
 	expect(yd_forward_create(forward, "sections.nc", NC_NOCLOBBER, &file), -EEXIST);
 	check_row("sections.nc");
 	expect(yd_forward_open(forward, "absent.nc", &file), -ENOENT);
@@ -526,6 +526,12 @@ static void lose_compute_rank(void)
 	expect(yd_forward_finalize(forward), -ECONNRESET);
 }
 
+/* The script checks the file, which only MPI_Finalize() closes. */
+static void forget_to_finalize(void)
+{
+	ok(put_row(begin("forgotten.nc"), LENGTH));
+}
+
 static int is_io_rank(int io_ranks)
 {
 	return (rank_in(MPI_COMM_WORLD) + 1) % (size_of(MPI_COMM_WORLD) / io_ranks) == 0;
@@ -538,7 +544,7 @@ int main(int argc, char **argv)
 
 	MPI_Init(&argc, &argv);
 	expect(argc, 3);
-	loss = !strcmp(argv[1], "errors") ? 0 : !strcmp(argv[1], "silent") ? SIGSTOP : SIGKILL;
+	loss = strstr(argv[1], "killed") ? SIGKILL : !strcmp(argv[1], "silent") ? SIGSTOP : 0;
 	options.timeout_ms = loss == SIGSTOP ? 3000 : 60000;
 	victim = getpid();
 	MPI_Bcast(&victim, 1, MPI_INT, size_of(MPI_COMM_WORLD) - 1, MPI_COMM_WORLD);
@@ -559,6 +565,8 @@ int main(int argc, char **argv)
 		row[i] = rank * LENGTH + i + 1;
 	if (!strcmp(argv[1], "compute_killed"))
 		lose_compute_rank();
+	else if (!strcmp(argv[1], "forgotten"))
+		forget_to_finalize();
 	else if (loss)
 		lose_victim(loss);
 	else

@@ -53,6 +53,7 @@ program fortran_model
     call types_and_ranks()
     call text()
     call sections()
+    call allocated_by_assignment(3, 2)
     call random_sections()
     OK(nf90mpi_close(ncid))
     call first_run()
@@ -235,11 +236,29 @@ contains
 #ifdef FORWARDED
     ! These are empty too, but gfortran gives them negative extents, which PnetCDF refuses.
     OK(yd_forward_put(ncid, v(14), t(5:rank - 9, 1:4, 1), own(2)))
-    OK(yd_forward_put(ncid, v(15), t(1:4, 3:ranks - 1, 1), own(2), count*[1, 0, 1]))
+    OK(yd_forward_put(ncid, v(15), t(1:4, 3:ranks - 1, 1), own(2)))
 #endif
     OK(nf90mpi_put_var_all(ncid, v(16), t(1:6, 1:4, 1), own(2) + [1, 2, 0], count))
     OK(nf90mpi_redef(ncid))
   end subroutine sections
+
+  ! gfortran leaves a field of these arrays' descriptors undefined.
+  subroutine allocated_by_assignment(m, n)
+    integer, intent(in) :: m, n
+    integer, allocatable :: a(:, :), shifted(:, :)
+    real(real64), allocatable :: row(:)
+    integer :: v(3), i
+
+    v = [define(nf90_int, [m, n]), define(nf90_int, [m, n]), define(nf90_float, [m])]
+    a = reshape([(i + rank, i=1, m*n)], [m, n])
+    shifted = cshift(a, 1)
+    row = sum(a/3.0_real64, 2)
+    OK(nf90mpi_enddef(ncid))
+    OK(nf90mpi_put_var_all(ncid, v(1), a, own(2)))
+    OK(nf90mpi_put_var_all(ncid, v(2), shifted(:, :), own(2)))
+    OK(nf90mpi_put_var_all(ncid, v(3), row, own(1)))
+    OK(nf90mpi_redef(ncid))
+  end subroutine allocated_by_assignment
 
   integer function random(low, high)
     integer, intent(in) :: low, high

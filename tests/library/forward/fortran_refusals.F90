@@ -26,7 +26,6 @@ program fortran_refusals
     call files()
     call definitions()
     call puts()
-    call assumed_size(a)
     OK(yd_forward_finalize(forward))
     REFUSED(nf90_ebadid, "not the ncid", yd_forward_sync(ncid))
   end if
@@ -76,14 +75,14 @@ contains
     OK(yd_forward_def_var(ncid, "series", nf90_short, [x, time], series))
     REFUSED(nf90_enotvar, "no variable 3", yd_forward_put_att(ncid, 3, "a", 1))
     REFUSED(nf90_enotvar, "no variable -1", yd_forward_put_att(ncid, -1, "a", 1))
-    REFUSED(nf90_einval, "no type", yd_forward_def_var_fill(ncid, v, 0, .true.))
-    REFUSED(nf90_einval, "one number", yd_forward_def_var_fill(ncid, v, 0, a))
+    REFUSED(nf90_einval, "one number", yd_forward_def_var_fill(ncid, v, 0, "9"))
     OK(yd_forward_def_var_fill(ncid, v, 0, -9d0))
     OK(yd_forward_def_var_fill(ncid, series, 0))
     OK(yd_forward_def_var(ncid, "text", nf90_char, x, id))
     REFUSED(nf90_einval, "one character", yd_forward_def_var_fill(ncid, id, 0, 1.0))
+    REFUSED(nf90_einval, "one character", yd_forward_def_var_fill(ncid, id, 0, "ab"))
     OK(yd_forward_def_var_fill(ncid, id, 0, "-"))
-    OK(yd_forward_put_att(ncid, v, "matrix", a(::2, :)))
+    OK(yd_forward_put_att(ncid, v, "column", a(::2, 2)))
     REFUSED(nf90_einval, "enddef", yd_forward_put(ncid, v, a))
     OK(yd_forward_enddef(ncid))
     REFUSED(nf90_einval, "define mode", yd_forward_def_var_fill(ncid, v, 0, -8.0))
@@ -117,11 +116,5 @@ contains
     REFUSED(nf90_ebaddim, "no dimension 4", yd_forward_inq_dimlen(ncid, 4, length))
     REFUSED(nf90_enotvar, "absent", yd_forward_inq_varid(ncid, "absent", id))
   end subroutine puts
-
-  subroutine assumed_size(values)
-    real, intent(in) :: values(3, *)
-
-    REFUSED(nf90_einval, "assumed-size", yd_forward_put(ncid, v, values, count=at([3, 2])))
-  end subroutine assumed_size
 
 end program fortran_refusals

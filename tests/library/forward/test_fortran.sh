@@ -14,7 +14,7 @@ same_dump {direct,forwarded}/classic.nc
 "${mpirun[@]}" -n 2 "$programs/fortran_refusals" "$YONDER_LINK"
 equal "$(ncdump refusals.nc | sed -n '/^variables:/,$p' | xargs)" "$(xargs <<'CDL'
 variables:
-	float v(y, x) ; v:_FillValue = -9.f ; v:matrix = 1.f, 3.f, 4.f, 6.f ;
+	float v(y, x) ; v:_FillValue = -9.f ; v:column = 4.f, 6.f ;
 	short series(time, x) ;
 	char text(x) ; text:_FillValue = "-" ;
 data:

@@ -81,7 +81,7 @@ done
 
 declared=$(grep -rh '^YD_API' "$prefix/include" | sed 's/(.*//; s/.*[ *]//' | sort)
 exported=$(nm -D --defined-only "$libdir"/libyonder*.so | awk 'NF == 3 && $2 != "A" { print $3 }' |
-	sed '/^__yonder_forward_MOD_/d; s/@.*//' | sort)
+	sed '/^__yonder_forward_.*MOD_/d; s/@.*//' | sort)
 expect_none "names that are only declared (<) or only exported (>)" \
 	"$(diff <(echo "$declared") <(echo "$exported") || true)"
 
