@@ -7,13 +7,15 @@ function refer(name) {
 
 # A comment's words: @argument is italic; calls, constants and errors are bold.
 function mark_up(text,    roff, word, name) {
-	while (match(text, /@[a-z_]+|yd_[a-z0-9_]+\(\)|YD_[A-Z0-9_]+|-E[A-Z][A-Z0-9]+/)) {
+	while (match(text, /@[a-z_]+|yd_[a-z0-9_]+\(\)|YD_[A-Z0-9_]+|-E[A-Z][A-Z0-9]+|docs\/[a-z-]+\.md/)) {
 		word = substr(text, RSTART, RLENGTH)
 		roff = roff escape(substr(text, 1, RSTART - 1))
 		text = substr(text, RSTART + RLENGTH)
 		name = substr(word, 1, length(word) - 2)
 		if (word ~ /^@/) {
 			roff = roff italic(substr(word, 2))
+		} else if (word ~ /^docs/) {
+			roff = roff italic("share/doc/yonder" substr(word, 5))
 		} else if (word !~ /^yd_/) {
 			roff = roff bold(literal(word))
 		} else if (name in prototype) {
@@ -247,7 +249,7 @@ function overview_page(    i) {
 		list_calls(headers[i])
 		list_limits(headers[i])
 	}
-	see_also("yonder(1) rdma_cm(7)")
+	see_also("yonder(1)")
 }
 
 END {

@@ -42,13 +42,19 @@ shows yd_queue_poll.3 'uint64_t tag;' YD_EVENT_CLOSED YD_IMMEDIATE
 shows yd_client_connect.3 'const char *key_file;' YD_LINK_HARDWARE
 [[ $(render "$man/man3/yd_write.3") != *-EAGAIN* ]] || fail "yd_write.3 has the errors of posts"
 
+expect_none "files that the pages name, and that are not installed" "$(render "$man"/man?/* |
+	grep -oE '[A-Za-z/.-]*[a-z]\.md\b|\b(docs|examples|tools|tests|src)/[A-Za-z/._-]+' | sort -u |
+	while read -r file; do
+		[[ -e $work/prefix/$file || -e $work/prefix/share/doc/yonder/$file ]] || echo "$file"
+	done)"
+
 # A link's target and a table's titles are all that may go.
 expect_none "words of docs/command.md that yonder.1 lacks" "$(comm -23 \
 	<(tac "$top/docs/command.md" | sed -E '/^\|[-|:]+$/{N;d}; /^(```|<!--)/d; s/\]\([^)]*\)//g' | words) \
 	<(render "$man/man1/yonder.1" | words))"
 expect_none "words of the headers' comments that no page has" "$(comm -23 \
 	<(find "$work/prefix" -path '*/include/yonder/*.h' -exec grep -hE '^\s*/?\*|/\*' {} + |
-		grep -vE '^struct yd_\w*;|clang-format o' | words) \
+		grep -vE '^struct yd_\w*;|clang-format o' | sed 's,docs/,,' | words) \
 	<(render "$man"/man[37]/* | words))"
 expect_none "marks left from Markdown or comments" \
 	"$(render "$man"/man?/* | grep -E '`|\]\(|<!--|/\*|\*/| @[a-z]|^ *\|' || true)"
