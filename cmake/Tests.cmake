@@ -250,14 +250,6 @@ function(add_test_source source)
 	endif()
 endfunction()
 
-function(add_forward_program target source directory name)
-	add_executable(${target} ${ARGN} ${source})
-	target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
-	target_link_libraries(${target} PRIVATE yonder_forward)
-	set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
-		RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${directory})
-endfunction()
-
 # Each C file of these directories is a program for their scripts. Only libyonder_* know of yonder.
 foreach(directory device/debug device/run interop/apps interop/foreign)
 	cmake_path(GET directory FILENAME group)
@@ -292,51 +284,6 @@ set_target_properties(check_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY tests/deb
 add_dependencies(debug_check_library check_plugin)
 # Unoptimised, the caller in a finding would be an inline function of <infiniband/verbs.h>.
 set_source_files_properties(tests/device/debug/check_library.c PROPERTIES COMPILE_OPTIONS -O2)
-
-if(TARGET yonder_forward)
-	add_forward_program(example_heat examples/forward/heat.c examples heat)
-	add_forward_program(yonder-forward bench/forward/blocked.c . yonder-forward)
-	foreach(name writer model faults placement mpi_io network)
-		add_forward_program(forward_${name} tests/library/forward/${name}.c tests/forward ${name}
-			EXCLUDE_FROM_ALL)
-		add_dependencies(tests forward_${name})
-	endforeach()
-	add_dependencies(tests example_heat)
-	add_dependencies(example_programs example_heat)
-	target_sources(forward_placement PRIVATE src/forward/topology.c src/forward/error.c src/base/fd.c)
-	target_include_directories(forward_placement PRIVATE src)
-	register_test(forward/placement once $<TARGET_FILE:forward_placement>)
-	add_library(forward_mpi_leaks MODULE EXCLUDE_FROM_ALL tests/library/forward/mpi_leaks.c)
-	target_compile_definitions(forward_mpi_leaks PRIVATE _GNU_SOURCE)
-	target_link_libraries(forward_mpi_leaks PRIVATE MPI::MPI_C)
-	set_target_properties(forward_mpi_leaks PROPERTIES LIBRARY_OUTPUT_DIRECTORY tests/forward)
-	if(YONDER_SANITIZE MATCHES address)
-		add_dependencies(tests forward_mpi_leaks)
-	endif()
-endif()
-
-function(add_fortran_program target source directory name)
-	add_executable(${target} ${ARGN} ${source})
-	yonder_compile_as_fortran(${target})
-	target_link_libraries(${target} PRIVATE yonder_forward_fortran PkgConfig::yonder_pnetcdf)
-	set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
-		RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${directory})
-endfunction()
-
-if(TARGET yonder_forward_fortran)
-	add_fortran_program(example_heat_fortran examples/forward/heat.f90 examples heat_fortran)
-	add_fortran_program(yonder-forward-halo bench/forward/halo.f90 . yonder-forward-halo)
-	add_dependencies(example_programs example_heat_fortran)
-	add_dependencies(tests example_heat_fortran)
-	foreach(name direct forwarded refusals)
-		string(REGEX REPLACE "direct|forwarded" model source ${name})
-		add_fortran_program(forward_fortran_${name} tests/library/forward/fortran_${source}.F90
-			tests/forward fortran_${name} EXCLUDE_FROM_ALL)
-		target_compile_options(forward_fortran_${name} PRIVATE -O0 -ffree-line-length-none)
-		add_dependencies(tests forward_fortran_${name})
-	endforeach()
-	target_compile_definitions(forward_fortran_forwarded PRIVATE FORWARDED)
-endif()
 
 add_test_helpers(support yonder_copy yonder_static yonder_internals cmocka)
 target_include_directories(support_helpers PUBLIC tests)
