@@ -69,6 +69,33 @@ bool yd_name_is_temporary(const char *part)
 	return !strcasecmp(part + HASH_DIGITS, ".part") || !strcasecmp(part + HASH_DIGITS, ".link");
 }
 
+void yd_name_first_part(const char *name, char part[YD_NAME_PART_MAX + 1])
+{
+	snprintf(part, YD_NAME_PART_MAX + 1, "%.*s", (int)strcspn(name, "/"), name);
+}
+
+bool yd_name_has_temporary_part(const char *name)
+{
+	for (; name; name = strchr(name, '/')) {
+		char part[YD_NAME_PART_MAX + 1];
+
+		name += *name == '/';
+		yd_name_first_part(name, part);
+		if (yd_name_is_temporary(part))
+			return true;
+	}
+	return false;
+}
+
+unsigned yd_name_count_parts(const char *name)
+{
+	unsigned parts = *name != '\0';
+
+	for (; *name; name++)
+		parts += *name == '/';
+	return parts;
+}
+
 bool yd_name_is_within(const char *name, const char *path)
 {
 	size_t length = strlen(path);

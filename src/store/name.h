@@ -19,6 +19,10 @@ const char *yd_name_why_invalid(const char *name);
 int yd_name_check(const char *name);
 /* Whether a path component is a temporary name, which a copy uses until it renames the file. */
 bool yd_name_is_temporary(const char *part);
+bool yd_name_has_temporary_part(const char *name);
+void yd_name_first_part(const char *name, char part[YD_NAME_PART_MAX + 1]);
+/* 0 for "". */
+unsigned yd_name_count_parts(const char *name);
 /* Whether name is path, or below it. */
 bool yd_name_is_within(const char *name, const char *path);
 /* Sets name to start followed by rest. False if that is not a valid name. */

@@ -63,6 +63,8 @@ void yd_directory_close(struct yd_directory *directory);
 int yd_directory_durability(struct yd_directory *directory, int fd, const struct yd_file_info *info,
 			    struct yd_storage *durability);
 
+/* open.c */
+
 /* Fails unless name is a region or a directory, of which a snapshot could be taken. */
 int yd_directory_check_source(struct yd_directory *directory, const char *name);
 /* Fails if name could not be created now. */
@@ -76,6 +78,9 @@ int yd_directory_publish(struct yd_directory *directory, int parent, const char 
 /* A writable file comes with its space allocated and its name durable, unless YD_OPEN_LOCK_ONLY. */
 int yd_directory_open_file(struct yd_directory *directory, const char *name,
 			   const struct yd_open_options *options, struct yd_opened_file *out);
+
+/* alter.c */
+
 /* Removes a file, a symbolic link or an empty directory. */
 int yd_directory_remove(struct yd_directory *directory, const char *name);
 /* Renames a file, a symbolic link or a directory, and makes the directories above new_name. */

@@ -315,15 +315,6 @@ static int sync_name(void *context, const char *name, bool is_directory)
 
 /* NOLINTEND(misc-no-recursion) */
 
-static unsigned count_parts(const char *name)
-{
-	unsigned parts = *name != '\0';
-
-	for (; *name; name++)
-		parts += *name == '/';
-	return parts;
-}
-
 /* Copies snapshot->changed, in the place of what the draft has for it. -ENOENT if it is missing. */
 static int copy_changed(struct snapshot *snapshot)
 {
@@ -336,7 +327,7 @@ static int copy_changed(struct snapshot *snapshot)
 	snprintf(snapshot->draft_path, sizeof(snapshot->draft_path), TREE "%s%s", *below ? "/" : "",
 		 below);
 	new_name = yd_path_last(snapshot->draft_path);
-	level.depth = count_parts(snapshot->order->name) + count_parts(below);
+	level.depth = yd_name_count_parts(snapshot->order->name) + yd_name_count_parts(below);
 	/* The snapshot's name will take the place of TREE. */
 	level.prefix_length = (int)(new_name - snapshot->draft_path) +
 			      (int)strlen(snapshot->order->name) - (int)strlen(TREE);
