@@ -1,6 +1,6 @@
 /*
- * The server's side of commits. commit.c receives them. committer.c then journals, applies and
- * answers them.
+ * The server's side of commits. commit.c receives them, commit_order.c decides when each may start,
+ * and committer.c journals, applies and answers them.
  */
 #ifndef YD_STORE_SERVER_COMMIT_H
 #define YD_STORE_SERVER_COMMIT_H
@@ -81,6 +81,15 @@ static inline struct yd_commit *yd_commit_of(struct yd_list *node)
 /* Forgets the commit that the session is still sending, if any. */
 void yd_commit_abandon(struct yd_session *session);
 void yd_commit_free(struct yd_commit *commit);
+
+/* commit_order.c */
+
+/* Sets the parent of each waiting commit. Those with the same root are to form one group. */
+void yd_commits_select(struct yd_committer *committer);
+/* For a selected commit. The root stands for its set, and holds the group. */
+struct yd_commit *yd_commit_root(struct yd_commit *commit);
+/* Whether the commit is likely to stall: it is spooled, or a file's last group was slow. */
+bool yd_commit_is_slow(const struct yd_commit *commit);
 
 /* committer.c */
 

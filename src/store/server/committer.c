@@ -60,7 +60,7 @@ struct yd_commit_group {
 	struct yd_list commits;
 	enum group_state state;
 	bool stalled;	   /* new groups and records do not wait for it; see STALL_MS */
-	bool slow;	   /* has a commit that is_slow(): stalled at once, and run by workers */
+	bool slow;	   /* has a slow commit: stalled at once, and run by workers */
 	uint64_t formed;   /* by yd_now() */
 	uint64_t own_time; /* spent on its files' check, apply and sync; not the journal's */
 	uint64_t sync_began;
@@ -480,154 +480,12 @@ static struct yd_spool *spool_of(const struct yd_commit_group *group)
 	return yd_commit_of(group->commits.next)->spool;
 }
 
-/*
- * ---- Forming groups ----
- *
- * Each call of form_groups() is a round, with two passes over the waiting commits in order of
- * arrival. The first selects each commit or leaves it waiting, and notes that in the commit_order
- * of its client and of each of its files, where later commits see it. Selected commits that share a
- * client or a file are united in a union-find set. The second pass makes a group of each set.
- *
- * For example, take commits from three clients: A changes file x, B changes y, and C changes both.
- * A and B alone would be two groups, but C unites all three. If y is still in an earlier group, B
- * and C wait, and A goes alone.
- *
- * A commit may overtake one that waits, unless they have the same client or their ranges in a file
- * overlap.
- */
-
-/* Overlaps every range. A client's commits all count as this, so they keep their order. */
-static const struct yd_io_range whole_range = { .end = UINT64_MAX };
-
-/* Clears what earlier rounds of form_groups() left in a file's or a client's order. */
-static struct yd_commit_order *reset_if_new_round(struct yd_committer *committer,
-						  struct yd_commit_order *order)
-{
-	if (order->round != committer->round)
-		*order = (struct yd_commit_order){ .busy = order->busy,
-						   .round = committer->round,
-						   .waiting_range.start = UINT64_MAX };
-	return order;
-}
-
-/* Whether the commit is likely to stall: it is spooled, or a file's last group was slow. */
-static bool is_slow(const struct yd_commit *commit)
-{
-	for (size_t i = 0; i < commit->target_count; i++)
-		if (commit->targets[i].file->slow_commits)
-			return true;
-	return commit->spool;
-}
-
-/*
- * Whether this round's earlier commits to one file, or of one client, keep this commit waiting. One
- * that waits does if it overlaps range. One that is selected does if either of the two is spooled:
- * a spool is already the body of a record, so its commit must be alone in its group.
- */
-static bool conflicts_in_round(struct yd_commit *commit, struct yd_commit_order *order,
-			       const struct yd_io_range *range)
-{
-	reset_if_new_round(commit->committer, order);
-	return yd_io_ranges_overlap(&order->waiting_range, range) ||
-	       (order->selected && (order->selected->spool || commit->spool));
-}
-
-/*
- * Whether the commit must follow an earlier commit that it cannot share a group with, an
- * unfinished write that it overlaps, or an alteration.
- */
-static bool must_wait(struct yd_commit *commit)
-{
-	struct yd_commit_order *client = &commit->deferred.session->commit_order;
-
-	/*
-	 * A fast commit does not join its client's slow one: its files would be busy for as long,
-	 * and their other users would wait too.
-	 */
-	if (conflicts_in_round(commit, client, &whole_range) || client->busy ||
-	    (client->selected && is_slow(client->selected) && !is_slow(commit)))
-		return true;
-	for (size_t i = 0; i < commit->target_count; i++) {
-		const struct yd_commit_target *target = &commit->targets[i];
-
-		if (conflicts_in_round(commit, &target->file->commit_order, &target->range) ||
-		    yd_io_commit_must_wait(target->file, &target->range) || target->file->paused)
-			return true;
-	}
-	return false;
-}
-
-/*
- * Whether none of the commit's files is in a group. Sets *starving if each has been free in some
- * round. Then no single stalled file holds the commit up, but later commits could keep taking its
- * files in turn, so that they are never all free.
- */
-static bool are_files_free(struct yd_commit *commit, bool *starving)
-{
-	bool all_free = true;
-
-	*starving = true;
-	for (size_t i = 0; i < commit->target_count; i++) {
-		struct yd_commit_target *target = &commit->targets[i];
-
-		all_free &= !target->file->commit_order.busy;
-		target->was_free |= !target->file->commit_order.busy;
-		*starving &= target->was_free;
-	}
-	return all_free;
-}
-
-/*
- * Records the ranges in which later commits must not overtake this one. A starving commit claims
- * its whole files, so that they all become free.
- */
-static void leave_waiting(struct yd_commit *commit, bool starving)
-{
-	commit->parent = NULL;
-	commit->deferred.session->commit_order.waiting_range = whole_range;
-	for (size_t i = 0; i < commit->target_count; i++) {
-		struct yd_commit_order *order = &commit->targets[i].file->commit_order;
-		const struct yd_io_range *range =
-			starving ? &whole_range : &commit->targets[i].range;
-		struct yd_io_range *waiting_range =
-			&reset_if_new_round(commit->committer, order)->waiting_range;
-
-		waiting_range->start = YD_MIN(waiting_range->start, range->start);
-		waiting_range->end = YD_MAX(waiting_range->end, range->end);
-	}
-}
-
-/* Union-find's find, with path halving. The root stands for the set, and holds its group. */
-static struct yd_commit *root_of(struct yd_commit *commit)
-{
-	while (commit->parent != commit) {
-		commit->parent = commit->parent->parent;
-		commit = commit->parent;
-	}
-	return commit;
-}
-
-static void unite_with_last_selected(struct yd_commit *commit, struct yd_commit_order *order)
-{
-	if (order->selected)
-		root_of(commit)->parent = root_of(order->selected);
-	order->selected = commit;
-}
-
-/* Unites the commit with those selected in this round that share its client or a file. */
-static void select_commit(struct yd_commit *commit)
-{
-	commit->parent = commit;
-	commit->group = NULL;
-	unite_with_last_selected(commit, &commit->deferred.session->commit_order);
-	for (size_t i = 0; i < commit->target_count; i++)
-		unite_with_last_selected(commit, &commit->targets[i].file->commit_order);
-}
+/* ---- Forming groups ---- */
 
 /* Without memory for its group, a commit is refused. */
 static void move_to_group(struct yd_commit *commit, struct yd_list *groups, struct yd_list *refused)
 {
-	struct yd_commit *root = root_of(commit);
+	struct yd_commit *root = yd_commit_root(commit);
 	struct yd_commit_group *group = root->group;
 
 	if (!group && (group = calloc(1, sizeof(*group)))) {
@@ -639,7 +497,7 @@ static void move_to_group(struct yd_commit *commit, struct yd_list *groups, stru
 	}
 	yd_list_remove(&commit->job.node);
 	yd_list_append(group ? &group->commits : refused, &commit->job.node);
-	if (group && is_slow(commit))
+	if (group && yd_commit_is_slow(commit))
 		group->slow = group->stalled = true;
 }
 
@@ -648,16 +506,7 @@ static void form_groups(struct yd_committer *committer)
 	struct yd_list groups = YD_LIST_INIT(groups), refused = YD_LIST_INIT(refused);
 	struct yd_list *next;
 
-	committer->round++;
-	yd_list_for_each(node, &committer->waiting) {
-		struct yd_commit *commit = yd_commit_of(node);
-		bool starving = false;
-
-		if (must_wait(commit) || !are_files_free(commit, &starving))
-			leave_waiting(commit, starving);
-		else
-			select_commit(commit);
-	}
+	yd_commits_select(committer);
 	yd_list_for_each(node, &committer->waiting)
 		if (yd_commit_of(node)->parent)
 			move_to_group(yd_commit_of(node), &groups, &refused);
@@ -813,6 +662,7 @@ static void start_record(struct yd_committer *committer, struct yd_commit_group 
 /* Whether a group that has not stalled is in this state, or an earlier one. */
 static bool has_unstalled_group(struct yd_committer *committer, enum group_state up_to)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the links. */
 	yd_list_for_each(node, &committer->groups)
 		if (!group_of_node(node)->stalled && group_of_node(node)->state <= up_to)
 			return true;

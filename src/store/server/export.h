@@ -8,7 +8,7 @@
 #include "store/server/io.h"
 #include "store/server/server.h"
 
-/* What the committer knows of a file or a client while it forms groups; see committer.c. */
+/* What the committer knows of a file or a client while it forms groups; see commit_order.c. */
 struct yd_commit_order {
 	bool busy; /* it is part of a group that has not ended */
 	/* The rest is valid only while this is the committer's round. */
