@@ -3,14 +3,12 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
 #include "base/wait.h"
-#include "core/ulp.h"
-#include "store/server/reservation.h"
+#include "store/server/workers_internal.h"
 
 #define THREADS_MIN 2
 /* Jobs that run side by side. One that has waited OVERDUE starts regardless, on a new thread. */
@@ -22,57 +20,6 @@
 #define WATCH_INTERVAL YD_MS
 /* The longest run of inline jobs between two polls. */
 #define POLL_INTERVAL (50 * YD_US)
-/* The most calls that the program's threads lead in between two polls. */
-#define CALLS_PER_POLL 4
-/* After leading for this long in one wait, a caller leaves the rest of it to a server's thread. */
-#define CALLER_WAIT_MAX (500 * YD_US)
-#define CHECKS_PER_CLOCK 32
-
-enum lead {
-	LEAD_VACANT, /* the next idle thread becomes the leader */
-	LEAD_HELD,
-	LEAD_INLINE,   /* the leader is running a job, and is replaced if that takes long */
-	LEAD_RESERVED, /* for the program's next call; no job is unfinished */
-	LEAD_CALLER,   /* a thread of the program leads, and will leave the lead reserved */
-};
-
-struct yd_workers {
-	struct yd_queue *queue;
-	struct yd_wakeup wakeup;
-
-	/* Only the leader touches these. */
-	const uint64_t *requests;
-	bool woken;
-	struct yd_list deferred, inline_jobs, repeated_calls;
-	unsigned unfinished; /* jobs that were submitted and have not finished */
-	uint64_t unpolled;   /* time spent in inline jobs since the last poll */
-	unsigned unpolled_calls;
-
-	struct yd_reservation reservation;
-	atomic_bool reservation_wanted; /* cleared with the lock held, by the leader */
-
-	pthread_mutex_t lock; /* guards the rest */
-	pthread_cond_t work, answered;
-	struct yd_list waiting, done, calls;
-	_Atomic enum lead lead; /* callers also read it without the lock */
-	unsigned callers;	/* threads that yd_workers_stop() has to wait for */
-	uint64_t inline_runs, inline_runs_seen;
-	bool watched; /* a thread will soon look for a stalled leader and for overdue jobs */
-	bool stopping, stopped;
-	unsigned thread_count;
-	unsigned working; /* threads that have a job */
-	unsigned queued;  /* jobs on the waiting list */
-	bool any_exited;
-	pthread_t last_exited; /* it has joined the one before it */
-};
-
-struct call {
-	struct yd_list node;
-	int (*function)(void *argument);
-	void *argument;
-	bool answered;
-	struct yd_saved_error error;
-};
 
 static void *workers_thread(void *argument);
 
@@ -86,25 +33,6 @@ static struct yd_job *pop_job(struct yd_list *list)
 static void on_wakeup(struct yd_wakeup *wakeup)
 {
 	container_of(wakeup, struct yd_workers, wakeup)->woken = true;
-}
-
-static bool has_leader_work(void *argument)
-{
-	const struct yd_workers *workers = argument;
-
-	return workers->woken || !yd_list_empty(&workers->deferred) ||
-	       !yd_list_empty(&workers->inline_jobs);
-}
-
-static void set_lead(struct yd_workers *workers, enum lead lead)
-{
-	atomic_store_explicit(&workers->lead, lead, memory_order_relaxed);
-}
-
-static bool never(void *argument)
-{
-	(void)argument;
-	return false;
 }
 
 /* From here to workers_thread(), functions are called with the lock held, and return with it. */
@@ -184,7 +112,7 @@ static void finish_job(struct yd_workers *workers, struct yd_job *job)
 	pthread_mutex_lock(&workers->lock);
 }
 
-static void run_call(struct yd_workers *workers, struct yd_list *node)
+void yd_workers_run_call(struct yd_workers *workers, struct yd_list *node)
 {
 	struct call *call = container_of(node, struct call, node);
 	int rc;
@@ -232,12 +160,6 @@ static void poll_queue(struct yd_workers *workers, bool wait)
 	pthread_mutex_lock(&workers->lock);
 }
 
-/* For the leader: whether there is work that a thread of the program must not do. */
-static bool needs_own_leader(const struct yd_workers *workers)
-{
-	return workers->unfinished || !yd_list_empty(&workers->deferred) || workers->stopping;
-}
-
 /* Grants or refuses the program's request for the lead. Returns whether it was granted. */
 static bool reserve_lead(struct yd_workers *workers)
 {
@@ -265,7 +187,7 @@ static void lead(struct yd_workers *workers)
 		} else if (!yd_list_empty(&workers->deferred)) {
 			finish_job(workers, pop_job(&workers->deferred));
 		} else if (!yd_list_empty(&workers->calls)) {
-			run_call(workers, yd_list_pop(&workers->calls));
+			yd_workers_run_call(workers, yd_list_pop(&workers->calls));
 		} else if (workers->reservation_wanted) {
 			if (reserve_lead(workers))
 				return;
@@ -302,11 +224,6 @@ static void watch(struct yd_workers *workers)
 	if (!woken && workers->lead == LEAD_INLINE &&
 	    workers->inline_runs == workers->inline_runs_seen)
 		set_lead(workers, LEAD_VACANT);
-}
-
-static bool is_reserved(const struct yd_workers *workers)
-{
-	return workers->lead == LEAD_RESERVED || workers->lead == LEAD_CALLER;
 }
 
 static void take_lead_from_program(struct yd_workers *workers)
@@ -394,8 +311,7 @@ static void *workers_thread(void *argument)
 	return NULL;
 }
 
-/* For other threads, with the lock held: ends the reservation, and has a server's thread lead. */
-static void return_lead(struct yd_workers *workers)
+void yd_workers_return_lead(struct yd_workers *workers)
 {
 	yd_reservation_end(&workers->reservation, false);
 	set_lead(workers, LEAD_VACANT);
@@ -450,7 +366,7 @@ void yd_workers_stop(struct yd_workers *workers)
 	pthread_mutex_lock(&workers->lock);
 	workers->stopping = true;
 	if (workers->lead == LEAD_RESERVED)
-		return_lead(workers);
+		yd_workers_return_lead(workers);
 	yd_wakeup_send(&workers->wakeup);
 	while (workers->thread_count)
 		pthread_cond_wait(&workers->answered, &workers->lock);
@@ -462,224 +378,6 @@ void yd_workers_stop(struct yd_workers *workers)
 	pthread_cond_destroy(&workers->work);
 	pthread_mutex_destroy(&workers->lock);
 	free(workers);
-}
-
-/* ---- Other threads ---- */
-
-/* Serving clients sets error messages, which are not the program's. */
-static void restore_error(const struct yd_saved_error *own)
-{
-	if (unlikely(strcmp(own->text, yd_error_text()) != 0))
-		yd_error_restore(own);
-}
-
-/*
- * From here to yd_workers_call(), functions are called with the lock held.
- *
- * Runs the calls that are queued now, but no later ones, so that the caller's time-out holds.
- */
-static void run_queued_calls(struct yd_workers *workers)
-{
-	struct yd_list queued, *node;
-	struct yd_saved_error own;
-
-	if (likely(yd_list_empty(&workers->calls)))
-		return;
-	yd_error_capture(&own, 0);
-	yd_list_append(&workers->calls, &queued);
-	yd_list_remove(&workers->calls);
-	while ((node = yd_list_pop(&queued)))
-		run_call(workers, node);
-	restore_error(&own);
-}
-
-static void stop_leading(struct yd_workers *workers)
-{
-	run_queued_calls(workers);
-	if (needs_own_leader(workers) || !yd_list_empty(&workers->calls))
-		return_lead(workers);
-	else
-		set_lead(workers, LEAD_RESERVED);
-}
-
-static void count_caller(struct yd_caller *caller)
-{
-	caller->workers->callers += !caller->counted;
-	caller->counted = true;
-}
-
-static void uncount_caller(struct yd_workers *workers)
-{
-	if (!--workers->callers && workers->stopping)
-		yd_wakeup_send(&workers->wakeup);
-}
-
-static void take_reserved_lead(struct yd_caller *caller)
-{
-	if (caller->workers->lead != LEAD_RESERVED)
-		return;
-	set_lead(caller->workers, LEAD_CALLER);
-	count_caller(caller);
-	caller->leads = true;
-}
-
-int yd_workers_call(struct yd_workers *workers, int (*function)(void *argument), void *argument)
-{
-	struct call call = { .function = function, .argument = argument };
-
-	pthread_mutex_lock(&workers->lock);
-	workers->callers++;
-	yd_list_append(&workers->calls, &call.node);
-	if (workers->lead == LEAD_RESERVED) {
-		set_lead(workers, LEAD_CALLER);
-		stop_leading(workers);
-	} else {
-		yd_wakeup_send(&workers->wakeup);
-	}
-	while (!call.answered)
-		pthread_cond_wait(&workers->answered, &workers->lock);
-	uncount_caller(workers);
-	pthread_mutex_unlock(&workers->lock);
-	return yd_error_raise(&call.error);
-}
-
-/* A program that spins on a call must not keep the lock from a leader that is another thread. */
-void yd_caller_enter(struct yd_workers *workers, bool may_wait, struct yd_caller *caller)
-{
-	enum yd_reservation_advice advice = yd_reservation_note_call(&workers->reservation);
-
-	*caller = (struct yd_caller){ .workers = workers };
-	if (!may_wait && advice != YD_RESERVATION_BEGIN && workers->lead != LEAD_RESERVED)
-		return;
-	pthread_mutex_lock(&workers->lock);
-	if (may_wait)
-		count_caller(caller);
-	if (advice == YD_RESERVATION_END && workers->lead == LEAD_RESERVED) {
-		return_lead(workers);
-	} else if (advice == YD_RESERVATION_BEGIN && !is_reserved(workers)) {
-		workers->reservation_wanted = true;
-		yd_wakeup_send(&workers->wakeup);
-	}
-	take_reserved_lead(caller);
-	pthread_mutex_unlock(&workers->lock);
-}
-
-int yd_caller_run(struct yd_caller *caller, int (*function)(void *argument), void *argument)
-{
-	if (caller->leads)
-		return function(argument);
-	return yd_workers_call(caller->workers, function, argument);
-}
-
-struct caller_wait {
-	struct yd_workers *workers;
-	bool (*ready)(void *argument);
-	void *argument;
-	uint64_t deadline;
-	unsigned checks;
-	bool expired;
-};
-
-/* A short wait reads no clock. */
-static bool caller_has_work(void *argument)
-{
-	struct caller_wait *wait = argument;
-
-	if (wait->ready(wait->argument) || has_leader_work(wait->workers))
-		return true;
-	if (++wait->checks % CHECKS_PER_CLOCK == 0) {
-		uint64_t now = yd_now();
-
-		wait->deadline = YD_MIN(wait->deadline, now + CALLER_WAIT_MAX);
-		wait->expired = now >= wait->deadline;
-	}
-	return wait->expired;
-}
-
-static void lead_until_ready(struct yd_caller *caller, struct caller_wait *wait)
-{
-	struct yd_workers *workers = caller->workers;
-
-	while (caller->leads) {
-		bool timed_out = yd_queue_wait(workers->queue, caller_has_work, wait, 1);
-
-		if (wait->ready(wait->argument))
-			return;
-		workers->woken = false;
-		pthread_mutex_lock(&workers->lock);
-		run_queued_calls(workers);
-		if (timed_out || wait->expired || needs_own_leader(workers) ||
-		    yd_now() >= wait->deadline) {
-			return_lead(workers);
-			caller->leads = false;
-		}
-		pthread_mutex_unlock(&workers->lock);
-	}
-}
-
-/* A caller that slept elsewhere now would leave the lead unused that it has asked for. */
-static void await_reservation(struct yd_caller *caller, uint64_t deadline)
-{
-	struct yd_workers *workers = caller->workers;
-
-	pthread_mutex_lock(&workers->lock);
-	while (workers->reservation_wanted &&
-	       yd_cond_wait_until(&workers->answered, &workers->lock, deadline))
-		continue;
-	take_reserved_lead(caller);
-	pthread_mutex_unlock(&workers->lock);
-}
-
-void yd_caller_serve(struct yd_caller *caller, bool (*ready)(void *argument), void *argument,
-		     uint64_t deadline)
-{
-	struct yd_workers *workers = caller->workers;
-	struct yd_saved_error own;
-
-	if (ready(argument))
-		return;
-	if (!caller->leads && deadline)
-		await_reservation(caller, deadline);
-	if (!caller->leads)
-		return;
-	workers->unpolled_calls = 0;
-	yd_error_capture(&own, 0);
-	if (deadline)
-		lead_until_ready(caller, &(struct caller_wait){ .workers = workers,
-								.ready = ready,
-								.argument = argument,
-								.deadline = deadline });
-	else
-		yd_queue_wait(workers->queue, never, NULL, 0);
-	restore_error(&own);
-}
-
-void yd_caller_leave(struct yd_caller *caller, bool moved_message)
-{
-	struct yd_workers *workers = caller->workers;
-
-	/* Calls that only send, or that find their messages queued, would never serve a client. */
-	if (caller->leads && ++workers->unpolled_calls > CALLS_PER_POLL)
-		yd_caller_serve(caller, never, NULL, 0);
-	if (!caller->leads && moved_message)
-		yd_reservation_time_gap(&workers->reservation);
-	if (!caller->counted)
-		return;
-	pthread_mutex_lock(&workers->lock);
-	if (caller->leads) {
-		stop_leading(workers);
-		yd_reservation_note_return(&workers->reservation, moved_message);
-	}
-	uncount_caller(workers);
-	pthread_mutex_unlock(&workers->lock);
-}
-
-void yd_workers_end_reservation(struct yd_workers *workers)
-{
-	pthread_mutex_lock(&workers->lock);
-	if (workers->lead == LEAD_RESERVED)
-		return_lead(workers);
-	pthread_mutex_unlock(&workers->lock);
 }
 
 /* ---- Jobs ---- */
