@@ -44,8 +44,8 @@ struct yd_mirror {
 	bool lost_names;  /* more have changed than could be noted */
 	unsigned name_count;
 	char *names[YD_MIRROR_NAMES_MAX];
-	const char
-		*busy_key; /* the copy that the snapshot is writing, from busy_start to busy_end */
+	/* The copy that the snapshot is writing, and the range in it. */
+	const char *busy_key;
 	uint64_t busy_start, busy_end;
 	_Atomic uint64_t written;
 };

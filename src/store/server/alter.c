@@ -460,16 +460,6 @@ void yd_alterations_init(struct yd_alterations *alterations)
 
 /* ---- Requests ---- */
 
-static int read_name(const struct yd_session *session, const void *bytes, size_t length,
-		     char name[YD_NAME_MAX])
-{
-	int rc = yd_name_decode(bytes, length, name);
-
-	if (!rc)
-		rc = yd_name_check(name);
-	return rc ? rc : yd_rights_check_path(session->key, name);
-}
-
 /* A resize's payload is one name. A rename's is two, the first of which has offset bytes. */
 static int read_request(struct alteration *alteration, const struct yd_session *session,
 			const struct yd_request *request)
@@ -485,12 +475,12 @@ static int read_request(struct alteration *alteration, const struct yd_session *
 	alteration->forced = request->operand;
 	alteration->length = request->length;
 	alteration->kind = resize ? RESIZE : REMOVE;
-	rc = read_name(session, request->payload, (size_t)first, alteration->name);
+	rc = yd_session_read_name(session, request->payload, (size_t)first, alteration->name);
 	if (rc || first == request->payload_length)
 		return rc;
 	alteration->kind = RENAME;
-	return read_name(session, (const char *)request->payload + first,
-			 request->payload_length - (size_t)first, alteration->new_name);
+	return yd_session_read_name(session, (const char *)request->payload + first,
+				    request->payload_length - (size_t)first, alteration->new_name);
 }
 
 static int check_allowed(const struct alteration *alteration, const struct yd_session *session)

@@ -1,5 +1,4 @@
 #include "store/server/io.h"
-#include "store/server/change_log.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "store/name.h"
+#include "store/server/change_log.h"
 #include "store/server/commit.h"
 #include "store/server/session.h"
 

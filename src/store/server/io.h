@@ -26,8 +26,8 @@ struct yd_io {
 	struct yd_export *file; /* held; NULL while the request is in no queue */
 	bool uncached;		/* it is known to need the disk */
 	int status;
-	int (*run)(
-		struct yd_io *io); /* on any thread; gives the status, and sets no error message */
+	/* On any thread. Gives the status, and sets no error message. */
+	int (*run)(struct yd_io *io);
 	void (*finish)(struct yd_io *io, struct yd_export *file); /* on the leader */
 };
 

@@ -119,15 +119,6 @@ static void submit_task(struct yd_session *session, struct task *task, bool chan
 	yd_workers_submit_limited(task->server->workers, &session->job_limit, &task->job);
 }
 
-static int read_name(struct task *task, const struct yd_request *request)
-{
-	int rc = yd_name_decode(request->payload, request->payload_length, task->name);
-
-	if (!rc)
-		rc = yd_name_check(task->name);
-	return rc ? rc : yd_rights_check_path(task->deferred.session->key, task->name);
-}
-
 static int no_such_region(const struct task *task)
 {
 	return yd_fail(-ENOENT, "there is no region " YD_QUOTED " on the server", task->name);
@@ -246,7 +237,8 @@ static int limit_to_reading(struct task *task)
 static int prepare_open(struct task *task, const struct yd_request *request)
 {
 	struct yd_server *server = task->server;
-	int rc = read_name(task, request);
+	int rc = yd_session_read_name(task->deferred.session, request->payload,
+				      request->payload_length, task->name);
 
 	task->open.options = (struct yd_open_options){ .flags = request->flags & ~YD_OPEN_LOCK_ONLY,
 						       .access = request->access,
@@ -345,7 +337,7 @@ int yd_serve_remove(struct yd_session *session, const struct yd_request *request
 
 	if (!task)
 		return yd_server_fail_memory();
-	rc = read_name(task, request);
+	rc = yd_session_read_name(session, request->payload, request->payload_length, task->name);
 	if (!rc)
 		rc = yd_rights_check_change(session->key);
 	if (!rc && yd_export_find_share(task->server, task->name))

@@ -12,6 +12,7 @@
 #include "channel/service.h"
 #include "core/options.h"
 #include "core/ulp.h"
+#include "store/name.h"
 #include "store/server/commit.h"
 
 /* The limit on unsent replies: several times what a client that keeps to its window can cause. */
@@ -179,6 +180,16 @@ void yd_deferred_reply_refuse(const struct yd_deferred_reply *deferred, int stat
 {
 	send_refusal(deferred->session, deferred->type, deferred->id, status);
 	end_deferred(deferred);
+}
+
+int yd_session_read_name(const struct yd_session *session, const void *bytes, size_t length,
+			 char name[YD_NAME_MAX])
+{
+	int rc = yd_name_decode(bytes, length, name);
+
+	if (!rc)
+		rc = yd_name_check(name);
+	return rc ? rc : yd_rights_check_path(session->key, name);
 }
 
 static int serve_hello(struct yd_session *session, const struct yd_request *request)

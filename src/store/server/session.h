@@ -64,7 +64,7 @@ struct yd_session {
 	unsigned locks;		       /* that it holds */
 	struct yd_heartbeat_monitor monitor;
 
-	unsigned name_changes; /* creations and removals that have been submitted as jobs */
+	unsigned name_changes; /* unfinished creations, removals, alterations and snapshots */
 	unsigned commits;      /* that it has wholly sent, and that have not ended */
 	struct yd_commit_order commit_order;
 	/* At most one of each is under way at a time. */
@@ -119,6 +119,9 @@ void yd_sessions_end(struct yd_server *server);
 /* Drops the clients whose key is no longer among the server's, with the same rights. */
 void yd_sessions_drop_revoked(struct yd_server *server);
 
+/* Decodes a name of a request. Fails unless it is valid, and the session's key reaches it. */
+int yd_session_read_name(const struct yd_session *session, const void *bytes, size_t length,
+			 char name[YD_NAME_MAX]);
 /* If the server has a keys file, logs that the session's key did this to a name. */
 void yd_session_log_change(const struct yd_session *session, const char *verb, const char *name);
 

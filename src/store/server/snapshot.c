@@ -95,18 +95,12 @@ static int read_names(const struct yd_session *session, const struct yd_request 
 
 	if (request->offset > request->payload_length)
 		return yd_fail(-EINVAL, "the name of the snapshot's source is cut short");
-	rc = yd_name_decode(request->payload, split, order->source);
+	/* An empty source is the whole directory. */
+	rc = split ? yd_session_read_name(session, request->payload, split, order->source)
+		   : yd_rights_check_path(session->key, "");
 	if (!rc)
-		rc = yd_name_decode((const char *)request->payload + split,
-				    request->payload_length - split, order->name);
-	if (!rc && split)
-		rc = yd_name_check(order->source);
-	if (!rc)
-		rc = yd_name_check(order->name);
-	if (!rc)
-		rc = yd_rights_check_path(session->key, order->source);
-	if (!rc)
-		rc = yd_rights_check_path(session->key, order->name);
+		rc = yd_session_read_name(session, (const char *)request->payload + split,
+					  request->payload_length - split, order->name);
 	return rc ? rc : yd_rights_check_change(session->key);
 }
 
