@@ -5,11 +5,9 @@
 
 #include "faulty_disk.h"
 #include "store/client/client.h"
+#include "support/writers.h"
 
-#define CELL (4 * KIB)
-#define LEDGER_LENGTH (5 * MIB)
-#define CELLS (LEDGER_LENGTH / CELL)
-#define HEAP_SLOTS 32
+#define LENGTH (5 * MIB)
 
 static void assert_no_drafts(const struct fixture *fixture)
 {
@@ -19,61 +17,15 @@ static void assert_no_drafts(const struct fixture *fixture)
 			 GLOB_NOMATCH);
 }
 
-/* Each commit sets a random cell of "a" to a random word, and that of "b" to its negative. */
-static void commit_pairs(struct peer *test, const void *address)
-{
-	uint64_t random = test_seed();
-	struct yd_remote *a, *b;
-	struct yd_client *client;
-
-	assert_ok(yd_client_connect(address, NULL, &client));
-	a = create_region(client, "live/a", LEDGER_LENGTH);
-	b = create_region(client, "live/sub/b", LEDGER_LENGTH);
-	peer_signal(test);
-	while (!peer_ready(test)) {
-		uint64_t at = random_below(&random, CELLS) * CELL, word = random_next(&random);
-
-		assert_ok(yd_commit((struct yd_change[]){ { a, at, &word, sizeof(word) },
-							  { b, at, &(uint64_t){ -word }, 8 } },
-				    2));
-	}
-	assert_ok(yd_client_close(client));
-}
-
-/* Each commit replaces one block, whose pattern is seeded with its length. */
-static void commit_heap(struct peer *test, const void *address)
-{
-	uint64_t random = test_seed();
-	struct yd_client *client;
-	struct yd_heap *heap;
-
-	assert_ok(yd_client_connect(address, NULL, &client));
-	assert_ok(yd_heap_open(create_region(client, "live/heap", 6 * MIB), NULL, &heap));
-	for (uint64_t turn = 0; turn <= HEAP_SLOTS || !peer_ready(test); turn++) {
-		size_t length = 1 + random_below(&random, 128 * KIB);
-		uint64_t tag = 1 + turn % HEAP_SLOTS;
-		void *block;
-
-		if (!yd_heap_lookup(heap, tag, &block, NULL))
-			assert_ok(yd_heap_free(heap, block));
-		assert_ok(yd_heap_alloc(heap, length, tag, &block));
-		fill_pattern(block, length, length);
-		assert_ok(yd_heap_commit(heap));
-		if (turn == HEAP_SLOTS)
-			peer_signal(test);
-	}
-	assert_ok(yd_heap_close(heap));
-	assert_ok(yd_client_close(client));
-}
-
 /* The region that "head" names always exists, and has been given its own number. */
-static void change_names(struct peer *test, const void *address)
+static void change_names(struct peer *test, const void *argument)
 {
+	const struct writer_options *options = argument;
 	struct yd_client *client;
 	struct yd_remote *head;
 	char name[64];
 
-	assert_ok(yd_client_connect(address, NULL, &client));
+	assert_ok(yd_client_connect(options->address, NULL, &client));
 	head = create_region(client, "live/head", 8);
 	for (uint64_t turn = 1; turn == 1 || !peer_ready(test); turn++) {
 		struct yd_remote *next;
@@ -102,29 +54,12 @@ static uint64_t word_of(const struct fixture *fixture, const char *name)
 
 static void verify(const struct fixture *fixture, struct yd_client *client, const char *root)
 {
-	uint64_t *a = read_file(fixture_path(fixture, temp_text("%s/a", root)), NULL);
-	uint64_t *b = read_file(fixture_path(fixture, temp_text("%s/sub/b", root)), NULL);
 	uint64_t head = word_of(fixture, temp_text("%s/head", root));
-	struct yd_remote *remote = open_region(client, temp_text("%s/heap", root));
-	struct yd_heap *heap;
 
-	for (size_t i = 0; i < CELLS; i++)
-		assert_int_equal(a[i * CELL / 8] + b[i * CELL / 8], 0);
-	free(a);
-	free(b);
+	assert_whole_commits(client, root, LENGTH);
 	assert_int_equal(word_of(fixture, temp_text("%s/log/%ju", root, (uintmax_t)head)), head);
 	assert_true(access(
 		fixture_path(fixture, temp_text("%s/log/%ju", root, (uintmax_t)head - 2)), F_OK));
-	assert_ok(yd_heap_open(remote, NULL, &heap));
-	for (uint64_t tag = 1; tag <= HEAP_SLOTS; tag++) {
-		size_t length;
-		void *block;
-
-		assert_ok(yd_heap_lookup(heap, tag, &block, &length));
-		assert_pattern(block, length, length);
-	}
-	assert_ok(yd_heap_close(heap));
-	assert_ok(yd_remote_close(remote));
 }
 
 static void test_snapshots_under_commits_all_verify(void **state)
@@ -135,18 +70,14 @@ static void test_snapshots_under_commits_all_verify(void **state)
 	struct yd_client *client = fixture_connect(&fixture);
 	struct peer *peers[ARRAY_LEN(writers)];
 
-	for (size_t i = 0; i < ARRAY_LEN(writers); i++) {
-		peers[i] = peer_start(writers[i], fixture.address, sizeof(fixture.address));
-		peer_await(peers[i]);
-	}
+	for (size_t i = 0; i < ARRAY_LEN(writers); i++)
+		peers[i] = writer_start(writers[i], fixture.address, "live", LENGTH);
 	for (unsigned i = 0; i < count; i++) {
 		assert_ok(yd_client_snapshot(client, "live", temp_text("saved/%u", i)));
 		verify(&fixture, client, temp_text("saved/%u", i));
 	}
-	for (size_t i = 0; i < ARRAY_LEN(writers); i++) {
-		peer_signal(peers[i]);
-		peer_join(peers[i]);
-	}
+	for (size_t i = 0; i < ARRAY_LEN(writers); i++)
+		writer_stop(peers[i]);
 	assert_no_drafts(&fixture);
 	assert_ok(yd_client_close(client));
 	fixture_stop(&fixture);

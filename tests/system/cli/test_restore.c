@@ -7,11 +7,9 @@
 #include <unistd.h>
 #include <yonder.h>
 
-#include "support/support.h"
+#include "support/writers.h"
 
 #define LENGTH (3 << 20)
-#define WORDS (LENGTH / sizeof(uint64_t))
-#define HEAP_TAGS 16
 
 struct store {
 	const char *top; /* holds the served directory "regions", and "backup" */
@@ -53,12 +51,6 @@ static void stop_server(const struct store *store)
 	peer_join(store->server);
 }
 
-static void stop_writer(struct peer *peer)
-{
-	peer_signal(peer);
-	peer_join(peer);
-}
-
 /* Runs @script in the top directory, with $url set, and checks its exit status. */
 static void shell(const struct store *store, int wanted, const char *script)
 {
@@ -71,69 +63,12 @@ static void shell(const struct store *store, int wanted, const char *script)
 		fail_msg("%s: wait status %#x, wanted exit status %d", script, status, wanted);
 }
 
-static struct yd_remote *open_region(struct yd_client *client, const char *name, unsigned flags)
+static struct yd_remote *open_region(struct yd_client *client, const char *name)
 {
 	struct yd_remote *remote;
 
-	assert_ok(yd_client_open(client, name,
-				 YD_OPTIONS(yd_open_options, .flags = flags,
-					    .length = flags & YD_CREATE ? LENGTH : 0),
-				 &remote));
+	assert_ok(yd_client_open(client, name, NULL, &remote));
 	return remote;
-}
-
-/* The invariant is that each word of @b is the negative of that word of @a. */
-static int commit_pair(struct yd_remote *a, struct yd_remote *b, uint64_t index, uint64_t word)
-{
-	uint64_t negative = -word;
-
-	return yd_commit(
-		(struct yd_change[]){ { a, index * sizeof(word), &word, sizeof(word) },
-				      { b, index * sizeof(word), &negative, sizeof(word) } },
-		2);
-}
-
-static void commit_pairs(struct peer *test, const void *address)
-{
-	uint64_t random = test_seed();
-	struct yd_remote *a, *b;
-	struct yd_client *client;
-
-	assert_ok(yd_client_connect(address, NULL, &client));
-	a = open_region(client, "app/a", YD_CREATE);
-	b = open_region(client, "app/sub/b", YD_CREATE);
-	assert_ok(commit_pair(a, b, 0, 1));
-	peer_signal(test);
-	while (!peer_ready(test))
-		assert_ok(commit_pair(a, b, 1 + random_below(&random, WORDS - 1), random));
-	assert_ok(yd_client_close(client));
-}
-
-/* Each commit replaces one block, whose pattern is seeded with its length. */
-static void commit_heap(struct peer *test, const void *address)
-{
-	uint64_t random = test_seed();
-	struct yd_client *client;
-	struct yd_heap *heap;
-
-	assert_ok(yd_client_connect(address, NULL, &client));
-	assert_ok(yd_heap_open(open_region(client, "app/heap", YD_CREATE), NULL, &heap));
-	for (uint64_t turn = 0; turn <= HEAP_TAGS || !peer_ready(test); turn++) {
-		size_t length = 1 + random_below(&random, 64 << 10);
-		uint64_t tag = 1 + turn % HEAP_TAGS;
-		void *block;
-
-		if (!yd_heap_lookup(heap, tag, &block, NULL))
-			assert_ok(yd_heap_free(heap, block));
-		assert_ok(yd_heap_alloc(heap, length, tag, &block));
-		fill_pattern(block, length, length);
-		if (turn >= HEAP_TAGS)
-			assert_ok(yd_heap_commit(heap));
-		if (turn == HEAP_TAGS)
-			peer_signal(test);
-	}
-	assert_ok(yd_heap_close(heap));
-	assert_ok(yd_client_close(client));
 }
 
 /* Leaves a backup, and a running server whose own regions have since been damaged. */
@@ -145,17 +80,15 @@ static struct store back_up_and_damage(const char *link)
 	setenv("YONDER_LINK", link, 1);
 	shell(&store, 0, "mkdir regions");
 	start_server(&store);
-	pairs = peer_start_local(commit_pairs, store.address, sizeof(store.address));
-	heap = peer_start_local(commit_heap, store.address, sizeof(store.address));
-	peer_await(pairs);
-	peer_await(heap);
+	pairs = writer_start(commit_pairs, store.address, "app", LENGTH);
+	heap = writer_start(commit_heap, store.address, "app", LENGTH);
 	shell(&store, 0,
 	      "yonder snapshot $url/app saved; yonder cp -aT $url/saved backup; "
 	      "yonder rm -r $url/saved");
 	/* A restore cannot begin while the heap's writer holds its lock. */
 	shell(&store, 0, "yonder mv $url/app app.old 2>&1 | grep locked");
-	stop_writer(pairs);
-	stop_writer(heap);
+	writer_stop(pairs);
+	writer_stop(heap);
 	shell(&store, 0,
 	      "echo damage | yonder write $url/app/a; echo damage | yonder write $url/app/heap "
 	      "--offset 32; yonder create $url/app/extra 1K");
@@ -165,34 +98,13 @@ static struct store back_up_and_damage(const char *link)
 
 static void verify(const struct store *store)
 {
-	uint64_t *a = malloc(LENGTH), *b = malloc(LENGTH);
-	struct yd_remote *remote_a, *remote_b;
 	struct yd_client *client;
-	struct yd_heap *heap;
 
 	shell(store, 0, "yonder stat --verify $url/app/heap; diff -r backup regions/app");
-	assert_true(a && b);
 	assert_ok(yd_client_connect(store->address, NULL, &client));
-	remote_a = open_region(client, "app/a", 0);
-	remote_b = open_region(client, "app/sub/b", 0);
-	assert_ok(yd_read(remote_a, 0, LENGTH, a));
-	assert_ok(yd_read(remote_b, 0, LENGTH, b));
-	assert_int_equal(a[0], 1);
-	for (size_t i = 0; i < WORDS; i++)
-		assert_int_equal(a[i] + b[i], 0);
-	free(a);
-	free(b);
-	assert_ok(commit_pair(remote_a, remote_b, 0, 2));
-
-	assert_ok(yd_heap_open(open_region(client, "app/heap", 0), NULL, &heap));
-	for (uint64_t tag = 1; tag <= HEAP_TAGS; tag++) {
-		size_t length;
-		void *block;
-
-		assert_ok(yd_heap_lookup(heap, tag, &block, &length));
-		assert_pattern(block, length, length);
-	}
-	assert_ok(yd_heap_close(heap));
+	assert_whole_commits(client, "app", LENGTH);
+	assert_ok(
+		commit_pair(open_region(client, "app/a"), open_region(client, "app/sub/b"), 0, 2));
 	assert_ok(yd_client_close(client));
 }
 
@@ -204,8 +116,8 @@ static void test_running_server(void **link)
 	struct yd_client *client;
 
 	assert_ok(yd_client_connect(store.address, NULL, &client));
-	old_a = open_region(client, "app/a", 0);
-	old_b = open_region(client, "app/sub/b", 0);
+	old_a = open_region(client, "app/a");
+	old_b = open_region(client, "app/sub/b");
 	shell(&store, 0, "yonder cp -aT backup $url/app.new; yonder mv $url/app app.old");
 	assert_ok(commit_pair(old_a, old_b, 0, 3));
 	shell(&store, 0, "yonder rm -r $url/app.old; yonder create $url/app/a 1K");
@@ -213,7 +125,7 @@ static void test_running_server(void **link)
 	shell(&store, 0,
 	      "yonder mv $url/app app.old; yonder rm -r $url/app.old; yonder mv $url/app.new app");
 	assert_rc(commit_pair(old_a, old_b, 0, 4), -EREMOTEIO);
-	assert_rc(commit_pair(old_a, open_region(client, "app/sub/b", 0), 0, 5), -EREMOTEIO);
+	assert_rc(commit_pair(old_a, open_region(client, "app/sub/b"), 0, 5), -EREMOTEIO);
 	assert_ok(yd_client_close(client));
 	verify(&store);
 	stop_server(&store);
