@@ -26,6 +26,7 @@ static const char *const user_names[USERS] = { "admin", "reader", "alice" };
 static struct {
 	const char *root; /* has the key files, and the served directory */
 	struct peer *server;
+	const char *address;
 	struct yd_client *clients[USERS];
 } fixture;
 
@@ -73,7 +74,6 @@ static void start(void)
 {
 	static const char *const directories[] = { "", "team", "team/alice", "team/alice2" };
 	char bytes[LENGTH];
-	const char *address;
 
 	fixture.root = temp_dir();
 	for (size_t i = 0; i < sizeof(directories) / sizeof(*directories); i++)
@@ -82,14 +82,14 @@ static void start(void)
 	write_file(path_of(MINE), bytes, LENGTH);
 	write_file(path_of(OTHERS), bytes, LENGTH);
 	fixture.server = peer_start_local(serve, fixture.root, strlen(fixture.root) + 1);
-	address = peer_recv_text(fixture.server);
+	fixture.address = peer_recv_text(fixture.server);
 	for (enum user user = 0; user < USERS; user++) {
 		const struct yd_conn_options options = {
 			.size = sizeof(options),
 			.key_file = temp_text("%s/%s", fixture.root, user_names[user]),
 		};
 
-		assert_ok(yd_client_connect(address, &options, &fixture.clients[user]));
+		assert_ok(yd_client_connect(fixture.address, &options, &fixture.clients[user]));
 	}
 }
 
@@ -246,6 +246,52 @@ static void test_revoked_writer_loses_lock_and_region(void **state)
 	stop();
 }
 
+/* It sends nothing after the open, since a failed send could end the connection first. */
+static void await_notice(struct peer *test, const void *key_file)
+{
+	struct yd_context *context;
+	struct yd_client *client;
+	struct yd_remote *remote;
+	struct yd_queue *queue;
+	struct yd_event event;
+	size_t count;
+
+	assert_ok(yd_context_create(NULL, &context));
+	assert_ok(yd_queue_create(context, &queue));
+	assert_ok(yd_client_connect(
+		peer_recv_text(test),
+		YD_OPTIONS(yd_conn_options, .queue = queue, .key_file = key_file), &client));
+	assert_ok(yd_client_open(client, MINE, NULL, &remote));
+	peer_signal(test);
+	do
+		assert_ok(yd_queue_poll(queue, 1, -1, &event, &count));
+	while (!count || event.type != YD_EVENT_CLOSED);
+	assert_rc(yd_client_open(client, MINE, NULL, &remote), -ESTALE);
+	/* An adapter may drop a send whose QP is destroyed. */
+	if (!link_is("hardware"))
+		assert_contains(yd_last_error(), "the server has removed the key 'alice'");
+	assert_ok(yd_context_destroy(context));
+}
+
+/* The client is stopped meanwhile, so it finds the notice and the end of its connection at once. */
+static void test_revoked_client_is_told_why(void **state)
+{
+	const char *key_file;
+	struct peer *alice;
+
+	(void)state;
+	start();
+	key_file = temp_text("%s/alice", fixture.root);
+	alice = peer_start_local(await_notice, key_file, strlen(key_file) + 1);
+	peer_send_text(alice, fixture.address);
+	peer_await(alice);
+	peer_stop(alice);
+	revoke_alice();
+	peer_continue(alice);
+	peer_join(alice);
+	stop();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -253,6 +299,7 @@ int main(void)
 		cmocka_unit_test(test_opens),
 		cmocka_unit_test(test_read_only_changes_nothing),
 		cmocka_unit_test(test_revoked_writer_loses_lock_and_region),
+		cmocka_unit_test(test_revoked_client_is_told_why),
 	};
 
 	return run_all(tests);
