@@ -94,6 +94,14 @@ static int parse_prefix(char *field, const char **prefix)
 	return 0;
 }
 
+/* The line "yonder keys VERSION" is optional, and cannot be taken for a key's. */
+static int check_version(const char *version)
+{
+	if (!strcmp(version, "1"))
+		return 0;
+	return yd_fail(-EINVAL, "the file's format is not version 1; upgrade yonder");
+}
+
 static int parse_line(char *text, unsigned number, struct cli_key_lines *keys)
 {
 	char *fields[FIELDS_MAX] = { 0 };
@@ -104,6 +112,8 @@ static int parse_line(char *text, unsigned number, struct cli_key_lines *keys)
 		return count;
 	if (count < 3)
 		return yd_fail(-EINVAL, "it has too few fields; write " SYNTAX);
+	if (count == 3 && !strcmp(fields[0], "yonder") && !strcmp(fields[1], "keys"))
+		return check_version(fields[2]);
 	if (strlen(fields[0]) > YD_KEY_NAME_MAX)
 		return yd_fail(-EINVAL, "the name is longer than %d bytes", YD_KEY_NAME_MAX);
 	if (strcasecmp(fields[1], "ro") != 0 && strcasecmp(fields[1], "rw") != 0)

@@ -76,6 +76,47 @@ a_changed_region_needs_a_choice() {
 	equal "$(contents)" '..all.or........ from the nothing'
 }
 
+# The group of "a" is retired, and the body starts beyond the header's sector.
+a_retired_group_is_not_replayed() {
+	restore partly-retired 2
+	printf 'written later' >dir/a
+	recovers_to 'written later .........nothing'
+}
+
+# The sample's device has 512 bytes. A file of its name and length must not pass for it.
+a_device_is_not_taken_for_a_file() {
+	restore device 2
+	truncate --size 512 dir/a
+	refused "'a', which has since not been given with --device" serve dir
+	prints ................ head --bytes 16 dir/a
+	serve_with --recover=finish
+	prints ..device........ head --bytes 16 dir/a
+}
+
+# The snapshot's server was killed just before it gave the draft its name.
+drafts_are_removed_unread() {
+	restore sealed 2
+	mv dir/.yonder/journal dir/.yonder/draft-journal-1
+	tar --extract --no-same-owner --file "$samples/draft-snapshot.tar" --directory dir/.yonder
+	recovers_to "$unmade"
+	prints $'lock\nstate' ls dir/.yonder
+	prints $'a\nmore' ls dir
+}
+
+the_keys_file_is_read() {
+	restore retired
+	cp "$samples/keys-1" keys
+	yonder keygen admin.key
+	yonder keygen 'guest list.key'
+	serve_with --keys keys
+	printf new | yonder write --key-file admin.key "$url/more/b"
+	prints new yonder read --key-file 'guest list.key' "$url/more/b" --length 3
+	refused "'guests' is read-only" rm --key-file 'guest list.key' "$url/more/b"
+	refused "'guests' reaches only 'more'" read --key-file 'guest list.key' "$url/a"
+	sed -i 's/keys 1/keys 2/' keys
+	refused 'line 1: .* not version 1' serve dir --keys keys
+}
+
 torn_records_are_dropped() {
 	restore written
 	poke 540 X
@@ -117,4 +158,6 @@ the_state_is_read() {
 }
 
 once live_records_are_replayed_once torn_records_are_dropped bad_journals_are_refused \
-	the_state_is_read any_file_of_the_journal_is_replayed_and_logged a_changed_region_needs_a_choice
+	the_state_is_read any_file_of_the_journal_is_replayed_and_logged a_changed_region_needs_a_choice \
+	a_retired_group_is_not_replayed a_device_is_not_taken_for_a_file drafts_are_removed_unread \
+	the_keys_file_is_read
