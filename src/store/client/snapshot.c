@@ -1,5 +1,4 @@
-/* A client's request for a snapshot, which it repeats for as long as the server reports progress.
- */
+/* A client's request for a snapshot, which it repeats while the server reports progress. */
 #include <stdlib.h>
 #include <string.h>
 

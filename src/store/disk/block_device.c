@@ -84,13 +84,6 @@ static uint64_t identify(dev_t number)
 
 /* ---- Names ---- */
 
-static bool is_below(const char *name, const char *directory)
-{
-	size_t length = strlen(directory);
-
-	return !strncmp(name, directory, length) && name[length] == '/';
-}
-
 const struct yd_block_device *yd_block_devices_find(const struct yd_block_devices *devices,
 						    const char *name)
 {
@@ -106,9 +99,9 @@ int yd_block_devices_check_name(const struct yd_block_devices *devices, const ch
 	for (size_t i = 0; devices && i < devices->count; i++) {
 		const char *taken = devices->each[i].name;
 
-		if (!strcmp(name, taken) || is_below(name, taken))
+		if (yd_name_is_within(name, taken))
 			return yd_fail(-EPERM, YD_QUOTED " is a block device, not a file", taken);
-		if (!plain_directory && is_below(taken, name))
+		if (!plain_directory && yd_name_is_within(taken, name))
 			return yd_fail(-EPERM, "the block device " YD_QUOTED " is below " YD_QUOTED,
 				       taken, name);
 	}

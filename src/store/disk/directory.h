@@ -37,7 +37,7 @@ struct yd_directory {
 	atomic_uint_fast64_t drafts; /* numbers the files that are being created */
 	_Atomic uint64_t filling;    /* bytes of holes that are being allocated */
 	_Atomic uint64_t moved_directories;
-	_Atomic(const char *) last_remark;
+	_Atomic(const char *) last_remark; /* on durability, that was logged */
 
 	pthread_mutex_t lock; /* guards busy_names */
 	pthread_cond_t name_freed;

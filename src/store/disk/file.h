@@ -134,8 +134,7 @@ int yd_file_test_bytes(int fd, uint64_t start, uint64_t end);
 
 struct yd_storage {
 	bool durable;
-	/* A clause to follow "the file system": why it is not durable, or why that is in doubt.
-	 * Else NULL. */
+	/* NULL, or a clause to follow "the file system": why it is not durable, or may not be. */
 	const char *remark;
 };
 

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/wait.h"
 #include "core/ulp.h"
+#include "store/server/server.h"
 
 #define EVENTS_MAX 65536U
 /* The limit on messages from clients that have left, which pausing a sender cannot bound. */
@@ -51,11 +52,6 @@ struct yd_app_queue {
 	unsigned limited;  /* events that count against EVENTS_MAX */
 	size_t orphaned;   /* bytes taken by the messages of clients that have left */
 };
-
-static int fail_memory(void)
-{
-	return yd_fail(-ENOMEM, "the server is out of memory");
-}
 
 static size_t cost_of(const struct yd_buffered_msg *msg)
 {
@@ -158,7 +154,7 @@ int yd_app_queue_create(struct yd_queue *queue, void *user, struct yd_app_queue 
 	struct yd_app_queue *app = calloc(1, sizeof(*app));
 
 	if (!app)
-		return fail_memory();
+		return yd_server_fail_memory();
 	app->queue = queue;
 	app->user = user;
 	app->poller = (struct yd_poller){ .poll = poll_server, .set_active = set_poller_active };
@@ -274,7 +270,7 @@ static int report(struct yd_app_queue *app, const struct yd_event *event)
 	name_size = event->type == YD_EVENT_FLUSHED ? strlen(event->name) + 1 : 0;
 	queued = malloc(sizeof(*queued) + name_size);
 	if (!queued)
-		return fail_memory();
+		return yd_server_fail_memory();
 	if (name_size)
 		memcpy(queued->name, event->name, name_size);
 	append_event(app, queued, event);
@@ -296,12 +292,9 @@ int yd_app_queue_add_client(struct yd_app_queue *app, uint64_t peer, struct yd_a
 	const struct yd_event event = { .type = YD_EVENT_CONNECTED, .peer = peer };
 	struct yd_app_client *sender = malloc(sizeof(*sender));
 	struct queued_event *closed_event = malloc(sizeof(*closed_event));
-	int rc = -ENOMEM;
+	int rc = sender && closed_event ? yd_app_queue_put_event(app, &event)
+					: yd_server_fail_memory();
 
-	if (sender && closed_event)
-		rc = yd_app_queue_put_event(app, &event);
-	else
-		fail_memory();
 	if (rc) {
 		free(closed_event);
 		free(sender);

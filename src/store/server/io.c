@@ -117,7 +117,8 @@ static void start_next(struct yd_export *file)
 			  io->uncached || yd_io_is_slow(queue) ? YD_JOB_WORKER : YD_JOB_INLINE);
 }
 
-void yd_io_submit(struct yd_export *file, struct yd_io *io)
+/* Calls io->finish later. A write to a file that has failed is not run, and gets that status. */
+static void submit_request(struct yd_export *file, struct yd_io *io)
 {
 	yd_export_hold(file);
 	io->file = file;
@@ -205,7 +206,7 @@ static int run_word(struct yd_io *io)
 /* A file system that knows no holes has data everywhere. */
 static int run_find_data(struct yd_io *io)
 {
-	struct yd_file_access *access = container_of(io, struct yd_file_access, io);
+	struct yd_file_access *access = access_of(io);
 	off_t found = lseek(access->fd, (off_t)io->range.start, SEEK_DATA);
 
 	if (found >= 0)
@@ -235,7 +236,7 @@ static void submit_access(struct yd_file_access *access, const struct yd_handle 
 						 .end = offset + length };
 	access->fd = yd_export_fd(handle->export);
 	yd_session_hold(handle->session);
-	yd_io_submit(handle->export, &access->io);
+	submit_request(handle->export, &access->io);
 }
 
 static void count_bytes(const struct yd_io *io, const struct yd_export *file)

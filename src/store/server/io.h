@@ -44,8 +44,6 @@ static inline bool yd_io_ranges_overlap(const struct yd_io_range *a, const struc
 	return a->start < b->end && b->start < a->end;
 }
 
-/* Calls io->finish later. A write to a file that has failed is not run, and gets that status. */
-void yd_io_submit(struct yd_export *file, struct yd_io *io);
 /* Finishes a queued request at once, with -ECANCELED, unless it is running. */
 void yd_io_cancel(struct yd_io *io);
 

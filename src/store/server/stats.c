@@ -106,8 +106,7 @@ static void append(struct page_writer *writer, uint64_t client, const struct pee
 	page->length += YD_PEER_LIST_HEADER_SIZE + length;
 }
 
-/* Appends an entry for the client, for each lock that it holds or awaits, and for its protection.
- */
+/* Appends entries for the client, each lock that it holds or awaits, and its protection. */
 static void append_client(struct page_writer *writer, struct yd_session *session)
 {
 	char address[YD_ADDRESS_TEXT_MAX];
