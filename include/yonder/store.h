@@ -337,8 +337,8 @@ YD_API int yd_client_remove_tree(struct yd_client *client, const char *name);
  * no lock, and after a crash it is whole or absent. It may take longer than flush_timeout_ms, as
  * long as the server makes progress.
  * Return: 0, an error of yd_client_open() with YD_CREATE and YD_EXCL, or
- * -EOPNOTSUPP @source is memory that the server's program shares
- * -EPERM      @source is a block device, or a directory with one; "" leaves devices out
+ * -EOPNOTSUPP @source is, or holds, memory that the server's program shares; "" leaves that out
+ * -EPERM      @source is, or holds, a block device; "" leaves those out
  * -EBUSY      the server is taking too many snapshots, or another server has a part of @source
  * -ENOSYS     the server is older than 0.2
  * -EIO        the server's disk failed; @name is whole or absent, as after a lost connection

@@ -33,3 +33,14 @@ def test_a_snapshot_in_a_coroutine(own_peer, directory):
     (directory / "a").write_bytes(b"text")
     asyncio.run(take())
     assert (directory / "saved/a").read_bytes() == b"text"
+
+
+def test_a_directory_that_holds_a_share_is_refused(tmp_path):
+    (tmp_path / "model").mkdir()
+    with yonder.Server("127.0.0.1:0", directory=tmp_path) as server:
+        server.share("model/weights", bytearray(8))
+        with yonder.connect(server.address) as client:
+            with fails(errno.EOPNOTSUPP):
+                client.snapshot("model", "partial")
+            client.snapshot("", "files")
+    assert not (tmp_path / "partial").exists()

@@ -108,10 +108,16 @@ static int check_server(struct yd_server *server, const struct yd_snapshot_order
 {
 	unsigned running = 0;
 
-	if (yd_export_find_share(server, order->source))
-		return yd_fail(-EOPNOTSUPP,
-			       "cannot take a snapshot of " YD_QUOTED ": it is shared memory",
-			       order->source);
+	/* Only a snapshot of all files leaves shares out, as it does block devices. */
+	yd_list_for_each(node, &server->shares) {
+		const char *share = container_of(node, struct yd_export, node)->name;
+
+		if (*order->source && yd_name_is_within(share, order->source))
+			return yd_fail(-EOPNOTSUPP,
+				       "cannot take a snapshot of " YD_QUOTED ": " YD_QUOTED
+				       " is shared memory",
+				       order->source, share);
+	}
 	if (yd_export_find_share(server, order->name))
 		return yd_fail(-EEXIST, "cannot create " YD_QUOTED ": it exists already",
 			       order->name);
