@@ -275,10 +275,12 @@ YD_API int yd_client_list_prefix(struct yd_client *client, const char *prefix, c
  *
  * New bytes are zeros, and their space is allocated. After a crash the length is the old one or the
  * new. Remotes that are open keep their length and go on working; a later open gets the new length.
- * A refusal changes nothing, unless it is -EIO. @flags is 0 or YD_SHRINK.
+ * A refusal changes nothing, unless it is -EIO. @flags is 0 or YD_SHRINK. The server does not know
+ * a region's contents, so shrinking destroys a heap; only the yonder command checks for one.
  * Return: 0, an error of yd_client_open(), or
  * -EINVAL @length is less than the region's, and @flags lacks YD_SHRINK
  * -EBUSY  the region would shrink, and a client has it open, even this one
+ * -EISDIR @name is a directory
  * -EFBIG  the server cannot have so long a file
  * -EPERM  @name is memory that the server's program shares
  * -ENOSYS the server is older than 0.2
@@ -324,6 +326,7 @@ YD_API int yd_client_remove(struct yd_client *client, const char *name);
  * Removes one name at a time, follows no symbolic link, and goes on after a refusal.
  * Return: 0, or the first refusal: an error of yd_client_remove(), or
  * -EBUSY  another client holds a region's lock, so that region stays
+ * -EACCES @name is above the prefix of the client's key; nothing was removed
  * -ENOSYS the server is older than 0.2; nothing was removed
  */
 YD_API int yd_client_remove_tree(struct yd_client *client, const char *name);

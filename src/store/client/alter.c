@@ -115,18 +115,24 @@ struct directory {
 
 struct removal {
 	struct yd_client *client;
+	const char *path;
 	yd_problem_handler *on_problem;
 	struct directory *directories; /* the last listed first, so each precedes its parent */
 	bool found;
 	struct yd_saved_error first_problem;
 };
 
+static int request_removal(struct yd_client *client, const char *name)
+{
+	return send_request(client, (struct yd_request){ .type = YD_REQUEST_RENAME }, name, "",
+			    NULL);
+}
+
 /* Fails only if no other name could be removed either. */
 static int remove_name(struct removal *removal, const char *name)
 {
 	struct yd_conn *conn;
-	int rc = send_request(removal->client, (struct yd_request){ .type = YD_REQUEST_RENAME },
-			      name, "", NULL);
+	int rc = request_removal(removal->client, name);
 
 	/* A directory that an earlier problem has left occupied is no further problem. */
 	if (!rc || rc == -ENOENT || (rc == -EISDIR && removal->first_problem.status))
@@ -145,6 +151,11 @@ static int remove_or_defer(void *context, const struct yd_listing_entry *entry)
 	struct removal *removal = context;
 	struct directory *directory;
 
+	/* A listing leaves out a directory above the key's prefix. The server says why that stays.
+	 */
+	if (!removal->found && *removal->path && entry->name_length > strlen(removal->path) + 1 &&
+	    request_removal(removal->client, removal->path) == -EACCES)
+		return -EACCES;
 	removal->found = true;
 	if (entry->name[entry->name_length - 1] != '/')
 		return remove_name(removal, entry->name);
@@ -160,7 +171,7 @@ static int remove_or_defer(void *context, const struct yd_listing_entry *entry)
 int yd_client_remove_below(struct yd_client *client, const char *path,
 			   yd_problem_handler *on_problem)
 {
-	struct removal removal = { .client = client, .on_problem = on_problem };
+	struct removal removal = { .client = client, .path = path, .on_problem = on_problem };
 	struct directory *directory;
 	int rc = yd_client_list_below(client, path, true, remove_or_defer, &removal);
 

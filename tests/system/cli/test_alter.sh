@@ -49,14 +49,17 @@ test_keys() {
 
 	mkdir -p dir/alice/d dir/bob
 	touch dir/alice/d/a dir/bob/b
-	for key in admin alice reader; do
+	for key in admin alice reader deep; do
 		yonder keygen $key
 	done
-	printf '%s\n' 'admin rw admin' 'alice rw alice alice' 'reader ro reader' >keys
+	printf '%s\n' 'admin rw admin' 'alice rw alice alice' 'reader ro reader' \
+		'deep rw deep alice/d' >keys
 	serve_with --keys keys 2>log
 	refused 'reaches only' mv --key-file alice "$url/alice/d" bob/d
 	refused 'reaches only' mv --key-file alice "$url/bob" alice/bob
 	refused 'reaches only' resize --key-file alice "$url/bob/b" 1
+	refused 'reaches only' rm -r --key-file deep "$url/alice"
+	[[ -e dir/alice/d/a ]] || fail "a refused removal removed the key's own files"
 	refused read-only resize --key-file reader "$url/bob/b" 1
 	refused read-only mv --key-file reader "$url/bob" c
 	yonder mv --key-file alice "$url/alice/d" alice/e
