@@ -177,7 +177,7 @@ void soft_iwarp_respond(struct iwarp_link *iwarp, const struct iwarp_response *r
 /* Ends the connection for a breach of the protocol. */
 void soft_iwarp_terminate(struct iwarp_link *iwarp, enum terminate_cause cause);
 
-/* ---- rx.c ---- */
+/* ---- stream.c ---- */
 
 /* Reads and executes frames. Returns whether there were any. */
 bool soft_iwarp_receive(struct iwarp_link *iwarp);
@@ -186,6 +186,19 @@ long soft_iwarp_fill(struct iwarp_link *iwarp, uint32_t most);
 /* Decodes a DDP header. Returns false if it is malformed. */
 bool soft_iwarp_decode(const uint8_t *bytes, struct iwarp_frame *frame);
 
+/* ---- rx.c ---- */
+
+/*
+ * Starts on a frame; a short one has its whole payload. Returns false if the frame must wait and be
+ * passed again.
+ */
+bool soft_iwarp_begin_frame(struct iwarp_link *iwarp, const struct iwarp_frame *frame,
+			    const uint8_t *payload);
+/* Sets the payload's destination, and returns a pointer to the offset in it; NULL to drop it. */
+uint32_t *soft_iwarp_payload_sink(struct iwarp_link *iwarp, struct soft_sgl *sgl);
+/* Fails the request or receive whose memory could not take the payload. */
+void soft_iwarp_fail_placement(struct iwarp_link *iwarp, enum soft_error err);
+void soft_iwarp_end_frame(struct iwarp_link *iwarp, const struct iwarp_frame *frame);
 /* For a stalled stream: goes on waiting, starts dropping requests, or asks for them again. */
 void soft_iwarp_update_wait(struct iwarp_link *iwarp);
 
