@@ -6,23 +6,16 @@
 #include "soft/soft.h"
 #include "soft/verbs/sys.h"
 
-/* For the calls that return the error; some of their callers look at errno instead. */
-static int unsupported(void)
-{
-	errno = EOPNOTSUPP;
-	return EOPNOTSUPP;
-}
-
 /* ---- Multicast ---- */
 
 PRELOAD_API int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_API int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_API int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
@@ -45,12 +38,12 @@ PRELOAD_API int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *add
 
 PRELOAD_API int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_API int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_API int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
@@ -114,7 +107,7 @@ PRELOAD_API struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset,
 PRELOAD_API int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
 					    uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
 {
-	return -unsupported();
+	return -soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(void *, ibv_alloc_dmah, struct ibv_context *context, void *attr)
@@ -124,7 +117,7 @@ PRELOAD_EXPORT(void *, ibv_alloc_dmah, struct ibv_context *context, void *attr)
 
 PRELOAD_EXPORT(int, ibv_dealloc_dmah, void *dmah)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_dm_export_dmabuf_fd, struct ibv_dm *dm)
@@ -148,42 +141,42 @@ PRELOAD_EXPORT(void *, ibv_create_comp_cntr, struct ibv_context *context, void *
 
 PRELOAD_EXPORT(int, ibv_destroy_comp_cntr, void *counter)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_qp_attach_comp_cntr, struct ibv_qp *qp, void *counter, void *attr)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_set_comp_cntr, void *counter, uint64_t value)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_set_err_comp_cntr, void *counter, uint64_t value)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_inc_comp_cntr, void *counter, uint64_t amount)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_inc_err_comp_cntr, void *counter, uint64_t amount)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_read_comp_cntr, void *counter, uint64_t *value)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 PRELOAD_EXPORT(int, ibv_read_err_comp_cntr, void *counter, uint64_t *value)
 {
-	return unsupported();
+	return soft_errno(EOPNOTSUPP);
 }
 
 /* ---- Name resolution through an id, and the program's own events ---- */

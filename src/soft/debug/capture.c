@@ -155,12 +155,9 @@ static void record_write(struct soft_capture *capture, struct message message,
 
 static void record_read(struct soft_capture *capture, bool side, const struct ibv_sge *source)
 {
-	uint8_t payload[READ_REQUEST_SIZE] = { 0 };
+	uint8_t payload[READ_REQUEST_SIZE];
 
-	yd_put_be32(payload + READ_SINK_STAG, SINK_STAG);
-	yd_put_be32(payload + READ_LENGTH, source->length);
-	yd_put_be32(payload + READ_STAG, source->lkey);
-	yd_put_be64(payload + READ_OFFSET, source->addr);
+	rdmap_put_read_request(payload, source->lkey, source->addr, source->length);
 	record_bytes(capture, side, RDMAP_READ_REQUEST, payload, sizeof(payload));
 }
 
@@ -179,14 +176,8 @@ static void record_atomic(struct soft_capture *capture, bool side, const struct 
 {
 	uint8_t payload[ATOMIC_REQUEST_SIZE];
 
-	yd_put_be32(payload + ATOMIC_OPCODE, adds ? ATOMIC_FETCH_ADD : ATOMIC_COMPARE_SWAP);
-	yd_put_be32(payload + ATOMIC_ID, capture->atomic_counts[side]++);
-	yd_put_be32(payload + ATOMIC_STAG, target->lkey);
-	yd_put_be64(payload + ATOMIC_OFFSET, target->addr);
-	yd_put_be64(payload + ATOMIC_DATA, operands[!adds]);
-	yd_put_be64(payload + ATOMIC_MASK, adds ? 0 : UINT64_MAX);
-	yd_put_be64(payload + ATOMIC_COMPARE, adds ? 0 : operands[0]);
-	yd_put_be64(payload + ATOMIC_COMPARE_MASK, UINT64_MAX);
+	rdmap_put_atomic_request(payload, capture->atomic_counts[side]++, target->lkey,
+				 target->addr, adds, operands[0], operands[1]);
 	record_bytes(capture, side, RDMAP_ATOMIC_REQUEST, payload, sizeof(payload));
 }
 

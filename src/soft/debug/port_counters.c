@@ -109,13 +109,11 @@ static void count_exchange(const struct soft_device *device, bool requester, uns
 
 void soft_port_count_request(const struct soft_qp *qp, const struct soft_send_wqe *request)
 {
-	bool one_sided = request->opcode == IBV_WR_RDMA_WRITE || soft_is_rd_atomic(request->opcode);
-
 	if (request->flags & SOFT_SEND_LOCAL)
 		return;
 	count_exchange(soft_qp_device(qp), true, request->opcode, request->length);
 	/* On shm the responder is on this host, and may never see the request. */
-	if (one_sided && qp->link && qp->link->ops->kind == SOFT_LINK_SHM)
+	if (soft_is_one_sided(request->opcode) && qp->link && qp->link->ops->kind == SOFT_LINK_SHM)
 		count_exchange(soft_device_at(&qp->link->peer), false, request->opcode,
 			       request->length);
 }

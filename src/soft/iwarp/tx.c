@@ -356,11 +356,7 @@ static void add_read(struct iwarp_link *iwarp, const struct soft_send_wqe *reque
 {
 	uint8_t payload[READ_REQUEST_SIZE];
 
-	yd_put_be32(payload + READ_SINK_STAG, SINK_STAG);
-	yd_put_be64(payload + READ_SINK_OFFSET, 0);
-	yd_put_be32(payload + READ_LENGTH, request->length);
-	yd_put_be32(payload + READ_STAG, request->key);
-	yd_put_be64(payload + READ_OFFSET, request->address);
+	rdmap_put_read_request(payload, request->key, request->address, request->length);
 	soft_iwarp_add_short(iwarp,
 			     (struct iwarp_frame){ .opcode = RDMAP_READ_REQUEST,
 						   .queue = DDP_READ_REQUESTS,
@@ -373,14 +369,8 @@ static void add_atomic(struct iwarp_link *iwarp, const struct soft_send_wqe *req
 	bool adds = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 	uint8_t payload[ATOMIC_REQUEST_SIZE];
 
-	yd_put_be32(payload + ATOMIC_OPCODE, adds ? ATOMIC_FETCH_ADD : ATOMIC_COMPARE_SWAP);
-	yd_put_be32(payload + ATOMIC_ID, soft_requester_sent_count(iwarp->link.qp));
-	yd_put_be32(payload + ATOMIC_STAG, request->key);
-	yd_put_be64(payload + ATOMIC_OFFSET, request->address);
-	yd_put_be64(payload + ATOMIC_DATA, adds ? request->compare_add : request->swap);
-	yd_put_be64(payload + ATOMIC_MASK, adds ? 0 : UINT64_MAX);
-	yd_put_be64(payload + ATOMIC_COMPARE, adds ? 0 : request->compare_add);
-	yd_put_be64(payload + ATOMIC_COMPARE_MASK, UINT64_MAX);
+	rdmap_put_atomic_request(payload, soft_requester_sent_count(iwarp->link.qp), request->key,
+				 request->address, adds, request->compare_add, request->swap);
 	soft_iwarp_add_short(iwarp,
 			     (struct iwarp_frame){ .opcode = RDMAP_ATOMIC_REQUEST,
 						   .queue = DDP_READ_REQUESTS,

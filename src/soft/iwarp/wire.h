@@ -140,6 +140,31 @@ enum iwarp_ctl_type {
 	IWARP_CTL_END,
 };
 
+static inline void rdmap_put_read_request(uint8_t payload[READ_REQUEST_SIZE], uint32_t stag,
+					  uint64_t offset, uint32_t length)
+{
+	yd_put_be32(payload + READ_SINK_STAG, SINK_STAG);
+	yd_put_be64(payload + READ_SINK_OFFSET, 0);
+	yd_put_be32(payload + READ_LENGTH, length);
+	yd_put_be32(payload + READ_STAG, stag);
+	yd_put_be64(payload + READ_OFFSET, offset);
+}
+
+/* The operands are those of verbs, so the masks cover the whole word. */
+static inline void rdmap_put_atomic_request(uint8_t payload[ATOMIC_REQUEST_SIZE], uint32_t id,
+					    uint32_t stag, uint64_t offset, bool adds,
+					    uint64_t compare_add, uint64_t swap)
+{
+	yd_put_be32(payload + ATOMIC_OPCODE, adds ? ATOMIC_FETCH_ADD : ATOMIC_COMPARE_SWAP);
+	yd_put_be32(payload + ATOMIC_ID, id);
+	yd_put_be32(payload + ATOMIC_STAG, stag);
+	yd_put_be64(payload + ATOMIC_OFFSET, offset);
+	yd_put_be64(payload + ATOMIC_DATA, adds ? compare_add : swap);
+	yd_put_be64(payload + ATOMIC_MASK, adds ? 0 : UINT64_MAX);
+	yd_put_be64(payload + ATOMIC_COMPARE, adds ? 0 : compare_add);
+	yd_put_be64(payload + ATOMIC_COMPARE_MASK, UINT64_MAX);
+}
+
 static inline uint32_t mpa_trailer_size(uint32_t header_and_payload)
 {
 	return (-header_and_payload & 3) + MPA_CRC_SIZE;
