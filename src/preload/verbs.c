@@ -148,7 +148,7 @@ PRELOAD_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 		SOFT_CALL_POINTER("ibv_open_device", soft_open_device(device));
 
 	if (context)
-		SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_CONTEXT, context, NULL));
+		SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_CONTEXT, context));
 	return context;
 }
 

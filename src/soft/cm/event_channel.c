@@ -68,7 +68,7 @@ struct rdma_event_channel *soft_create_event_channel(void)
 	}
 	channel->channel.fd = soft_event_queue_fd(channel->events);
 	channel->users = 1;
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_EVENT_CHANNEL, &channel->channel, NULL));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_EVENT_CHANNEL, &channel->channel));
 	return &channel->channel;
 }
 

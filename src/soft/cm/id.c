@@ -53,7 +53,7 @@ struct soft_id *soft_id_new(struct rdma_event_channel *channel, void *context,
 	soft_timer_init(&id->retry_timer, soft_id_try_connect);
 	soft_timer_init(&id->linger, soft_id_linger);
 	soft_timer_init(&id->timewait, soft_id_leave_timewait);
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_ID, &id->id, NULL));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_ID, &id->id));
 	return id;
 }
 

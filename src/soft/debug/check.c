@@ -187,15 +187,13 @@ static void unregister(struct soft_checked *checked)
 	free(checked);
 }
 
-void soft_check_created(enum soft_object kind, const void *object, const void *requested)
+void soft_check_created(enum soft_object kind, const void *object)
 {
 	struct soft_checked *checked = malloc(sizeof(*checked));
 
 	if (!checked)
 		return;
 	*checked = (struct soft_checked){ .object = object, .kind = kind };
-	if (kind == SOFT_OBJECT_CQ)
-		checked->size = (uint32_t) * (const int *)requested;
 	if (kind == SOFT_OBJECT_QP)
 		checked->number = ((const struct ibv_qp *)object)->qp_num;
 	yd_list_init(&checked->sends);
@@ -220,7 +218,7 @@ void soft_check_inherit(const void *object, const void *parent)
 	soft_unlock(&soft_check_lock);
 }
 
-void soft_check_resized(const struct ibv_cq *cq, uint32_t size)
+void soft_check_cq_size(const struct ibv_cq *cq, uint32_t size)
 {
 	struct soft_checked *checked;
 

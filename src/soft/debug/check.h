@@ -23,13 +23,14 @@ static inline bool soft_checking(void)
 int soft_check_enable(const char *text);
 
 /* The checker's part in the hooks of debug.h that have these names. */
-void soft_check_created(enum soft_object kind, const void *object, const void *requested);
+void soft_check_created(enum soft_object kind, const void *object);
 void soft_check_destroying(enum soft_object kind, void *object);
 void soft_check_polled(struct ibv_cq *verbs, const struct ibv_wc *completions, int count);
 
 /* The device itself created the object, so it is attributed to the creator of the parent. */
 void soft_check_inherit(const void *object, const void *parent);
-void soft_check_resized(const struct ibv_cq *cq, uint32_t size);
+/* The entries that the program asked for, when it created or resized the CQ. */
+void soft_check_cq_size(const struct ibv_cq *cq, uint32_t size);
 
 /* The object is destroyed although that many of its events were not acknowledged in time. */
 void soft_check_unacknowledged(const void *object, int events);

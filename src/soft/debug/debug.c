@@ -101,13 +101,13 @@ void soft_debug_polled(struct ibv_cq *cq, const struct ibv_wc *completions, int 
 	SOFT_CHECK(soft_check_polled(cq, completions, count));
 }
 
-void soft_debug_created(enum soft_object kind, void *object, const void *requested)
+void soft_debug_created(enum soft_object kind, void *object)
 {
 	if (kind == SOFT_OBJECT_QP)
 		count_event(YD_RUN_QUEUE_PAIRS);
 	else if (kind == SOFT_OBJECT_MR)
 		count_event(YD_RUN_REGIONS);
-	SOFT_CHECK(soft_check_created(kind, object, requested));
+	SOFT_CHECK(soft_check_created(kind, object));
 }
 
 void soft_debug_destroying(enum soft_object kind, void *object)
@@ -115,12 +115,10 @@ void soft_debug_destroying(enum soft_object kind, void *object)
 	SOFT_CHECK(soft_check_destroying(kind, object));
 }
 
-void soft_debug_posted(struct soft_qp *qp, struct soft_send_wqe *request,
-		       const struct ibv_send_wr *wr)
+void soft_debug_posted(struct soft_qp *qp, struct soft_send_wqe *request)
 {
 	uint8_t status_before_faults = request->status;
 
-	(void)wr;
 	if (soft_debug_is_on(SOFT_DEBUG_FAULT))
 		soft_fault_request(qp, request);
 	if (request->status != status_before_faults)

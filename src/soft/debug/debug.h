@@ -77,27 +77,24 @@ enum soft_object {
 	SOFT_OBJECT_PD,
 	SOFT_OBJECT_MR,
 	SOFT_OBJECT_COMP_CHANNEL,
-	SOFT_OBJECT_CQ,	 /* requested: int, the entries */
-	SOFT_OBJECT_SRQ, /* requested: struct ibv_srq_attr */
-	SOFT_OBJECT_QP,	 /* requested: struct ibv_qp_cap */
+	SOFT_OBJECT_CQ,
+	SOFT_OBJECT_SRQ,
+	SOFT_OBJECT_QP,
 	SOFT_OBJECT_MW,
 	SOFT_OBJECT_AH,
 	SOFT_OBJECT_EVENT_CHANNEL,
 	SOFT_OBJECT_ID,
 };
 
-/*
- * The control lock may be held. The last argument is the size that the program requested, or NULL.
- */
-void soft_debug_created(enum soft_object kind, void *object, const void *requested);
+/* The control lock may be held. */
+void soft_debug_created(enum soft_object kind, void *object);
 /* Under the control lock, if the object needs it. The object is intact, and will be destroyed. */
 void soft_debug_destroying(enum soft_object kind, void *object);
 
 /* ---- WRs, under the poll group's lock ---- */
 
 /* The request has been filled in, and is about to join the send queue. */
-__attribute__((cold)) void soft_debug_posted(struct soft_qp *qp, struct soft_send_wqe *request,
-					     const struct ibv_send_wr *wr);
+__attribute__((cold)) void soft_debug_posted(struct soft_qp *qp, struct soft_send_wqe *request);
 __attribute__((cold)) void soft_debug_post_refused(struct soft_qp *qp, const struct ibv_send_wr *wr,
 						   int error);
 /* A request has finished, whether or not it was signalled. */

@@ -4,7 +4,6 @@
 
 #include "soft/verbs/mr.h"
 
-struct soft_link;
 struct soft_qp;
 struct soft_send_wqe;
 

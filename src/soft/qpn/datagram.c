@@ -44,7 +44,7 @@ struct ibv_ah *soft_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		address_handle->to.class_and_flow = (uint32_t)attr->grh.traffic_class
 							    << FLOW_LABEL_BITS |
 						    (attr->grh.flow_label & FLOW_LABEL_MASK);
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_AH, &address_handle->ah, NULL));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_AH, &address_handle->ah));
 	return &address_handle->ah;
 }
 

@@ -25,7 +25,7 @@ struct ibv_comp_channel *soft_create_comp_channel(struct ibv_context *context)
 	soft_control_lock();
 	yd_list_append(&all_channels, &channel->node);
 	soft_control_unlock();
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_COMP_CHANNEL, &channel->channel, NULL));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_COMP_CHANNEL, &channel->channel));
 	return &channel->channel;
 }
 
@@ -137,7 +137,8 @@ struct ibv_cq *soft_create_cq(struct ibv_context *context, int entries, void *cq
 		free(cq);
 		return soft_null(ENOMEM);
 	}
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_CQ, &cq->cq, &entries));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_CQ, &cq->cq));
+	SOFT_CHECK(soft_check_cq_size(&cq->cq, (uint32_t)entries));
 	return &cq->cq;
 }
 
@@ -200,7 +201,7 @@ int soft_resize_cq(struct ibv_cq *verbs, int entries)
 		cq->head = (uint32_t)take_entries(cq, UINT32_MAX, ring);
 		to_free = cq->entries;
 		set_ring(cq, ring, size, entries);
-		SOFT_CHECK(soft_check_resized(verbs, (uint32_t)entries));
+		SOFT_CHECK(soft_check_cq_size(verbs, (uint32_t)entries));
 		rc = 0;
 	}
 	soft_poll_group_unlock(group);

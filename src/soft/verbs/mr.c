@@ -284,7 +284,7 @@ static struct ibv_mr *register_region(struct ibv_pd *pd, const struct soft_regio
 		free(registration);
 		return soft_null(-rc);
 	}
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_MR, &registration->mr, NULL));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_MR, &registration->mr));
 	return &registration->mr;
 }
 

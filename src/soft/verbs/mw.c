@@ -63,7 +63,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	window->mw = (struct ibv_mw){
 		.context = pd->context, .pd = pd, .rkey = window->region.first_key, .type = type
 	};
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_MW, &window->mw, NULL));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_MW, &window->mw));
 	return &window->mw;
 }
 

@@ -60,7 +60,7 @@ struct ibv_pd *soft_alloc_pd(struct ibv_context *context)
 	soft_control_unlock();
 	if (!pd)
 		return soft_null(ENOMEM);
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_PD, pd, NULL));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_PD, pd));
 	return pd;
 }
 

@@ -193,7 +193,7 @@ static int enqueue(struct soft_qp *qp, const struct ibv_send_wr *wr)
 	if (soft_debug_any_on()) {
 		if (soft_profile_lacks_lkey(qp, wr))
 			return EINVAL;
-		soft_debug_posted(qp, request, wr);
+		soft_debug_posted(qp, request);
 	}
 	qp->sq.head++;
 	soft_poll_group_of(&qp->member)->posted_bytes += length;

@@ -210,7 +210,7 @@ struct ibv_qp *soft_qp_create(struct ibv_qp_init_attr_ex *init, bool reachable)
 		free_qp(qp);
 		return soft_null(-rc);
 	}
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_QP, &qp->qp, &init->cap));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_QP, &qp->qp));
 	init->cap = qp->attr.cap;
 	return &qp->qp;
 }

@@ -176,7 +176,7 @@ struct ibv_srq *soft_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *ini
 		free(srq);
 		return soft_null(ENOMEM);
 	}
-	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_SRQ, &srq->srq, &init->attr));
+	SOFT_DEBUG(soft_debug_created(SOFT_OBJECT_SRQ, &srq->srq));
 	init->attr.max_wr = srq->queue.depth;
 	init->attr.max_sge = srq->queue.max_sge;
 	return &srq->srq;
