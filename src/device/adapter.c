@@ -116,8 +116,7 @@ int yd_adapter_prepare(struct ibv_context *verbs, const struct yd_vendor *vendor
 	struct adapter *adapter;
 
 	pthread_mutex_lock(&lock);
-	/* Before Linux 5.12, a write to a pinned page after fork() makes a copy the adapter lacks.
-	 */
+	/* Before Linux 5.12, a write after fork() moves a pinned page away from the adapter. */
 	if (!adapters && !yd_adapter_fork_is_safe() && ibv_fork_init())
 		yd_log(YD_LOG_WARN, "fork() may corrupt transfers, as memory was registered before "
 				    "ibv_fork_init(); set RDMAV_FORK_SAFE=1");

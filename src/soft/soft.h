@@ -29,7 +29,7 @@
 
 /* ---- Verbs ---- */
 
-/* The context of every CM id. It lasts as long as the process and is never closed. */
+/* The context that CM ids on the first device share. It is never closed. */
 struct ibv_context *soft_context(void);
 
 int soft_query_device(struct ibv_context *context, struct ibv_device_attr *attr);

@@ -133,7 +133,7 @@ struct iwarp_link {
 	struct iwarp_batch batch;
 
 	enum iwarp_stage stage;
-	struct soft_protection protection; /* until TLS begins, or the request has come */
+	struct soft_protection protection; /* its tls is cleared when TLS begins */
 	bool initiates;
 	uint64_t alert_at;
 	uint8_t revision;

@@ -1,3 +1,4 @@
+/* TLS beneath MPA. See tls.h. */
 #include "soft/iwarp/tls.h"
 
 #include <stdlib.h>

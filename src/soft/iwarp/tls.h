@@ -9,8 +9,7 @@
 
 #include "base/cipher.h"
 
-/* The most that one soft_tls_send() takes: two of the longest frames, which so share a system call.
- */
+/* The most that one soft_tls_send() takes, so that two of the longest frames share a send(). */
 #define SOFT_TLS_SEND_MAX (132U << 10)
 
 /* client is as for the source. first is what has been read from the socket already. */

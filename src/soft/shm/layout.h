@@ -112,8 +112,7 @@ struct shm_extension {
 
 	SHM_OWN_CACHE_LINES _Atomic uint32_t version;
 	_Atomic uint32_t has_upper_data; /* this end has mapped a struct shm_long_segment */
-	/* This end's program keeps polling the link. The other end clears it if it finds otherwise.
-	 */
+	/* This end's program keeps polling the link. The other end clears it if that stops. */
 	_Atomic uint32_t spinning;
 
 	/*

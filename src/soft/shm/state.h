@@ -42,7 +42,7 @@ struct shm_link {
 	uint32_t after_last_required;
 	/* The high half of the peer's turn word and of ours, and the slots still to be skipped. */
 	uint32_t withdrawn_out, withdrawn_in, slots_to_skip;
-	/* While requests that could be withdrawn make no progress: see withdraw_if_stalled(). */
+	/* For soft_shm_withdraw_if_stalled(), while our requests make no progress. */
 	uint32_t stalled_turns, stalled_slots;
 	uint64_t stalled_since;
 	/* Turns since this end last posted, or last set its spinning flag. */
