@@ -31,7 +31,6 @@
 #include "base/util.h"
 #include "preload/preload.h"
 #include "soft/debug/variables.h"
-#include "soft/verbs.h"
 #include "soft/verbs/device.h"
 
 /* Below PATH_MAX, because every caller's stack pays for it. */

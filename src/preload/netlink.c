@@ -14,7 +14,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/util.h"
 #include "preload/preload.h"
 #include "soft/debug/variables.h"
 

@@ -19,7 +19,7 @@
 #include "soft/debug/port_counters.h"
 #include "soft/debug/variables.h"
 #include "soft/settings.h"
-#include "soft/verbs.h"
+#include "soft/verbs/device.h"
 
 /* ---- Hints at a refused connection: the peer may be another user, or on another link ---- */
 

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "soft/cm/id.h"
 #include "soft/debug/check.h"
 #include "soft/debug/fault.h"

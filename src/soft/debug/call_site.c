@@ -15,7 +15,6 @@
 #include <string.h>
 
 #include "base/fd.h"
-#include "base/util.h"
 #include "soft/verbs/sys.h"
 
 #define MAX_FRAMES 24

@@ -13,7 +13,6 @@
 #include "base/util.h"
 #include "soft/debug/check.h"
 #include "soft/debug/debug.h"
-#include "soft/verbs.h"
 #include "soft/verbs/device.h"
 #include "soft/verbs/requester.h"
 

@@ -13,7 +13,6 @@
 #include "soft/verbs/requester.h"
 #include "soft/verbs/responder.h"
 #include "soft/verbs/shared_memory.h"
-#include "soft/verbs/sys.h"
 
 static void revoke_entry(struct shm_link *shm, uint32_t index)
 {

@@ -6,7 +6,6 @@
 
 #include "base/fd.h"
 #include "soft/debug/calls.h"
-#include "soft/debug/check.h"
 #include "soft/debug/fault.h"
 #include "soft/debug/variables.h"
 #include "soft/settings.h"

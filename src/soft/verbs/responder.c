@@ -8,7 +8,6 @@
 #include "soft/qpn/qpn.h"
 #include "soft/verbs/gid.h"
 #include "soft/verbs/qp.h"
-#include "soft/verbs/requester.h"
 #include "soft/verbs/responder.h"
 
 /* Extra wait for a receive. On an adapter, one posted just after accepting is in time. */
