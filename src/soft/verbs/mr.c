@@ -1,5 +1,6 @@
 /* Memory regions: registration, which neither touches nor pins the pages, and device memory. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -162,16 +163,37 @@ struct registration {
 };
 
 /* /proc/self/mem, opened once in each process. Under the control lock. */
+static int memory_fd = -1;
+
 static int own_memory_fd(void)
 {
-	static pid_t owner;
-	static int fd = -1;
+	if (memory_fd < 0)
+		memory_fd = YD_NEW_FD(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+	return memory_fd;
+}
 
-	if (fd < 0 || owner != getpid()) {
-		fd = YD_NEW_FD(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
-		owner = getpid();
+/*
+ * The descriptor would let a child write its parent's memory, even after dropping root. Inherited
+ * regions still have its number, so a placeholder on which I/O fails takes that.
+ */
+static void close_memory_fd_in_child(void)
+{
+	int placeholder;
+
+	if (memory_fd < 0)
+		return;
+	close(memory_fd);
+	placeholder = open("/", O_PATH | O_CLOEXEC);
+	if (placeholder >= 0 && placeholder != memory_fd) {
+		dup3(placeholder, memory_fd, O_CLOEXEC);
+		close(placeholder);
 	}
-	return fd;
+	memory_fd = -1;
+}
+
+__attribute__((constructor)) static void register_fork_handlers(void)
+{
+	pthread_atfork(NULL, NULL, close_memory_fd_in_child);
 }
 
 const struct ibv_mr *soft_region_mr(const struct soft_region *region)

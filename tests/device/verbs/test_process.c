@@ -1,5 +1,6 @@
 /* Signals, cancelled threads, fork(), careless teardown and exit. */
 #include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -359,6 +360,39 @@ static void child_outlives_parent(struct end *end)
 	_exit(EXIT_SUCCESS);
 }
 
+static int descriptors_for_memory_of(pid_t pid)
+{
+	char wanted[32];
+	glob_t links;
+	int count = 0;
+
+	snprintf(wanted, sizeof(wanted), "/proc/%d/mem", pid);
+	assert_ok(glob("/proc/self/fd/*", 0, NULL, &links));
+	for (size_t i = 0; i < links.gl_pathc; i++) {
+		char target[sizeof(wanted)] = "";
+
+		if (readlink(links.gl_pathv[i], target, sizeof(target) - 1) > 0)
+			count += strcmp(target, wanted) == 0;
+	}
+	globfree(&links);
+	return count;
+}
+
+/* The device reaches protected memory through a descriptor, which would outlast a setuid(). */
+static void child_cannot_reach_parent(struct end *end)
+{
+	pid_t parent = getpid(), pid;
+	int status;
+
+	assert_ok(mprotect(end->memory, MEMORY_SIZE, PROT_READ));
+	assert_int_equal(descriptors_for_memory_of(parent), 1);
+	pid = fork();
+	if (!pid)
+		_exit(descriptors_for_memory_of(parent));
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_int_equal(status, 0);
+}
+
 #define CHILD(run) fork_child, EITHER, (&(const struct child){ run })
 
 static const struct scenario scenarios[] = {
@@ -377,6 +411,7 @@ static const struct scenario scenarios[] = {
 	{ "a child destroys what it inherited", CHILD(destroy_resources) },
 	{ "a child uses the device afresh", CHILD(start_afresh) },
 	{ "a child outlives its parent", child_outlives_parent, MANAGED },
+	{ "a child has no descriptor for its parent's memory", child_cannot_reach_parent, ALONE },
 };
 
 int main(void)
