@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "channel/frame.h"
 #include "channel/nonblocking.h"
 #include "crypto/keyring.h"
 

@@ -1,8 +1,8 @@
 /*
- * A channel's state. Private to this layer; others include service.h, protocol.h and key.h.
+ * A channel's state. Other layers include only service.h, nonblocking.h and protocol.h.
  *
  * Modules, lowest first. Each calls only those before it:
- *   key protocol ring rendezvous tx keepalive rx channel connect listen
+ *   protocol auth ring frame rendezvous long_send tx keepalive rx channel connect listen
  */
 #ifndef YD_CHANNEL_CHANNEL_H
 #define YD_CHANNEL_CHANNEL_H
@@ -70,9 +70,7 @@ struct yd_rx_record {
 struct yd_stream {
 	/* Credits for sending, as counters that wrap. */
 	uint32_t credits_spent, credits_returned;
-	/*
-	 * The peer's credits: held by frames that are still unread, and owed back for those read.
-	 */
+	/* The peer's credits: held by unread frames, and owed back for those read. */
 	uint32_t credits_held, credits_owed;
 	/* Frames that have arrived, and the next record's place in the first. */
 	struct yd_frame_buffer *first, *last;
@@ -207,6 +205,16 @@ static inline int yd_channel_fail_too_long(const struct yd_channel *channel, siz
 		       channel->peer_max_message);
 }
 
+/* If there is no room, the rings are polled for it. */
+static inline bool yd_channel_reserve_in_ring(struct yd_channel *channel, enum yd_stream_id id,
+					      uint32_t slots, uint32_t bytes)
+{
+	if (yd_ring_reserve(&channel->rings, id, slots, bytes))
+		return true;
+	yd_poller_propose(channel->attr->queue, &channel->rings.poller);
+	return false;
+}
+
 /* ---- rendezvous.c ---- */
 
 /* Whether a message would be copied to a buffer that stays registered. */
@@ -228,21 +236,24 @@ void yd_rendezvous_cancel_fetch(struct yd_channel *channel);
 /* Frees the buffers that have not been used since the last call. */
 void yd_rendezvous_trim(struct yd_channel *channel);
 
+/* ---- long_send.c ---- */
+
+enum yd_long_send {
+	YD_SEND_WHOLE,	  /* in parts, for all of which there is room now */
+	YD_SEND_IN_PARTS, /* as room and credits come */
+	YD_SEND_BY_RENDEZVOUS,
+	YD_SEND_LATER, /* ask again from yd_tx_resume() */
+};
+
+enum yd_long_send yd_long_send_choose(struct yd_channel *channel, const struct yd_op *op);
+/* Whether there is room now for all parts of a message. */
+bool yd_long_send_reserve(struct yd_channel *channel, enum yd_stream_id id, uint64_t length);
+
 /* ---- tx.c ---- */
 
 /* NULL for lack of memory. */
 struct yd_buffered_msg *yd_buffered_msg_alloc(uint64_t length);
 
-/* Allocates the frame buffers, of YD_FRAME_LARGE bytes if large, and posts the receives. */
-int yd_frames_start(struct yd_channel *channel, bool large, void (*received)(struct yd_ulp_wr *wr));
-void yd_frames_stop(struct yd_channel *channel);
-/* Frees the pages of an idle channel's buffers. */
-void yd_frames_trim(struct yd_channel *channel);
-
-/* Posts the frame that is being filled, if any. flags is 0 or YD_MORE. */
-void yd_frame_post(struct yd_channel *channel, unsigned flags);
-/* Sends the client's first frame, which gives the server its credits. */
-void yd_frame_send_open(struct yd_channel *channel);
 /* Returns credits to the peer, if a batch of them is owed or it waits for room in a ring. */
 void yd_tx_return_credits(struct yd_channel *channel);
 
@@ -252,6 +263,8 @@ bool yd_tx_start_message(struct yd_channel *channel, struct yd_op *op);
 bool yd_tx_send_at_once(struct yd_channel *channel, const void *message, size_t length, bool more);
 /* Credits, buffers or room have come back: carries on with whatever waited for them. */
 void yd_tx_resume(struct yd_channel *channel);
+/* The completion of a frame's send. */
+void yd_tx_frame_sent(struct yd_ulp_wr *wr);
 
 /* Whether a send that the program waits for is waiting for the peer to receive. */
 static inline bool yd_tx_is_stalled(const struct yd_channel *channel)

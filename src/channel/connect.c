@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "channel/channel.h"
+#include "channel/frame.h"
 #include "channel/protocol.h"
 #include "channel/service.h"
 #include "core/options.h"
@@ -378,8 +379,7 @@ static void finish_handshake(struct yd_channel *channel)
 	if (!rc)
 		rc = yd_keepalive_register(channel);
 	if (!rc)
-		rc = yd_frames_start(channel, yd_conn_has_high_rtt(channel->conn),
-				     yd_rx_frame_received);
+		rc = yd_frames_start(channel, yd_rx_frame_received, yd_tx_frame_sent);
 	if (rc) {
 		yd_conn_fail(channel->conn, rc, "%s", yd_error_text());
 		return;

@@ -9,8 +9,9 @@
 
 #include "base/clock.h"
 #include "channel/channel.h"
+#include "channel/frame.h"
 
-/* One tick notices the last sign of life, so a failure comes within seven of the eight. */
+/* One tick notices the peer's last activity, so a failure comes within seven of the eight. */
 #define TICKS_PER_TIMEOUT 8
 #define TICKS_TO_READ 2
 #define TICKS_TO_ANSWER 4
@@ -48,12 +49,12 @@ static bool transfers_advance(struct yd_channel *channel)
  */
 static bool peer_was_active(struct yd_channel *channel)
 {
-	bool life =
+	bool active =
 		channel->peer_active || (channel->keepalive_pending && transfers_advance(channel));
 
 	channel->peer_active = false;
 	channel->completions_seen = channel->attr->completions;
-	return life;
+	return active;
 }
 
 static void fail_timed_out(struct yd_channel *channel)

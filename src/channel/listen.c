@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "channel/auth.h"
 #include "channel/channel.h"
+#include "channel/frame.h"
 #include "core/options.h"
 #include "core/ulp.h"
 
@@ -94,8 +95,7 @@ static int accept_next(const struct channel_server *server, const struct yd_conn
 	if (!rc)
 		rc = yd_keepalive_register(channel);
 	if (!rc)
-		rc = yd_frames_start(channel, yd_conn_has_high_rtt(channel->conn),
-				     yd_rx_frame_received);
+		rc = yd_frames_start(channel, yd_rx_frame_received, yd_tx_frame_sent);
 	if (!rc)
 		rc = send_acceptance(server, channel);
 	if (rc) {

@@ -42,11 +42,9 @@ struct yd_ring_memory {
 struct yd_ring_control {
 	_Alignas(2 * YD_CACHE_LINE) _Atomic uint32_t version;
 	_Atomic uint32_t polling;
-	/* While this is 0 the outgoing ring is empty, and a look at it would only allocate a page.
-	 */
+	/* While 0, the outgoing ring is empty, and reading it would only allocate a page. */
 	_Atomic uint32_t in_use[YD_STREAMS];
-	/* It has found a ring full, and is not polling. The other end clears this and sends a
-	 * frame. */
+	/* Set on a full ring by an end that is not polling. The other clears it, with a frame. */
 	_Alignas(2 * YD_CACHE_LINE) _Atomic uint32_t wants_room;
 	struct {
 		_Alignas(2 * YD_CACHE_LINE) _Atomic uint32_t slots;

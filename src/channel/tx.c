@@ -1,264 +1,15 @@
 /*
  * The sending half of a channel. A message is one record, or several parts. On shm the records go
- * in the stream's ring. Otherwise they are packed into frames, and a frame is one verbs send that
- * costs a credit. A long message that might depend on further calls of its sender goes by
- * rendezvous.
+ * in the stream's ring. Otherwise they are packed into frames. A service's messages wait in a
+ * backlog while there is no room.
  */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/error.h"
 #include "channel/channel.h"
-
-/* ---- Frames and their buffers ---- */
-
-#define FRAMES_KEPT 3
-
-static size_t buffers_length(const struct yd_channel *channel)
-{
-	return ARRAY_LEN(channel->frame_buffers) * channel->frame_size;
-}
-
-void yd_frames_stop(struct yd_channel *channel)
-{
-	yd_mr_close(&channel->buffers_mr);
-	if (channel->buffers)
-		munmap(channel->buffers, buffers_length(channel));
-	channel->buffers = NULL;
-}
-
-void yd_frames_trim(struct yd_channel *channel)
-{
-	if (channel->frames_used > FRAMES_KEPT && !channel->filling &&
-	    yd_conn_discard_buffers(channel->conn, YD_RECEIVE_BUFFERS, channel->buffers,
-				    buffers_length(channel)))
-		channel->frames_used = 0;
-}
-
-/* Mapped, so that a page costs nothing until a frame uses it. */
-static int open_buffers(struct yd_channel *channel, uint32_t frame_size)
-{
-	uint32_t longest = yd_conn_attr(channel->conn)->max_send;
-	void *buffers;
-	int rc;
-
-	if (frame_size > longest)
-		return yd_fail(-EMSGSIZE,
-			       "the device sends at most %u bytes at once; a channel needs %u",
-			       longest, frame_size);
-	channel->frame_size = frame_size;
-	buffers = mmap(NULL, buffers_length(channel), PROT_READ | PROT_WRITE,
-		       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (buffers == MAP_FAILED)
-		return yd_fail(-ENOMEM, "out of memory for a channel's buffers");
-	/* The mappings of many channels merge, and one touch could then bring in a huge page. */
-	(void)madvise(buffers, buffers_length(channel), MADV_NOHUGEPAGE);
-	channel->buffers = buffers;
-	rc = yd_mr_open(channel->conn, buffers, buffers_length(channel), YD_MR_SINK,
-			&channel->buffers_mr);
-	if (rc)
-		yd_frames_stop(channel);
-	return rc;
-}
-
-static bool is_too_large(int status)
-{
-	return status == -ENOMEM || status == -EFBIG || status == -EMSGSIZE;
-}
-
-/* An adapter pins the buffers, so they shrink to fit locked memory, and the device's limits. */
-static int open_largest_buffers(struct yd_channel *channel, bool large)
-{
-	uint32_t size = YD_FRAME_MAX;
-	int rc;
-
-	if (large && !open_buffers(channel, YD_FRAME_LARGE))
-		return 0;
-	if (channel->attr->link == YD_LINK_TCP && !open_buffers(channel, YD_FRAME_TCP))
-		return 0;
-	while (is_too_large(rc = open_buffers(channel, size)) && size > YD_FRAME_MIN)
-		size = (size - YD_FRAME_SLACK) / 4 + YD_FRAME_SLACK;
-	return rc;
-}
-
-/* Last in, first out: a channel that sends little touches few pages. */
-static void release_buffer(struct yd_frame_buffer *buffer)
-{
-	buffer->next = buffer->channel->free_buffers;
-	buffer->channel->free_buffers = buffer;
-}
-
-static void frame_sent(struct yd_ulp_wr *wr)
-{
-	struct yd_frame_buffer *buffer = container_of(wr, struct yd_frame_buffer, wr);
-
-	/* A send may be waiting for the only free buffer, and a long one for several. */
-	release_buffer(buffer);
-	if (unlikely(!buffer->next || buffer->channel->send_blocked))
-		yd_tx_resume(buffer->channel);
-}
-
-int yd_frames_start(struct yd_channel *channel, bool large, void (*received)(struct yd_ulp_wr *wr))
-{
-	int rc = open_largest_buffers(channel, large);
-
-	if (rc)
-		return rc;
-	for (size_t i = 0; i < ARRAY_LEN(channel->frame_buffers); i++) {
-		struct yd_frame_buffer *buffer = &channel->frame_buffers[i];
-
-		buffer->channel = channel;
-		buffer->wr = (struct yd_ulp_wr){
-			.done = i < YD_RECEIVE_BUFFERS ? received : frame_sent,
-			.type = YD_ULP_WR_SEND,
-			.lkey = channel->buffers_mr.lkey,
-			.local = channel->buffers + i * channel->frame_size,
-			.length = channel->frame_size,
-		};
-		if (i < YD_RECEIVE_BUFFERS)
-			yd_ulp_post_recv(channel->conn, &buffer->wr);
-		else
-			release_buffer(buffer);
-	}
-	return 0;
-}
-
-/* Whether a record in a ring would overtake no WR. */
-static bool wrs_are_covered(const struct yd_channel *channel)
-{
-	return yd_conn_is_drained(channel->conn) ||
-	       yd_conn_last_wr(channel->conn) == channel->covered_wr;
-}
-
-static void post_frame(struct yd_channel *channel, unsigned flags)
-{
-	struct yd_frame_buffer *buffer = channel->filling;
-	uint8_t *header = buffer->wr.local;
-
-	header[YD_HEADER_STREAM] = (uint8_t)channel->filling_stream;
-	for (size_t id = 0; id < YD_STREAMS; id++) {
-		header[YD_HEADER_CREDITS + id] = (uint8_t)channel->streams[id].credits_owed;
-		channel->streams[id].credits_owed = 0;
-	}
-	channel->filling = NULL;
-	channel->rings.room_is_due = false;
-	yd_ulp_post_send(channel->conn, &buffer->wr, flags);
-}
-
-void yd_frame_post(struct yd_channel *channel, unsigned flags)
-{
-	if (!channel->filling)
-		return;
-	post_frame(channel, flags);
-	channel->frames_sent++;
-	channel->covered_wr = yd_conn_last_wr(channel->conn);
-	for (size_t id = 0; id < YD_STREAMS; id++)
-		channel->streams[id].ring_since_frame = false;
-}
-
-static void start_filling(struct yd_channel *channel, enum yd_stream_id id)
-{
-	struct yd_frame_buffer *buffer = channel->free_buffers;
-
-	yd_frame_post(channel, YD_MORE);
-	channel->free_buffers = buffer->next;
-	buffer->wr.length = 0;
-	channel->frames_used++;
-	channel->filling = buffer;
-	channel->filling_stream = id;
-}
-
-static uint32_t credits_left(const struct yd_stream *stream)
-{
-	return YD_CREDIT_WINDOW - (stream->credits_spent - stream->credits_returned);
-}
-
-static bool can_begin_frame(const struct yd_channel *channel, enum yd_stream_id id, uint32_t cost)
-{
-	return channel->free_buffers && cost <= credits_left(&channel->streams[id]);
-}
-
-/* Begins a frame to fill; false if the stream lacks the credit, or there is no free buffer. */
-static bool begin_frame(struct yd_channel *channel, enum yd_stream_id id, uint32_t cost)
-{
-	if (!can_begin_frame(channel, id, cost))
-		return false;
-	channel->streams[id].credits_spent += cost;
-	start_filling(channel, id);
-	yd_conn_schedule_post_batched(channel->conn);
-	return true;
-}
-
-/* Bytes free for the stream in the frame that is being filled. */
-static uint32_t frame_room(const struct yd_channel *channel, enum yd_stream_id id)
-{
-	if (!channel->filling || channel->filling_stream != id)
-		return 0;
-	return channel->send_frame_size - (uint32_t)channel->filling->wr.length;
-}
-
-static bool reserve_in_frame(struct yd_channel *channel, enum yd_stream_id id, uint32_t size)
-{
-	return frame_room(channel, id) >= size || begin_frame(channel, id, 1);
-}
-
-/* Adds a record, for which there must be room, and returns its body. */
-static uint8_t *add_to_frame(struct yd_channel *channel, enum yd_channel_record_type type,
-			     uint32_t length)
-{
-	struct yd_ulp_wr *wr = &channel->filling->wr;
-	uint8_t *record = (uint8_t *)wr->local + wr->length;
-
-	wr->length += yd_channel_record_size(length);
-	return yd_channel_record_begin(record, type, length);
-}
-
-/* Sends a frame that costs no credit; false if there is no free buffer. */
-static bool send_control(struct yd_channel *channel, enum yd_channel_record_type type)
-{
-	bool covered;
-
-	if (!channel->free_buffers)
-		return false;
-	start_filling(channel, YD_STREAM_USER);
-	covered = wrs_are_covered(channel);
-	add_to_frame(channel, type, 0);
-	post_frame(channel, 0);
-	if (covered)
-		channel->covered_wr = yd_conn_last_wr(channel->conn);
-	return true;
-}
-
-void yd_frame_send_open(struct yd_channel *channel)
-{
-	uint8_t *body;
-
-	for (size_t id = 0; id < YD_STREAMS; id++)
-		channel->streams[id].credits_owed = YD_CREDIT_WINDOW;
-	start_filling(channel, YD_STREAM_USER);
-	body = add_to_frame(channel, YD_CHANNEL_RECORD_OPEN, YD_OPEN_BODY);
-	yd_put_le32(body, channel->frame_size);
-	yd_put_le32(body + 4, channel->keepalive_mr.rkey);
-	yd_put_le64(body + 8, channel->keepalive_mr.address);
-	post_frame(channel, 0);
-	channel->covered_wr = yd_conn_last_wr(channel->conn);
-}
-
-void yd_tx_return_credits(struct yd_channel *channel)
-{
-	if (channel->streams[YD_STREAM_USER].credits_owed < YD_CREDIT_BATCH &&
-	    channel->streams[YD_STREAM_SERVICE].credits_owed < YD_CREDIT_BATCH &&
-	    !channel->rings.room_is_due)
-		return;
-	if (channel->filling)
-		yd_frame_post(channel, 0);
-	else if (!channel->close_sent)
-		send_control(channel, YD_CHANNEL_RECORD_CREDIT);
-}
-
-/* ---- Messages ---- */
+#include "channel/frame.h"
 
 struct yd_buffered_msg *yd_buffered_msg_alloc(uint64_t length)
 {
@@ -276,20 +27,12 @@ struct yd_buffered_msg *yd_buffered_msg_alloc(uint64_t length)
 
 /* A receiver is told of a message up to this long only when all of it is there. */
 #define SHORT_MESSAGE_MAX 32768U
-/* With a high RTT, a rendezvous would leave the network idle for two round trips. */
-#define HIGH_RTT_PARTS_MAX (64U << 20)
-/* Above this, the two copies through frames cost more than a rendezvous's round trip. */
-#define TCP_STREAM_MAX (320U << 10)
-/* Likewise on shm, for memory that the peer can map and so read with one copy. */
-#define MAPPED_STREAM_MAX (64U << 10)
 /* In a batch, messages up to this long share a frame, which is faster than a slot for each. */
 #define SHARED_FRAME_MAX 3072U
 /* No part is begun in less room than this. */
 #define PART_MIN 256U
 /* A call returns to the poll after this much, however fast the receiver makes room. */
 #define RING_BYTES_PER_CALL (1U << 20)
-/* The receiver may hold back all but one credit of a batch, so a sender can wait for no more. */
-#define FRAMES_WAIT_MAX (YD_CREDIT_WINDOW - YD_CREDIT_BATCH)
 
 enum send_flags {
 	SEND_MORE = 1,	   /* other messages follow at once */
@@ -354,9 +97,9 @@ static inline bool put_in_frame(struct yd_channel *channel, enum yd_stream_id id
 {
 	uint32_t length = (uint32_t)message.length;
 
-	if (!reserve_in_frame(channel, id, yd_channel_record_size(length)))
+	if (!yd_frame_reserve(channel, id, yd_channel_record_size(length)))
 		return false;
-	copy_range(NULL, add_to_frame(channel, YD_CHANNEL_RECORD_MESSAGE, length), message, 0,
+	copy_range(NULL, yd_frame_add(channel, YD_CHANNEL_RECORD_MESSAGE, length), message, 0,
 		   length);
 	return true;
 }
@@ -367,14 +110,14 @@ static uint64_t put_parts_in_frames(struct yd_channel *channel, enum yd_stream_i
 {
 	enum yd_channel_record_type type = first_record_type(channel, message.length, flags);
 
-	while (done < message.length && reserve_in_frame(channel, id, PART_MIN)) {
+	while (done < message.length && yd_frame_reserve(channel, id, PART_MIN)) {
 		uint32_t part;
 
 		if (!done)
-			yd_put_le64(add_to_frame(channel, type, YD_BEGIN_BODY), message.length);
-		part = frame_room(channel, id) - YD_CHANNEL_RECORD_HEADER;
+			yd_put_le64(yd_frame_add(channel, type, YD_BEGIN_BODY), message.length);
+		part = yd_frame_room(channel, id) - YD_CHANNEL_RECORD_HEADER;
 		part = (uint32_t)YD_MIN(part, message.length - done);
-		copy_range(NULL, add_to_frame(channel, YD_CHANNEL_RECORD_PART, part), message, done,
+		copy_range(NULL, yd_frame_add(channel, YD_CHANNEL_RECORD_PART, part), message, done,
 			   part);
 		done += part;
 	}
@@ -389,8 +132,8 @@ static bool ring_keeps_order(struct yd_channel *channel, enum yd_stream_id id)
 {
 	enum yd_stream_id other = id == YD_STREAM_USER ? YD_STREAM_SERVICE : YD_STREAM_USER;
 
-	return wrs_are_covered(channel) && (!channel->streams[other].ring_since_frame ||
-					    yd_ring_is_empty(&channel->rings, other));
+	return yd_frames_cover_wrs(channel) && (!channel->streams[other].ring_since_frame ||
+						yd_ring_is_empty(&channel->rings, other));
 }
 
 /* A message that would need a frame before or after its record goes in that frame, if it fits. */
@@ -401,16 +144,16 @@ static inline bool goes_in_ring(struct yd_channel *channel, enum yd_stream_id id
 		return false;
 	if (!fits_one_frame(channel, length))
 		return true;
-	if (length <= SHARED_FRAME_MAX && (flags & SEND_MORE || frame_room(channel, id)))
+	if (length <= SHARED_FRAME_MAX && (flags & SEND_MORE || yd_frame_room(channel, id)))
 		return false;
 	return yd_rings_are_polled(channel->rings.peer) && ring_keeps_order(channel, id);
 }
 
 static bool add_wakeup(struct yd_channel *channel, enum yd_stream_id id)
 {
-	if (!begin_frame(channel, id, 1))
+	if (!yd_frame_begin(channel, id, 1))
 		return false;
-	add_to_frame(channel, YD_CHANNEL_RECORD_WAKEUP, 0);
+	yd_frame_add(channel, YD_CHANNEL_RECORD_WAKEUP, 0);
 	return true;
 }
 
@@ -420,7 +163,7 @@ static inline bool begin_ring_records(struct yd_channel *channel, enum yd_stream
 	if (!channel->filling && !ring_keeps_order(channel, id) && !add_wakeup(channel, id))
 		return false;
 	yd_frame_post(channel, 0);
-	return can_begin_frame(channel, id, 1);
+	return yd_frame_can_begin(channel, id, 1);
 }
 
 /* The receiver may have stopped polling without seeing the records. */
@@ -430,15 +173,6 @@ static void end_ring_records(struct yd_channel *channel, enum yd_stream_id id)
 	yd_dma_fence(memory_order_seq_cst);
 	if (unlikely(!yd_rings_are_polled(channel->rings.peer)))
 		add_wakeup(channel, id);
-}
-
-static bool reserve_in_ring(struct yd_channel *channel, enum yd_stream_id id, uint32_t slots,
-			    uint32_t bytes)
-{
-	if (yd_ring_reserve(&channel->rings, id, slots, bytes))
-		return true;
-	yd_poller_propose(channel->attr->queue, &channel->rings.poller);
-	return false;
 }
 
 static inline __attribute__((always_inline)) void
@@ -455,7 +189,8 @@ put_in_ring(struct yd_channel *channel, enum yd_stream_id id, struct message mes
 {
 	uint32_t length = (uint32_t)message.length;
 
-	if (!reserve_in_ring(channel, id, 1, yd_ring_cost(&channel->rings.out[id], length)) ||
+	if (!yd_channel_reserve_in_ring(channel, id, 1,
+					yd_ring_cost(&channel->rings.out[id], length)) ||
 	    !begin_ring_records(channel, id))
 		return false;
 	add_to_ring(channel, id, YD_CHANNEL_RECORD_MESSAGE, message, 0, length);
@@ -480,7 +215,7 @@ static uint64_t put_parts_in_ring(struct yd_channel *channel, enum yd_stream_id 
 			yd_conn_schedule_work(channel->conn);
 			break;
 		}
-		if (!reserve_in_ring(channel, id, 2, yd_ring_cost(ring, part)) ||
+		if (!yd_channel_reserve_in_ring(channel, id, 2, yd_ring_cost(ring, part)) ||
 		    (done == start && !begin_ring_records(channel, id)))
 			break;
 		if (!done) {
@@ -527,49 +262,6 @@ bool yd_tx_send_at_once(struct yd_channel *channel, const void *message, size_t 
 		       : put_in_frame(channel, YD_STREAM_USER, one_piece(message, length));
 }
 
-static uint32_t bytes_per_frame(const struct yd_channel *channel)
-{
-	return channel->send_frame_size - YD_FRAME_SLACK;
-}
-
-/* The longest message for which there will be room, once the peer has received all others. */
-static uint64_t eager_max(const struct yd_channel *channel)
-{
-	if (yd_rings_can_send(&channel->rings))
-		return YD_RING_WAIT_MAX;
-	return (uint64_t)FRAMES_WAIT_MAX * bytes_per_frame(channel);
-}
-
-/*
- * Whether put_message() would send all of a message that is no longer than eager_max(). If not,
- * yd_tx_resume() runs when that may have changed.
- */
-static bool reserve_message(struct yd_channel *channel, enum yd_stream_id id, uint32_t length)
-{
-	const struct yd_frame_buffer *buffer = channel->free_buffers;
-	uint32_t frames = (length + bytes_per_frame(channel) - 1) / bytes_per_frame(channel);
-
-	if (yd_rings_can_send(&channel->rings)) {
-		/* Beside the full parts: the first record, the last part, and two at the wrap. */
-		if (!reserve_in_ring(channel, id, length / YD_RING_RECORD_MAX + 4,
-				     length + YD_CACHE_LINE - 1))
-			return false;
-		frames = 2; /* a wake-up before the records, and one after */
-	}
-	for (uint32_t i = 0; i < frames; i++, buffer = buffer->next)
-		if (!buffer)
-			return false;
-	return frames <= credits_left(&channel->streams[id]);
-}
-
-/* Whether the device would take all of a message's frames, and the one being filled, at once. */
-static bool fits_send_queue(const struct yd_channel *channel, uint64_t length)
-{
-	return yd_rings_can_send(&channel->rings) ||
-	       yd_ulp_can_post_sends(channel->conn, (uint32_t)length / bytes_per_frame(channel) + 2,
-				     channel->send_frame_size);
-}
-
 /* The stream must have the credits. Returns false if the message cannot be registered. */
 static bool add_rendezvous(struct yd_channel *channel, struct yd_op *op)
 {
@@ -577,63 +269,34 @@ static bool add_rendezvous(struct yd_channel *channel, struct yd_op *op)
 
 	if (!yd_rendezvous_offer(channel, op, body))
 		return false;
-	begin_frame(channel, YD_STREAM_USER, YD_RENDEZVOUS_COST);
-	memcpy(add_to_frame(channel, YD_CHANNEL_RECORD_RENDEZVOUS, sizeof(body)), body,
+	yd_frame_begin(channel, YD_STREAM_USER, YD_RENDEZVOUS_COST);
+	memcpy(yd_frame_add(channel, YD_CHANNEL_RECORD_RENDEZVOUS, sizeof(body)), body,
 	       sizeof(body));
 	yd_frame_post(channel, YD_MORE);
 	return true;
 }
 
-static bool rendezvous_is_faster(const struct yd_channel *channel, const struct yd_op *op)
-{
-	if (channel->attr->link == YD_LINK_TCP)
-		return op->length > TCP_STREAM_MAX;
-	return channel->attr->link == YD_LINK_SHM && op->length > MAPPED_STREAM_MAX &&
-	       yd_peer_can_map(op->local, op->length);
-}
-
-enum long_send { WHOLE, IN_PARTS, BY_RENDEZVOUS, LATER };
-
-/* A receiver that has begun on a message waits for its end, so that must need no later call. */
-static enum long_send choose_long_send(struct yd_channel *channel, const struct yd_op *op)
-{
-	if (channel->send_frame_size >= YD_FRAME_LARGE)
-		return op->length <= HIGH_RTT_PARTS_MAX ? IN_PARTS : BY_RENDEZVOUS;
-	if (!channel->peer_takes_streams || rendezvous_is_faster(channel, op))
-		return BY_RENDEZVOUS;
-	if (op->length <= eager_max(channel) && fits_send_queue(channel, op->length)) {
-		if (reserve_message(channel, YD_STREAM_USER, (uint32_t)op->length))
-			return WHOLE;
-		/* A program may count on its first few posts arriving without a poll. */
-		if (op != channel->posting && !channel->in_send)
-			return LATER;
-	}
-	/*
-	 * A blocking send stays until its last part. But an adapter answers keepalives for a sender
-	 * that is stopped meanwhile, so there a staged rendezvous is better.
-	 */
-	if (channel->in_send && !yd_rendezvous_is_staged(channel, op->length))
-		return IN_PARTS;
-	return BY_RENDEZVOUS;
-}
-
 /* A long message that cannot be registered goes in parts. */
 bool yd_tx_start_message(struct yd_channel *channel, struct yd_op *op)
 {
-	enum long_send way = IN_PARTS;
+	enum yd_long_send way = YD_SEND_IN_PARTS;
 
 	if (unlikely(channel->state != YD_CHANNEL_OPEN || channel->closing))
 		return false;
 	if (op->length > SHORT_MESSAGE_MAX && !fits_one_frame(channel, op->length) && !op->offset)
-		way = choose_long_send(channel, op);
-	if (way == LATER ||
-	    (way == BY_RENDEZVOUS && !can_begin_frame(channel, YD_STREAM_USER, YD_RENDEZVOUS_COST)))
+		way = yd_long_send_choose(channel, op);
+	if (way == YD_SEND_LATER ||
+	    (way == YD_SEND_BY_RENDEZVOUS &&
+	     !yd_frame_can_begin(channel, YD_STREAM_USER, YD_RENDEZVOUS_COST)))
 		return false;
-	if (way == BY_RENDEZVOUS && add_rendezvous(channel, op))
+	if (way == YD_SEND_BY_RENDEZVOUS && add_rendezvous(channel, op))
 		return true;
 	return put_message(channel, YD_STREAM_USER, one_piece(op->local, op->length), &op->offset,
-			   SEND_MORE | (way == WHOLE || channel->in_send ? SEND_FINISHES : 0));
+			   SEND_MORE |
+				   (way == YD_SEND_WHOLE || channel->in_send ? SEND_FINISHES : 0));
 }
+
+/* ---- What waits for credit or room ---- */
 
 /* Returns whether it sent the backlog's last message. */
 static bool drain_backlog(struct yd_channel *channel, enum yd_stream_id id)
@@ -694,12 +357,24 @@ static void close_arrived(struct yd_ulp_wr *wr)
 /* On iWARP a send's completion proves nothing, but a read's after it does. */
 static void send_close(struct yd_channel *channel)
 {
-	if (channel->close_sent || !send_control(channel, YD_CHANNEL_RECORD_CLOSE))
+	if (channel->close_sent || !yd_frame_send_control(channel, YD_CHANNEL_RECORD_CLOSE))
 		return;
 	channel->close_sent = true;
 	channel->close_read = channel->keepalive_read;
 	channel->close_read.done = close_arrived;
 	yd_ulp_post_send(channel->conn, &channel->close_read, 0);
+}
+
+void yd_tx_return_credits(struct yd_channel *channel)
+{
+	if (channel->streams[YD_STREAM_USER].credits_owed < YD_CREDIT_BATCH &&
+	    channel->streams[YD_STREAM_SERVICE].credits_owed < YD_CREDIT_BATCH &&
+	    !channel->rings.room_is_due)
+		return;
+	if (channel->filling)
+		yd_frame_post(channel, 0);
+	else if (!channel->close_sent)
+		yd_frame_send_control(channel, YD_CHANNEL_RECORD_CREDIT);
 }
 
 void yd_tx_resume(struct yd_channel *channel)
@@ -721,6 +396,18 @@ void yd_tx_resume(struct yd_channel *channel)
 	yd_tx_return_credits(channel);
 }
 
+void yd_tx_frame_sent(struct yd_ulp_wr *wr)
+{
+	struct yd_frame_buffer *buffer = container_of(wr, struct yd_frame_buffer, wr);
+
+	/* A send may be waiting for the only free buffer, and a long one for several. */
+	yd_frame_release(buffer);
+	if (unlikely(!buffer->next || buffer->channel->send_blocked))
+		yd_tx_resume(buffer->channel);
+}
+
+/* ---- A service's sends ---- */
+
 static bool is_open(const struct yd_channel *channel)
 {
 	return channel->state == YD_CHANNEL_OPEN && !channel->closing;
@@ -730,7 +417,7 @@ static bool is_open(const struct yd_channel *channel)
 static bool sends_whole(struct yd_channel *channel, enum yd_stream_id id, uint64_t length)
 {
 	return is_one_record(channel, yd_rings_can_send(&channel->rings), length) ||
-	       (length <= eager_max(channel) && reserve_message(channel, id, (uint32_t)length));
+	       yd_long_send_reserve(channel, id, length);
 }
 
 static int send_or_queue(struct yd_channel *channel, enum yd_stream_id id, struct message message)
