@@ -9,8 +9,8 @@
 #include "core/ulp.h"
 #include "pair.h"
 
-enum { WELCOME = 1, CHALLENGE, WRONG_KEY, WRONG_SERVICE, WRONG_VERSION };
-enum { MESSAGE = 1, BEGIN, PART, NUDGE, OFFER, CREDIT, OPEN, CLOSE };
+enum { ACCEPT = 1, CHALLENGE, WRONG_KEY, WRONG_SERVICE, WRONG_VERSION };
+enum { MESSAGE = 1, BEGIN, PART, WAKEUP, RENDEZVOUS, CREDIT, OPEN, CLOSE, STREAM };
 
 #define KEY "sesame"
 #define MAX_MESSAGE 1000
@@ -30,8 +30,8 @@ struct mock {
 	uint8_t hello[56], answer[64];
 };
 
-static void prove(char role, const void *first, size_t first_length, const void *second,
-		  size_t second_length, uint8_t *mac)
+static void compute_mac(char role, const void *first, size_t first_length, const void *second,
+			size_t second_length, uint8_t *mac)
 {
 	uint8_t secret[32], text[128] = { (uint8_t)role }, digest[32];
 
@@ -108,11 +108,11 @@ static int send_hello(struct mock *mock, size_t length)
 	assert_int_equal(info.private_length, sizeof(mock->answer));
 	memcpy(mock->answer, info.private_data, sizeof(mock->answer));
 	assert_memory_equal(mock->answer, "\1YDC", 4);
-	assert_rc(rc, mock->answer[4] == WELCOME ? 0 : -ECONNREFUSED);
+	assert_rc(rc, mock->answer[4] == ACCEPT ? 0 : -ECONNREFUSED);
 	return mock->answer[4];
 }
 
-static void prepare_proof(struct mock *mock)
+static void prepare_signed_hello(struct mock *mock)
 {
 	memset(mock->hello, 0, sizeof(mock->hello));
 	memcpy(mock->hello, "\1YDC", 4);
@@ -120,7 +120,7 @@ static void prepare_proof(struct mock *mock)
 	mock->hello[4] = 1;
 	memcpy(mock->hello + 16, mock->answer + 24, 8);
 	fill_pattern(mock->hello + 24, 16, 1);
-	prove('C', mock->answer + 32, 16, mock->hello, 40, mock->hello + 40);
+	compute_mac('C', mock->answer + 32, 16, mock->hello, 40, mock->hello + 40);
 }
 
 /* Waits until the server's device has the frame. */
@@ -150,21 +150,21 @@ static void expect_outcome(struct peer *peer, const char *name, int status, uint
 		fail_msg("%s: status %d", name, got);
 }
 
-static void test_proofs_are_mutual_and_good_once(void **state)
+static void test_macs_are_mutual_and_good_once(void **state)
 {
 	struct mock mock;
 	struct peer *peer = start(&mock);
 	uint8_t mac[16];
 
-	prepare_proof(&mock);
+	prepare_signed_hello(&mock);
 	/* Each field is signed, and a wrong MAC does not use the nonce up. */
 	for (size_t at = 8; at < sizeof(mock.hello); at += 16) {
 		mock.hello[at] ^= 1;
 		assert_int_equal(send_hello(&mock, sizeof(mock.hello)), WRONG_KEY);
 		mock.hello[at] ^= 1;
 	}
-	assert_int_equal(send_hello(&mock, sizeof(mock.hello)), WELCOME);
-	prove('S', mock.hello, 56, mock.answer, 48, mac);
+	assert_int_equal(send_hello(&mock, sizeof(mock.hello)), ACCEPT);
+	compute_mac('S', mock.hello, 56, mock.answer, 48, mac);
 	assert_memory_equal(mock.answer + 48, mac, sizeof(mac));
 	assert_int_equal(yd_get_le64(mock.answer + 16), MAX_MESSAGE);
 	send_open(&mock);
@@ -183,7 +183,7 @@ static void test_foreign_requests_are_refused(void **state)
 	struct mock mock;
 	struct peer *peer = start(&mock);
 
-	prepare_proof(&mock);
+	prepare_signed_hello(&mock);
 	assert_int_equal(send_hello(&mock, 0), WRONG_VERSION);
 	assert_int_equal(send_hello(&mock, sizeof(mock.hello) - 1), WRONG_VERSION);
 	mock.hello[4] |= 4;
@@ -207,7 +207,7 @@ static void test_malformed_frames_end_only_their_channel(void **state)
 		{ "empty frame", 0 },
 		{ "no padding", 9, { RECORD(MESSAGE, 1) } },
 		{ "type 0", 8, { RECORD(0, 0) } },
-		{ "unknown type", 8, { RECORD(CLOSE + 1, 0) } },
+		{ "unknown type", 8, { RECORD(STREAM + 1, 0) } },
 		{ "body past the frame", 16, { RECORD(MESSAGE, 9) } },
 		{ "length that wraps", 16, { RECORD(MESSAGE, UINT32_MAX) } },
 		{ "the store's stream", 8, { RECORD(MESSAGE, 0) | ON_STREAM(1) } },
@@ -219,17 +219,20 @@ static void test_malformed_frames_end_only_their_channel(void **state)
 		{ "short begin", 8, { RECORD(BEGIN, 0) } },
 		{ "empty begin", 16, { RECORD(BEGIN, 8), 0 } },
 		{ "begin above the limit", 16, { RECORD(BEGIN, 8), MAX_MESSAGE + 1 } },
-		{ "offer above the limit", 32, { RECORD(OFFER, 20), UINT64_MAX } },
-		{ "empty offer", 32, { RECORD(OFFER, 20), 0 } },
-		{ "short offer", 16, { RECORD(OFFER, 8), 1 } },
+		{ "empty stream", 16, { RECORD(STREAM, 8), 0 } },
+		{ "stream above the limit", 16, { RECORD(STREAM, 8), MAX_MESSAGE + 1 } },
+		{ "wake-up with a body", 16, { RECORD(WAKEUP, 8) } },
+		{ "rendezvous above the limit", 32, { RECORD(RENDEZVOUS, 20), UINT64_MAX } },
+		{ "empty rendezvous", 32, { RECORD(RENDEZVOUS, 20), 0 } },
+		{ "short rendezvous", 16, { RECORD(RENDEZVOUS, 8), 1 } },
 		{ "close after a message", 16, { RECORD(MESSAGE, 0), RECORD(CLOSE, 0) } },
 	};
 	struct mock mock;
 	struct peer *peer = start(&mock);
 
 	for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
-		prepare_proof(&mock);
-		assert_int_equal(send_hello(&mock, sizeof(mock.hello)), WELCOME);
+		prepare_signed_hello(&mock);
+		assert_int_equal(send_hello(&mock, sizeof(mock.hello)), ACCEPT);
 		if (!rows[i].unopened)
 			send_open(&mock);
 		send_frame(&mock, rows[i].words, rows[i].length);
@@ -243,12 +246,12 @@ static void test_frames_beyond_the_credits_end_the_channel(void **state)
 	struct mock mock;
 	struct peer *peer = start(&mock);
 
-	prepare_proof(&mock);
-	assert_int_equal(send_hello(&mock, sizeof(mock.hello)), WELCOME);
+	prepare_signed_hello(&mock);
+	assert_int_equal(send_hello(&mock, sizeof(mock.hello)), ACCEPT);
 	send_open(&mock);
 	for (size_t i = 0; i < 5; i++)
-		send_frame(&mock, (const uint64_t[]){ RECORD(OFFER, 20), 1, 0, 0 }, 32);
-	expect_outcome(peer, "a fifth offer", -EPROTO, 0);
+		send_frame(&mock, (const uint64_t[]){ RECORD(RENDEZVOUS, 20), 1, 0, 0 }, 32);
+	expect_outcome(peer, "a fifth rendezvous", -EPROTO, 0);
 	finish(&mock, peer);
 }
 
@@ -270,16 +273,16 @@ static void accept_anyone(struct peer *test, const void *answer)
 	assert_ok(yd_listener_close(listener));
 }
 
-static void test_client_refuses_a_server_that_proves_nothing(void **state)
+static void test_client_refuses_a_server_without_a_mac(void **state)
 {
 	static const struct {
 		uint8_t answer[64];
 		int status;
 		const char *reason;
 	} rows[] = {
-		{ { 1, 'Y', 'D', 'C', WELCOME, [9] = 4 }, -EACCES, "did not prove" },
-		{ { 1, 'Y', 'D', 'C', WELCOME }, -EPROTO, "makes no sense" },
-		{ { 2, 'Y', 'D', 'C', WELCOME, [9] = 4 }, -EPROTO, "another version" },
+		{ { 1, 'Y', 'D', 'C', ACCEPT, [9] = 4 }, -EACCES, "did not prove" },
+		{ { 1, 'Y', 'D', 'C', ACCEPT }, -EPROTO, "makes no sense" },
+		{ { 2, 'Y', 'D', 'C', ACCEPT, [9] = 4 }, -EPROTO, "another version" },
 		{ "something else", -EPROTO, "not yonder's channels" },
 	};
 
@@ -296,16 +299,16 @@ static void test_client_refuses_a_server_that_proves_nothing(void **state)
 
 enum forgery { GENUINE, BLANK, REFLECTED, CLIENT_ROLE, REPLAYED, ALTERED, FORGERIES };
 
-static void forge(enum forgery forgery, uint8_t hello[56], uint8_t welcome[64])
+static void forge(enum forgery forgery, uint8_t hello[56], uint8_t reply[64])
 {
 	if (forgery == REPLAYED)
 		hello[24] ^= 1; /* as if it were meant for another client's nonce */
 	if (forgery == REFLECTED)
-		memcpy(welcome + 48, hello + 40, 16);
+		memcpy(reply + 48, hello + 40, 16);
 	else if (forgery != BLANK)
-		prove(forgery == CLIENT_ROLE ? 'C' : 'S', hello, 56, welcome, 48, welcome + 48);
+		compute_mac(forgery == CLIENT_ROLE ? 'C' : 'S', hello, 56, reply, 48, reply + 48);
 	if (forgery == ALTERED)
-		welcome[16] ^= 1;
+		reply[16] ^= 1;
 }
 
 /* The public calls cannot put private data in a rejection. */
@@ -324,10 +327,10 @@ static bool is_set(void *flag)
 	return *(bool *)flag;
 }
 
-static void welcome_with_forgery(struct peer *test, const void *forgery)
+static void accept_with_forgery(struct peer *test, const void *forgery)
 {
 	static const struct yd_listener_ops ops = { .admit = challenge_once };
-	uint8_t hello[56], welcome[64] = { 1, 'Y', 'D', 'C', WELCOME, [9] = 4 };
+	uint8_t hello[56], reply[64] = { 1, 'Y', 'D', 'C', ACCEPT, [9] = 4 };
 	char address[YD_ADDRESS_MAX];
 	struct yd_listener *listener;
 	struct yd_conn *conn;
@@ -341,21 +344,21 @@ static void welcome_with_forgery(struct peer *test, const void *forgery)
 		yd_queue_wait(yd_listener_attr(listener)->queue, is_set, &answered, WAIT_LIMIT_MS));
 	assert_ok(yd_listener_take(listener, NULL, &(struct yd_conn_setup){ 0 }, &conn));
 	memcpy(hello, yd_conn_attr(conn)->private_data, sizeof(hello));
-	forge(*(const enum forgery *)forgery, hello, welcome);
+	forge(*(const enum forgery *)forgery, hello, reply);
 	/* The client may hang up before this returns. */
-	(void)yd_conn_start(conn, welcome, sizeof(welcome));
+	(void)yd_conn_start(conn, reply, sizeof(reply));
 	peer_await(test);
 	assert_ok(yd_conn_close(conn));
 	assert_ok(yd_listener_close(listener));
 }
 
-static void test_client_refuses_a_forged_proof(void **state)
+static void test_client_refuses_a_forged_mac(void **state)
 {
 	const char *key_file = temp_text("%s/key", temp_dir());
 
 	write_file(key_file, KEY, strlen(KEY));
 	for (enum forgery forgery = GENUINE; forgery < FORGERIES; forgery++) {
-		struct peer *peer = peer_start(welcome_with_forgery, &forgery, sizeof(forgery));
+		struct peer *peer = peer_start(accept_with_forgery, &forgery, sizeof(forgery));
 		struct yd_channel *channel = NULL;
 
 		assert_rc(yd_channel_connect(peer_recv_text(peer),
@@ -373,12 +376,12 @@ static void test_client_refuses_a_forged_proof(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_proofs_are_mutual_and_good_once),
+		cmocka_unit_test(test_macs_are_mutual_and_good_once),
 		cmocka_unit_test(test_foreign_requests_are_refused),
 		cmocka_unit_test(test_malformed_frames_end_only_their_channel),
 		cmocka_unit_test(test_frames_beyond_the_credits_end_the_channel),
-		cmocka_unit_test(test_client_refuses_a_server_that_proves_nothing),
-		cmocka_unit_test(test_client_refuses_a_forged_proof),
+		cmocka_unit_test(test_client_refuses_a_server_without_a_mac),
+		cmocka_unit_test(test_client_refuses_a_forged_mac),
 	};
 
 	return run_all(tests);
