@@ -228,6 +228,7 @@ static int measure(struct yd_client *client)
 
 	if (rc)
 		return cli_report(rc);
+	heap = NULL; /* a failed open leaves it, and the earlier ones are closed */
 	rc = yd_heap_open(remote, NULL, &heap);
 	if (!rc)
 		rc = measure_tags();
