@@ -166,7 +166,7 @@ static void answer_socket(void)
 			continue;
 }
 
-/* Connects fd to far_end over loopback TCP. */
+/* Connects fd to peer_fd over loopback TCP. */
 static int connect_sockets(int listener)
 {
 	struct sockaddr_in address = { .sin_family = AF_INET,

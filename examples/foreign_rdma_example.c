@@ -14,24 +14,24 @@
 
 enum tag { SENT, RECEIVED };
 
-/* Messages travel from and to regions, so the descriptors need one too. Peers get no right to it.
- */
+/* Messages travel from and to regions, so the descriptors need one. Peers have no right to it. */
 static struct {
 	uint8_t theirs[ATTR_SIZE], mine[YD_DESCRIPTOR_MAX];
-} mail;
-static struct yd_region *mail_region;
+} descriptors;
+static struct yd_region *descriptor_region;
 
 /* The peer may send as soon as it is connected, so the receive comes first. */
 static void start(void)
 {
-	check(yd_post_recv(conn, &(struct yd_span){ mail_region, 0, ATTR_SIZE }, 1, RECEIVED));
+	check(yd_post_recv(conn, &(struct yd_span){ descriptor_region, 0, ATTR_SIZE }, 1,
+			   RECEIVED));
 	check(yd_conn_start(conn, NULL, 0));
 }
 
 /* Makes a buffer that the peer may read and write, and tells the peer. */
 static char *offer_buffer(size_t length)
 {
-	struct yd_span message = { mail_region, sizeof(mail.theirs), ATTR_SIZE };
+	struct yd_span message = { descriptor_region, sizeof(descriptors.theirs), ATTR_SIZE };
 	struct yd_region *region;
 	void *buffer;
 	size_t size;
@@ -39,7 +39,7 @@ static char *offer_buffer(size_t length)
 	check(yd_region_alloc(context, length,
 			      YD_OPTIONS(yd_region_options, .access = YD_READ | YD_WRITE), &region,
 			      &buffer));
-	check(yd_region_export(region, conn, YD_DESCRIPTOR_BUFFER_ATTR, mail.mine, &size));
+	check(yd_region_export(region, conn, YD_DESCRIPTOR_BUFFER_ATTR, descriptors.mine, &size));
 	check(yd_post_send(conn, &message, 1, NULL, 0, SENT));
 	return buffer;
 }
@@ -52,7 +52,7 @@ static struct yd_remote *await_offer(void)
 	do
 		event = next_event();
 	while (event.type != YD_EVENT_DONE || event.tag != RECEIVED);
-	check(yd_remote_import(conn, YD_DESCRIPTOR_BUFFER_ATTR, mail.theirs, event.length,
+	check(yd_remote_import(conn, YD_DESCRIPTOR_BUFFER_ATTR, descriptors.theirs, event.length,
 			       &remote));
 	return remote;
 }
@@ -72,7 +72,7 @@ static void serve(const char *address)
 	show("the client wrote", buffer, theirs.length);
 }
 
-static void visit(const char *address, const char *text)
+static void run_client(const char *address, const char *text)
 {
 	size_t length = strlen(text);
 	struct yd_remote *remote;
@@ -95,11 +95,12 @@ int main(int argc, char **argv)
 		errx(2, "usage: foreign_rdma_example serve ADDRESS | connect ADDRESS TEXT");
 	check(yd_context_create(NULL, &context));
 	check(yd_queue_create(context, &queue));
-	check(yd_region_register(context, &mail, sizeof(mail), NULL, &mail_region));
+	check(yd_region_register(context, &descriptors, sizeof(descriptors), NULL,
+				 &descriptor_region));
 	if (serving)
 		serve(argv[2]);
 	else
-		visit(argv[2], argv[3]);
+		run_client(argv[2], argv[3]);
 	check(yd_context_destroy(context)); /* with the connection and the regions */
 	return 0;
 }

@@ -122,8 +122,7 @@ static void receive_immediate(enum mode mode)
 
 	if (mode == IMM_PRIVATE)
 		get_private_data(&expected, sizeof(expected));
-	/* The client writes as soon as it is accepted. An immediate takes a receive, but no buffer.
-	 */
+	/* The client writes once it is accepted. An immediate takes a receive, but no buffer. */
 	check(yd_post_recv(conn, NULL, 0, 0));
 	start_with_offer(YD_WRITE);
 	event = next_event();

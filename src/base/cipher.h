@@ -30,12 +30,11 @@ struct yd_cipher;
  * and -EBADMSG that bytes were changed on the way. After a failure, the output may hold an alert.
  */
 struct yd_cipher_ops {
-	/* 0 once the peer has proved that it holds the key. */
+	/* 0 once the peer has authenticated. */
 	int (*handshake)(struct yd_cipher *cipher);
 	/* Appends all of the bytes to the output, which must have room for them. */
 	int (*seal)(struct yd_cipher *cipher, const void *bytes, uint32_t length);
-	/* Gives the count of bytes, all verified, from at most one record; 0 at the session's end.
-	 */
+	/* Returns the count of verified bytes, from at most one record; 0 at the end. */
 	long (*open)(struct yd_cipher *cipher, void *bytes, uint32_t capacity);
 	void (*free)(struct yd_cipher *cipher);
 };

@@ -24,7 +24,7 @@ struct yd_buffered_msg {
 	struct yd_list node;
 	size_t length;
 	union {
-		uint64_t done; /* bytes that have arrived, or have been sent */
+		uint64_t done; /* in a backlog: the bytes that have been sent */
 		void *sender;  /* for the service that has collected it */
 	};
 	uint8_t bytes[];
@@ -79,7 +79,7 @@ int yd_service_listen_beside(struct yd_listener *first, const char *address,
 int yd_service_connect(const char *address, const struct yd_conn_options *options,
 		       const struct yd_service_ops *ops, void *owner, struct yd_channel **out);
 
-/* At a listener: the key that the peer proved, for the channel's life; NULL if it needed none. */
+/* At a listener: the peer's key, for the channel's life; NULL if it needed none. */
 struct yd_credential *yd_channel_credential(const struct yd_channel *channel);
 
 void yd_service_attach(struct yd_channel *channel, void *owner);

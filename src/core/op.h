@@ -16,8 +16,7 @@ void yd_op_queue_cancel(struct yd_conn *conn, int status);
 /* Calls the ULP's post_batched(), if it has asked for that. */
 void yd_conn_post_batched(struct yd_conn *conn);
 
-/* The slow halves of the inline checks below. Each sets the error message, and returns the errno.
- */
+/* The slow halves of the inline checks below. Each sets a message, and returns the errno. */
 int yd_refuse_post(struct yd_conn *conn, struct yd_depth *depth) __attribute__((cold));
 int yd_refuse_remote(const struct yd_remote *remote, uint64_t offset, uint64_t length,
 		     unsigned access) __attribute__((cold));

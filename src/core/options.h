@@ -33,8 +33,7 @@ static inline bool yd_options_prefer_adapter(const struct yd_conn_options *optio
 	return options->link == YD_LINK_AUTO && options->encrypt != YD_ENCRYPT_REQUIRE;
 }
 
-/* Whether clear text between hosts asks for MPA's CRC. yd_conn_options_read() checks the variable.
- */
+/* Whether YONDER_CRC, which yd_conn_options_read() validates, asks for MPA's CRC between hosts. */
 bool yd_crc_is_wanted(void);
 
 #endif

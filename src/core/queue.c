@@ -224,9 +224,7 @@ uint64_t yd_timers_next(const struct yd_queue *queue)
 static void arm_timer_fd(struct yd_queue *queue)
 {
 	uint64_t next = yd_timers_next(queue);
-	struct itimerspec when = {
-		.it_value = { (time_t)(next / YD_SECOND), (long)(next % YD_SECOND) },
-	};
+	struct itimerspec when = { .it_value = yd_timespec(next) };
 
 	if (queue->timer_fd < 0 || next >= queue->timer_fd_deadline)
 		return;
@@ -399,12 +397,6 @@ void yd_conn_new_generation(struct yd_conn *conn)
 
 /* ---- The queue itself ---- */
 
-static void close_if_open(int fd)
-{
-	if (fd >= 0)
-		close(fd);
-}
-
 static void free_queue(struct yd_queue *queue)
 {
 	while (queue->cqs) {
@@ -417,9 +409,9 @@ static void free_queue(struct yd_queue *queue)
 		if (queue->cm_channels[i].channel)
 			queue->cm_channels[i].provider->destroy_event_channel(
 				queue->cm_channels[i].channel);
-	close_if_open(queue->timer_fd);
-	close_if_open(queue->event_fd);
-	close_if_open(queue->epoll_fd);
+	yd_close(queue->timer_fd);
+	yd_close(queue->event_fd);
+	yd_close(queue->epoll_fd);
 	if (queue->region_uses != MAP_FAILED)
 		munmap(queue->region_uses, REGION_USES_SIZE);
 	free(queue->events.entries);

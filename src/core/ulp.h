@@ -80,8 +80,7 @@ struct yd_poller {
 	void (*set_active)(struct yd_poller *poller, bool active);
 };
 
-/* Call it when polling would have saved a completion. Several calls in a row activate the poller.
- */
+/* Call it when polling would have saved a completion. Several calls in a row activate it. */
 void yd_poller_propose(struct yd_queue *queue, struct yd_poller *poller);
 /* Call it before freeing the poller. It makes no callback. */
 void yd_poller_remove(struct yd_poller *poller);
@@ -375,8 +374,7 @@ enum yd_ulp_wr_type {
  * changes none of the ULP's fields but a receive's length, so the struct can be posted again.
  */
 struct yd_ulp_wr {
-	/* Runs on success only: a failure ends the connection. May be NULL, except for a receive.
-	 */
+	/* Runs on success only: a failure ends the connection. Only a receive needs it. */
 	void (*done)(struct yd_ulp_wr *wr);
 	enum yd_ulp_wr_type type; /* ignored for a receive */
 	uint32_t lkey;
@@ -450,8 +448,7 @@ struct yd_op_handler {
 	 * complete normally, even if all its holds were released. Forget op; do not release it.
 	 */
 	void (*cancel)(struct yd_op *op);
-	/* May be NULL. Maps the status of a failed connection to that of its cancelled operation.
-	 */
+	/* May be NULL. Maps a failed connection's status to that of its cancelled operation. */
 	int (*lost_status)(int status);
 	/* Later WRs may overtake the handler's messages, so core lets those stay batched. */
 	bool may_be_overtaken;
@@ -492,8 +489,7 @@ struct yd_op {
 	size_t count, loaded;
 };
 
-/* With enum yd_post_flags, for yd_op_prepare(): the operation raises no event, and is waited for.
- */
+/* With enum yd_post_flags, for yd_op_prepare(): the operation is waited for, with no event. */
 #define YD_BLOCKING 0x80U
 /* Private to core: a read or write whose memory is in no region, and whose vector has blocks. */
 #define YD_OP_UNREGISTERED 0x40U

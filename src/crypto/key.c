@@ -106,8 +106,7 @@ static int write_new_key(int fd)
 	return rc;
 }
 
-/* Of several processes that race here one wins, and the others get -EEXIST. NFS has only link(2).
- */
+/* Of processes that race here one wins, and the others get -EEXIST. NFS has only link(2). */
 static int publish(const char *draft, const char *path)
 {
 	if (!link(draft, path))

@@ -17,12 +17,12 @@ static pthread_rwlock_t lock = UNLOCKED;
 static atomic_bool usable;
 static __thread int cancel_state;
 
-static void lock_out(void)
+static void lock_for_fork(void)
 {
 	pthread_rwlock_wrlock(&lock);
 }
 
-static void let_in(void)
+static void unlock(void)
 {
 	pthread_rwlock_unlock(&lock);
 }
@@ -33,14 +33,14 @@ static void let_in(void)
  */
 static void reset_in_child(void)
 {
-	let_in();
+	unlock();
 	lock = (pthread_rwlock_t)UNLOCKED;
 }
 
 /* Registered first, so that it runs last: threads enter while they hold the engine's locks. */
 static __attribute__((constructor(101))) void watch_forks(void)
 {
-	pthread_atfork(lock_out, let_in, reset_in_child);
+	pthread_atfork(lock_for_fork, unlock, reset_in_child);
 }
 
 #if OPENSSL_VERSION_MAJOR < 4
@@ -51,7 +51,7 @@ static void stop(void)
 
 	usable = false;
 	if (!pthread_rwlock_timedwrlock(&lock, &limit))
-		let_in();
+		unlock();
 }
 #endif
 
@@ -81,7 +81,7 @@ int yd_openssl_enter(void)
 
 void yd_openssl_leave(void)
 {
-	let_in();
+	unlock();
 	pthread_setcancelstate(cancel_state, NULL);
 }
 

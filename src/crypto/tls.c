@@ -136,8 +136,7 @@ static struct {
 	BIO_METHOD *bio_method;
 } shared = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-/* Everything is set here, since the system's configuration may prefer what is slow, or forbidden.
- */
+/* Sets everything, since the system's configuration may prefer what is slow or forbidden. */
 static bool configure(SSL_CTX *context)
 {
 	SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX |

@@ -7,7 +7,7 @@
 
 struct yd_heap_summary {
 	bool is_heap; /* the region begins with a heap's magic number */
-	bool valid;   /* its header is one that this version reads; if not, only version is set */
+	bool valid;   /* its header is one that this version reads; if not, trust only version */
 	uint32_t version;
 	uint64_t address, length;
 	uint64_t top; /* where the last block ends */

@@ -1,4 +1,4 @@
-/* A heap's bytes, which are the same in memory and in its region. The manual specifies them. */
+/* A heap's bytes, the same in memory and in its region. See docs/internals/formats.md. */
 #ifndef YD_HEAP_FORMAT_H
 #define YD_HEAP_FORMAT_H
 

@@ -263,8 +263,7 @@ void yd_image_fall_back(struct yd_image *image, enum yd_image_method method)
 	if (method <= image->method)
 		return;
 	stop_tracking(image);
-	if (image->uffd >= 0)
-		close(image->uffd);
+	yd_close(image->uffd);
 	image->uffd = -1;
 	image->method = image->memfd < 0 ? YD_IMAGE_ALL : method;
 }
@@ -453,11 +452,8 @@ void yd_image_close(struct yd_image *image)
 		munmap(image->working, image->length);
 	if (image->committed)
 		munmap(image->committed, image->length);
-	if (image->memfd >= 0)
-		close(image->memfd);
-	if (image->pagemap >= 0)
-		close(image->pagemap);
-	if (image->uffd >= 0)
-		close(image->uffd);
+	yd_close(image->memfd);
+	yd_close(image->pagemap);
+	yd_close(image->uffd);
 	free(image->written);
 }
