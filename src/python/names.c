@@ -1,4 +1,4 @@
-/* Listing, removing, resizing and renaming a store's regions. */
+/* Listing, removing, resizing, renaming and taking snapshots of a store's regions. */
 #include "python/endpoint.h"
 
 #include "base/bytes.h"
@@ -18,15 +18,15 @@ static struct py_op *new_named_op(struct py_endpoint *endpoint, const struct py_
 	return op;
 }
 
-/* args is two names and a truth value. The argument holds both names, each with its terminator. */
+/* args is two names and maybe a truth value. The argument holds both, with their terminators. */
 static struct py_op *new_pair_op(struct py_endpoint *endpoint, const struct py_op_kind *kind,
 				 PyObject *args)
 {
 	PyObject *first, *second;
 	struct py_op *op;
-	int option;
+	int option = 0;
 
-	if (!PyArg_ParseTuple(args, "O&O&p", PyUnicode_FSConverter, &first, PyUnicode_FSConverter,
+	if (!PyArg_ParseTuple(args, "O&O&|p", PyUnicode_FSConverter, &first, PyUnicode_FSConverter,
 			      &second, &option))
 		return NULL;
 	op = py_op_new(endpoint, kind);
@@ -128,6 +128,19 @@ static int step_rename(struct py_op *op)
 PyObject *py_endpoint_post_rename(struct py_endpoint *self, PyObject *args)
 {
 	static const struct py_op_kind kind = { .step = step_rename, .ordered = true };
+
+	return py_op_submit(new_pair_op(self, &kind, args));
+}
+
+static int step_snapshot(struct py_op *op)
+{
+	return py_posted(yd_client_post_snapshot(op->endpoint->client, first_name(op),
+						 second_name(op), py_op_tag(op)));
+}
+
+PyObject *py_endpoint_post_snapshot(struct py_endpoint *self, PyObject *args)
+{
+	static const struct py_op_kind kind = { .step = step_snapshot, .ordered = true };
 
 	return py_op_submit(new_pair_op(self, &kind, args));
 }
