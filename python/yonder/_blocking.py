@@ -1,4 +1,8 @@
-"""The blocking interface. Each call submits an operation to the extension, and waits for it."""
+"""The blocking interface. Each call submits an operation to the extension, and waits for it.
+
+Ctrl-C between a post and its wait() leaves the operation to the next call. So one that a peer may
+be waiting for, and that may not be sent at once, uses post_and_wait().
+"""
 
 import builtins
 import errno
@@ -32,7 +36,9 @@ class Remote(_yonder.Remote):
         local_offsets, the blocks lie one after another in data. If a block is out of range, none
         is written.
         """
-        self._post_blocks(False, data, remote_offsets, local_offsets, length).wait()
+        _yonder.post_and_wait(
+            None, self._post_blocks, False, data, remote_offsets, local_offsets, length
+        )
 
     def read_blocks(
         self,
@@ -54,7 +60,8 @@ class Remote(_yonder.Remote):
     ) -> None:
         """Wait until earlier writes to a range, by default all, would survive a power cut.
 
-        That needs a file on a disk. With durable=False they are only made visible.
+        That needs a file in the server's directory, on a disk. With durable=False they are only
+        made visible.
         """
         self._post_flush(offset, length, durable).wait()
 
@@ -91,8 +98,7 @@ class Remote(_yonder.Remote):
 
     def close(self) -> None:
         """Release the lock if it is held, and close the region once its operations are done."""
-        if operation := self._post_close():
-            operation.wait()
+        _yonder.post_and_wait(None, self._post_close)
 
     def __enter__(self) -> Self:
         return self
@@ -100,10 +106,10 @@ class Remote(_yonder.Remote):
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if _common.is_interruption(error):
-            self._post_close()
-        else:
+        if not _common.is_interruption(error):
             self.close()
+        elif operation := self._post_close():
+            operation.abandon()
 
     def __repr__(self) -> str:
         return f"<Remote {self.name!r}, {self.size} bytes>"
@@ -144,21 +150,21 @@ class Channel(_Closable, _common.Connection):
 
     def send(self, data: Buffer) -> None:
         """Send a message. One above 32 KiB may wait until the peer receives it."""
-        self._endpoint.post_send(data).wait()
+        _yonder.post_and_wait(None, self._endpoint.post_send, data)
 
     def recv(self, timeout: float | None = None) -> bytes:
         """Return the next message.
 
         Raises Timeout if none comes in time, and BrokenPipeError once the peer has closed.
         """
-        return _yonder.receive(timeout, self._endpoint.post_recv)
+        return _yonder.post_and_wait(timeout, self._endpoint.post_recv)
 
     def recv_into(self, buffer: Buffer, timeout: float | None = None) -> int:
         """Receive the next message into buffer, and return its length.
 
         One that is too long raises OSError with EMSGSIZE, and stays queued.
         """
-        return _yonder.receive(timeout, self._endpoint.post_recv_into, buffer)
+        return _yonder.post_and_wait(timeout, self._endpoint.post_recv_into, buffer)
 
 
 class Client(Channel):
@@ -198,7 +204,8 @@ class Client(Channel):
 
         The remotes are files on the server's disk.
         """
-        self._endpoint.post_commit([tuple(change) for change in changes]).wait()
+        tuples = [tuple(change) for change in changes]
+        _yonder.post_and_wait(None, self._endpoint.post_commit, tuples)
 
     def query_server(self) -> ServerInfo:
         """The server's limits, its space, and its counts since it started."""
@@ -241,7 +248,10 @@ class Client(Channel):
             raise refusal
 
     def snapshot(self, source: str, name: str) -> None:
-        """Durably copy a region or a directory to a new name, as it is between two commits."""
+        """Durably copy a region or a directory to a new name, as it is between two commits.
+
+        A snapshot holds only files. A shared buffer, or a directory with one below it, is refused.
+        """
         self._endpoint.post_snapshot(source, name).wait()
 
 
@@ -255,7 +265,7 @@ class Listener(_Closable):
 
     def accept(self, timeout: float | None = None) -> Channel:
         """Return the channel of the next peer. Peers are answered only during this call."""
-        return Channel(_yonder.receive(timeout, self._endpoint.post_accept))
+        return Channel(_yonder.post_and_wait(timeout, self._endpoint.post_accept))
 
 
 class Server:

@@ -1,14 +1,21 @@
 #include "python/buffer.h"
 
-static PyObject *export_dlpack, *numpy_name, *base_name, *obj_name, *ndarray_type;
+static PyObject *export_dlpack, *check_dtype, *numpy_name, *base_name, *obj_name, *ndarray_type;
+
+static PyObject *import_function(const char *module_name, const char *name)
+{
+	PyObject *module = PyImport_ImportModule(module_name);
+	PyObject *function = module ? PyObject_GetAttrString(module, name) : NULL;
+
+	Py_XDECREF(module);
+	return function;
+}
 
 int py_buffers_init(void)
 {
-	PyObject *module = PyImport_ImportModule("yonder._dlpack");
-
-	export_dlpack = module ? PyObject_GetAttrString(module, "export") : NULL;
-	Py_XDECREF(module);
-	if (!export_dlpack)
+	export_dlpack = import_function("yonder._dlpack", "export");
+	check_dtype = export_dlpack ? import_function("yonder._dtype", "check") : NULL;
+	if (!check_dtype)
 		return -1;
 	numpy_name = PyUnicode_InternFromString("numpy");
 	base_name = PyUnicode_InternFromString("base");
@@ -25,7 +32,8 @@ static int refuse(const char *why)
 static int refuse_strided(void)
 {
 	return refuse("the buffer is not contiguous in row-major order; write from a contiguous "
-		      "copy, read into a new array and assign that, or use blocks");
+		      "copy, read into a new array and assign that, or use blocks; for an array "
+		      "in column-major (Fortran) order, pass its transpose, array.T");
 }
 
 /* ---- DLPack, version 1 and its unversioned predecessor ---- */
@@ -115,34 +123,37 @@ static bool format_has_objects(const char *format)
 	return false;
 }
 
-/* NumPy has no format for some types, such as datetime64. Its dtype then tells what it holds. */
-static int get_without_format(PyObject *object, Py_buffer *view, bool *has_objects)
+static int check_elements(struct py_buffer *buffer)
 {
-	PyObject *dtype, *flag;
+	const char *format = buffer->view.format;
+	PyObject *result;
 
-	PyErr_Clear();
-	if (PyObject_GetBuffer(object, view, PyBUF_STRIDES))
+	if (format_has_objects(format))
+		return refuse("the buffer holds references to Python objects, and not plain data");
+	if (format && *format != 'T')
+		return 0;
+	/* A record's format may omit fields, so only the dtype tells what the memory holds. */
+	if (py_buffer_pin(buffer))
 		return -1;
-	dtype = PyObject_GetAttrString(object, "dtype");
-	flag = dtype ? PyObject_GetAttrString(dtype, "hasobject") : NULL;
-	*has_objects = flag != Py_False;
-	Py_XDECREF(dtype);
-	Py_XDECREF(flag);
-	return flag ? 0 : -1;
+	result = PyObject_CallFunctionObjArgs(check_dtype, buffer->view.obj, NULL);
+	Py_XDECREF(result);
+	return result ? 0 : -1;
 }
 
 static int get_view(PyObject *object, struct py_buffer *buffer)
 {
 	Py_buffer *view = &buffer->view;
-	bool has_objects;
 
-	if (!PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO))
-		has_objects = format_has_objects(view->format);
-	else if (!PyErr_ExceptionMatches(PyExc_ValueError) ||
-		 get_without_format(object, view, &has_objects))
+	if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO)) {
+		/* NumPy has no format for some types, such as datetime64. */
+		if (!PyErr_ExceptionMatches(PyExc_ValueError))
+			return -1;
+		PyErr_Clear();
+		if (PyObject_GetBuffer(object, view, PyBUF_STRIDES))
+			return -1;
+	}
+	if (check_elements(buffer))
 		return -1;
-	if (has_objects)
-		return refuse("the buffer holds references to Python objects, and not plain data");
 	if (!PyBuffer_IsContiguous(view, 'C'))
 		return refuse_strided();
 	buffer->data = view->buf;
@@ -316,9 +327,17 @@ static uint64_t *copy_sequence(PyObject *object, const char *name, size_t *count
 	return integers;
 }
 
+/* bytes, mmap and the like give each byte as an integer. An array has a type that its user chose.
+ */
+static bool is_raw_bytes(PyObject *object, const Py_buffer *view)
+{
+	return view->itemsize == 1 && !PyObject_HasAttrString(object, "dtype") &&
+	       !PyObject_HasAttrString(object, "typecode");
+}
+
 uint64_t *py_integers(PyObject *object, const char *name, size_t *count)
 {
-	uint64_t *integers;
+	uint64_t *integers = NULL;
 	Py_buffer view;
 	char code;
 
@@ -327,8 +346,15 @@ uint64_t *py_integers(PyObject *object, const char *name, size_t *count)
 	if (PyObject_GetBuffer(object, &view, PyBUF_RECORDS_RO))
 		return NULL;
 	code = integer_code(&view);
-	integers = code ? copy_view(&view, code >= 'a', name, count)
-			: copy_sequence(object, name, count);
+	if (code)
+		integers = copy_view(&view, code >= 'a', name, count);
+	else if (is_raw_bytes(object, &view))
+		PyErr_Format(PyExc_TypeError,
+			     "%s is raw bytes, and not integers; give them a type, as in "
+			     "numpy.frombuffer(data, numpy.int64) or memoryview(data).cast('q')",
+			     name);
+	else
+		integers = copy_sequence(object, name, count);
 	PyBuffer_Release(&view);
 	return integers;
 }

@@ -190,6 +190,7 @@ static PyObject *endpoint_fileno(struct py_endpoint *self, PyObject *unused)
 	(void)unused;
 	if (self->generation != py_generation)
 		return py_raise_inherited();
+	self->has_event_loop = true;
 	py_queue_take(self);
 	rc = yd_queue_fd(self->queue, &fd);
 	py_queue_give_back(self);
@@ -293,7 +294,10 @@ static PyObject *endpoint_destroy(struct py_endpoint *self, PyObject *unused)
 	return py_none();
 }
 
-/* Nothing else refers to the endpoint. Messages that were sent still reach the peer. */
+/*
+ * Nothing else refers to the endpoint, except a background thread that the same collection started.
+ * Messages that were sent still reach the peer.
+ */
 static int endpoint_clear(struct py_endpoint *self)
 {
 	struct yd_queue *queue = self->queue;
@@ -302,7 +306,9 @@ static int endpoint_clear(struct py_endpoint *self)
 
 	if (self->generation != py_generation || !queue)
 		return 0;
+	py_queue_take(self);
 	forget_library_objects(self);
+	py_queue_give_back(self);
 	thread = PyEval_SaveThread();
 	yd_channel_close(channel);
 	yd_queue_destroy(queue);

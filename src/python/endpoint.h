@@ -43,6 +43,9 @@ struct py_endpoint {
 	size_t closing_locks;  /* of remotes that are closed, but have yet to release them */
 	size_t untagged_posts; /* releases of locks that belong to no operation */
 
+	bool has_event_loop, has_background_thread;
+	uint64_t background_serial; /* of the last operation that the background thread waits for */
+
 	/* Operations, each with a reference. */
 	struct yd_list ordered;	  /* to start in their order */
 	struct yd_list waiting;	  /* to step after each poll, each by itself */
@@ -218,7 +221,15 @@ void py_endpoint_wait(struct py_endpoint *endpoint, int timeout_ms);
 /* Finishes every operation with -EBADF, once the library has let go of them. */
 void py_endpoint_cancel_all(struct py_endpoint *endpoint);
 
-/* ---- remote.c, transfer.c, lock.c, message.c and names.c: operations, as methods ---- */
+/* ---- background.c ---- */
+
+/*
+ * Has a thread finish the operations submitted so far, unless an event loop polls the endpoint. If
+ * no thread can start, it prints why, and later calls finish them. Keeps a pending exception.
+ */
+void py_endpoint_finish_in_background(struct py_endpoint *endpoint);
+
+/* ---- remote.c, transfer.c, lock.c, message.c, names.c, stats.c: operations, as methods ---- */
 
 /* Raises unless the remote is open. */
 struct py_op *py_remote_new_op(struct py_remote *remote, const struct py_op_kind *kind);
@@ -250,8 +261,7 @@ PyObject *py_endpoint_post_resize(struct py_endpoint *self, PyObject *args);
 PyObject *py_endpoint_post_rename(struct py_endpoint *self, PyObject *args);
 PyObject *py_endpoint_post_remove_unlocked(struct py_endpoint *self, PyObject *name);
 PyObject *py_endpoint_post_remove(struct py_endpoint *self, PyObject *name);
-PyObject *py_endpoint_post_snapshot(struct py_endpoint *self, PyObject *arguments);
-/* stats.c */
+PyObject *py_endpoint_post_snapshot(struct py_endpoint *self, PyObject *args);
 PyObject *py_endpoint_post_stats(struct py_endpoint *self, PyObject *unused);
 
 #endif

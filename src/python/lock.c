@@ -189,6 +189,8 @@ static PyObject *release(struct py_lock *self, bool waits)
 	result = post_unlock(self->remote, self->remote->lock);
 	if (waits)
 		result = py_op_wait_and_drop(result, YD_NEVER);
+	else
+		py_endpoint_finish_in_background(self->remote->endpoint);
 	Py_XDECREF(result);
 	return result ? py_none() : NULL;
 }

@@ -221,9 +221,9 @@ static PyMethodDef functions[] = {
 	  "Register a buffer with RDMA adapters in advance, and return its Region.\n\n"
 	  "Until that is closed, an adapter reads and writes any part of the buffer\n"
 	  "without a copy. The other links need no registration." },
-	{ "receive", PY_METHOD(py_receive), METH_FASTCALL,
-	  "receive(timeout, post, /, *arguments)\n--\n\n"
-	  "Do post(*arguments).wait() with a timeout, and no gap for Ctrl-C to strike in." },
+	{ "post_and_wait", PY_METHOD(py_post_and_wait), METH_FASTCALL,
+	  "post_and_wait(timeout, post, /, *arguments)\n--\n\n"
+	  "Do post(*arguments).wait() with a timeout, and no Ctrl-C between the two." },
 	{ "log_to", log_to, METH_VARARGS, "log_to(fd, level, /)\n--\n\n" },
 	{ 0 },
 };

@@ -47,8 +47,8 @@ static inline PyObject *py_none(void)
 	return Py_NewRef(Py_None);
 }
 
-/* operation.c: the module's function receive(). */
-PyObject *py_receive(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+/* operation.c: the module's function post_and_wait(). */
+PyObject *py_post_and_wait(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* The end of a tp_dealloc. */
 void py_free(void *object);

@@ -205,22 +205,20 @@ static PyObject *op_expire(struct py_op *op, PyObject *unused)
 	return py_none();
 }
 
-/* An operation that has begun goes on during later calls, and keeps its buffers until it is done.
- */
-static PyObject *op_abandon(struct py_op *op, PyObject *unused)
+/* An operation that has begun goes on, and keeps its buffers until it is done. */
+static int abandon(struct py_op *op)
 {
 	struct py_endpoint *endpoint = op->endpoint;
 
-	(void)unused;
 	Py_CLEAR(op->callback);
 	if (op->abandoned || op->claimed || endpoint->generation != py_generation)
-		return py_none();
+		return 0;
 	op->abandoned = true;
 	if (op->kind->must_run || op->status)
-		return py_none();
+		return 0;
 	if (can_withdraw(op)) {
 		withdraw(op, -ECANCELED, "the operation was cancelled");
-		return py_none();
+		return 0;
 	}
 	if (op->done && is_unclaimed(op)) {
 		if (yd_list_empty(&op->node))
@@ -228,9 +226,16 @@ static PyObject *op_abandon(struct py_op *op, PyObject *unused)
 		py_op_finish(op, 0, NULL);
 		py_endpoint_advance(endpoint);
 	}
-	if (op->kind->abandon && endpoint->queue && op->kind->abandon(op))
-		return NULL;
-	return py_none();
+	return op->kind->abandon && endpoint->queue ? op->kind->abandon(op) : 0;
+}
+
+static PyObject *op_abandon(struct py_op *op, PyObject *unused)
+{
+	int rc = abandon(op);
+
+	(void)unused;
+	py_endpoint_finish_in_background(op->endpoint);
+	return rc ? NULL : py_none();
 }
 
 static PyObject *abandon_for_exception(struct py_op *op)
@@ -281,8 +286,7 @@ static PyObject *wait_until(struct py_op *op, uint64_t deadline)
 			Py_DECREF(op_expire(op, NULL));
 		slice_ms = YD_MIN(2 * slice_ms, SLICE_MAX_MS);
 	}
-	/* Python would raise for a pending signal straight after the return, and drop the result.
-	 */
+	/* Python would raise for a pending signal just after the return, and drop the result. */
 	if ((op->kind->receives || op->kind->abandon) && PyErr_CheckSignals())
 		return abandon_for_exception(op);
 	return op_result(op, NULL);
@@ -302,17 +306,20 @@ PyObject *py_op_wait_and_drop(PyObject *op, uint64_t deadline)
 	return result;
 }
 
-PyObject *py_receive(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+PyObject *py_post_and_wait(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
-	PyObject *op;
+	PyObject *rest, *op;
 	int timeout_ms;
 
 	(void)module;
-	if (count < 2 || count > 3)
-		return PyErr_Format(PyExc_TypeError, "receive() takes 2 or 3 arguments");
-	if (!py_to_ms(arguments[0], &timeout_ms))
+	if (count < 2)
+		return PyErr_Format(PyExc_TypeError, "expected a timeout and a function");
+	if (!py_to_ms(arguments[0], &timeout_ms) || !(rest = PyTuple_New(count - 2)))
 		return NULL;
-	op = PyObject_CallFunctionObjArgs(arguments[1], count == 3 ? arguments[2] : NULL, NULL);
+	for (Py_ssize_t i = 2; i < count; i++)
+		PyTuple_SetItem(rest, i - 2, Py_NewRef(arguments[i]));
+	op = PyObject_CallObject(arguments[1], rest);
+	Py_DECREF(rest);
 	if (op && !PyObject_TypeCheck(op, py_operation_type))
 		return op;
 	return py_op_wait_and_drop(op, yd_deadline(timeout_ms));

@@ -151,12 +151,16 @@ static PyObject *remote_post_close(struct py_remote *self, PyObject *unused)
 static void close_collected(struct py_remote *self)
 {
 	PyObject *type, *value, *traceback;
+	bool has_lock = self->lock;
 	struct py_op *op;
 
 	PyErr_Fetch(&type, &value, &traceback);
 	op = py_op_new(self->endpoint, &close_kind);
 	yd_list_remove(&self->node);
-	Py_XDECREF(submit_close(op, self));
+	op = (struct py_op *)submit_close(op, self);
+	if (op && has_lock && !op->done)
+		py_endpoint_finish_in_background(self->endpoint);
+	Py_XDECREF((PyObject *)op);
 	PyErr_Restore(type, value, traceback);
 }
 
@@ -192,9 +196,11 @@ static PyObject *remote_post_flush(struct py_remote *self, PyObject *arguments)
 	if (given != Py_None && !py_to_u64(given, &length))
 		return NULL;
 	if (durable && self->remote && self->info.durability == YD_BACKING_VOLATILE)
-		return py_raise(-EOPNOTSUPP,
-				"a durable flush needs a file on a disk; this region's "
-				"writes are visible already");
+		return py_raise(
+			-EOPNOTSUPP,
+			"a durable flush needs a file in the server's directory, on a disk; "
+			"a shared buffer is never durable, even if it maps a file, and "
+			"its writes are visible already");
 	op = py_remote_new_op(self, &kind);
 	if (op) {
 		op->flush.offset = offset;
@@ -208,12 +214,20 @@ static int step_word(struct py_op *op)
 {
 	struct yd_remote *remote = op->remote->remote;
 	uint64_t offset = op->word.offset, operand = op->word.operand, tag = py_op_tag(op);
+	int rc;
 
 	if (op->word.code == YD_OP_WRITE64)
-		return py_posted(yd_post_write64(remote, offset, operand, 0, tag));
-	if (op->word.code == YD_OP_FETCH_ADD)
-		return py_posted(yd_post_fetch_add(remote, offset, operand, 0, tag));
-	return py_posted(yd_post_compare_swap(remote, offset, op->word.expected, operand, 0, tag));
+		rc = yd_post_write64(remote, offset, operand, 0, tag);
+	else if (op->word.code == YD_OP_FETCH_ADD)
+		rc = yd_post_fetch_add(remote, offset, operand, 0, tag);
+	else
+		rc = yd_post_compare_swap(remote, offset, op->word.expected, operand, 0, tag);
+	if (rc == -EACCES && (op->remote->info.access & YD_WRITE))
+		return yd_fail(rc,
+			       "%s; a shared buffer must begin at a multiple of 8 bytes for that, "
+			       "as one from yonder.alloc() does",
+			       yd_error_text());
+	return py_posted(rc);
 }
 
 /* A word may be given as a signed number too. */

@@ -14,6 +14,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import yonder
 
 ANY_PORT = os.environ.get("YONDER_TEST_HOST", "127.0.0.1") + ":0"
 PATIENCE = 60  # seconds, after which a test counts as hung
@@ -93,19 +94,31 @@ def signal_at_wait(handler):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     previous = signal.signal(signal.SIGINT, handler)
-    sender = in_thread(send)
-    try:
-        with switching_only_at_waits():
+    with switching_only_at_waits():
+        sender = in_thread(send)
+        try:
             entered.set()
             yield
-    finally:
-        sender.result()
-        signal.signal(signal.SIGINT, previous)
+        finally:
+            sender.result()
+            signal.signal(signal.SIGINT, previous)
 
 
 def interrupt(function, *arguments):
     """Press Ctrl-C while the call waits."""
     with pytest.raises(KeyboardInterrupt), signal_at_wait(signal.default_int_handler):
+        function(*arguments)
+
+
+def interrupt_once_begun(client, function, *arguments):
+    """As interrupt(), but not before the thread that polls the client has posted the call."""
+
+    def handler(*_):
+        with pytest.raises(yonder.Timeout):
+            client.recv(0)  # is tried after the call
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), signal_at_wait(handler):
         function(*arguments)
 
 

@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 import yonder
-from support import fails, interrupt, is_held, noise
+from support import fails, interrupt, interrupt_once_begun, is_held, noise
 
 
 class Tensor:
@@ -50,19 +50,34 @@ VIEWS = {
     "big-endian": lambda raw: np.frombuffer(raw, ">u4"),
     "datetime64": lambda raw: np.frombuffer(raw, "datetime64[s]"),
     "record": lambda raw: np.frombuffer(raw, [("O", "i4"), ("One", "f4")]),
+    "padded record": lambda raw: np.frombuffer(raw, np.dtype("i8,i4", align=True))[:],
+    "all fields": lambda raw: np.frombuffer(raw, "i8,i8")[["f0", "f1"]],
     "dlpack": lambda raw: Tensor(np.frombuffer(raw, np.complex64).reshape(4, 8)),
     "old dlpack": lambda raw: OldTensor(np.frombuffer(raw, np.int16)),
 }
 REFUSED = {
     "strided": (np.zeros(8)[::2], "contiguous"),
     "reversed": (memoryview(bytearray(8))[::-1], "contiguous"),
-    "column-major": (np.zeros((2, 3), order="F"), "contiguous"),
+    "column-major": (np.zeros((2, 3), order="F"), r"contiguous.*array\.T"),
     "strided datetime64": (np.zeros(8, "datetime64[s]")[::2], "contiguous"),
     "strided dlpack": (Tensor(np.zeros((2, 3)).T), "contiguous"),
     "objects": (np.array([1, None]), "Python objects"),
     "ctypes objects": ((ctypes.py_object * 2)(), "Python objects"),
     "record with objects": (np.zeros(2, "i8,O"), "Python objects"),
     "record with no format": (np.zeros(2, "datetime64[s],O"), "Python objects"),
+    "hidden objects": (np.zeros(2, "i8,O")[["f0"]], "Python objects"),
+    "hidden objects in a memoryview": (memoryview(np.zeros(2, "O,i8")[["f1"]]), "Python objects"),
+    "hidden objects in a scalar": (np.zeros(2, "i8,O")[["f0"]][0], "Python objects"),
+    "hidden field": (np.zeros(2, "i8,i8")[["f0"]], "other fields"),
+    "hidden field with no format": (np.zeros(2, "datetime64[s],i8")[["f0"]], "other fields"),
+    "hidden aligned field": (
+        np.zeros(32, "u1").view(np.dtype("i8,i8", align=True))[["f1"]],
+        "other fields",
+    ),
+    "hidden field in place of padding": (
+        np.zeros(2, np.dtype("i8,i4,i4", align=True))[["f0", "f1"]],
+        "other fields",
+    ),
     "gpu": (GpuTensor(np.zeros(8)), "CPU"),
 }
 
@@ -118,6 +133,27 @@ def test_every_call_refuses_an_unfit_buffer(client, remote, server, writers):
                 call(wrong)
 
 
+def test_raw_bytes_are_not_offsets_or_lengths(remote):
+    remote.write(0, b"abcdefgh")
+    out, fine = bytearray(8), {"remote_offsets": [0], "local_offsets": [0], "length": [1]}
+    for name in fine:
+        for raw in b"\1", bytearray(1), memoryview(b"\1"), mmap.mmap(-1, 1), yonder.alloc(1):
+            with pytest.raises(TypeError, match=f"{name} is raw bytes.*frombuffer"):
+                remote.read_blocks(out, **{**fine, name: raw})
+    remote.read_blocks(out, np.uint8([2]), array.array("B", [1]), length=np.int8([3]))
+    assert out == b"\0cde\0\0\0\0"
+
+
+def test_a_refusal_names_what_a_share_lacks(server, directory):
+    server.share("unaligned", np.zeros(17, np.uint8)[1:], writable=True)
+    server.share("memmap", np.memmap(directory / "file", mode="w+", shape=8), writable=True)
+    with yonder.connect(server.address) as client:
+        with fails(errno.EACCES, "atomics.*multiple of 8"):
+            client.open("unaligned").fetch_add(0, 1)
+        with fails(errno.EOPNOTSUPP, "server's directory"):
+            client.open("memmap").flush()
+
+
 def test_a_read_only_buffer_is_never_written(writers):
     mapping = mmap.mmap(-1, 8, access=mmap.ACCESS_READ)
     array = read_only(np.zeros(8))
@@ -150,7 +186,7 @@ def hold(request, peer):
                 }[request.param]
                 with peer.stopped():
                     interrupt(client.list)  # what follows completes after it
-                    interrupt(call)
+                    interrupt_once_begun(client, call)
                     yield
                 client.list()
 

@@ -4,12 +4,13 @@ import gc
 import itertools
 import os
 import sys
+import threading
 import weakref
 
 import numpy as np
 import pytest
 import yonder
-from support import ANY_PORT, interrupt, is_held, run_script
+from support import ANY_PORT, interrupt, interrupt_once_begun, is_held, run_script
 
 
 @pytest.fixture
@@ -43,22 +44,6 @@ def test_collection_in_any_order(in_cycles):
             boxes[i] = None
             gc.collect()
         assert not is_held(shared)
-
-
-@pytest.mark.usefixtures("quick_collections")
-def test_collection_with_abandoned_operations(peer):
-    buffer = bytearray(1 << 20)
-    client = yonder.connect(peer.address)
-    remote = client.open("memory")
-    with peer.stopped():
-        interrupt(client.list)
-        interrupt(remote.read_into, 0, buffer)
-        interrupt(remote.lock().acquire)
-    del client, remote
-    gc.collect()
-    assert not is_held(buffer)
-    with yonder.connect(peer.address) as other, other.open("memory").lock():
-        pass
 
 
 def test_a_collected_remote_frees_its_lock(peer, client):
@@ -100,6 +85,23 @@ def test_nothing_leaks(peer):
     for _ in range(5):
         use_everything()
     assert census() == before
+
+
+def test_collection_with_abandoned_operations(peer):
+    buffer, freed = np.zeros(1 << 17), threading.Event()
+    weakref.finalize(buffer, freed.set)
+    client = yonder.connect(peer.address)
+    remote = client.open("memory")
+    with peer.stopped():
+        interrupt(client.list)
+        interrupt_once_begun(client, remote.read_into, 0, buffer)
+        interrupt_once_begun(client, remote.lock().acquire)
+        del client, remote, buffer
+        gc.collect()
+        assert not freed.is_set()
+    freed.wait()
+    with yonder.connect(peer.address) as other, other.open("memory").lock():
+        pass
 
 
 def test_fork(peer):

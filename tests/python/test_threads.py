@@ -2,11 +2,21 @@
 
 import contextlib
 import errno
+import gc
 import threading
 
 import pytest
 import yonder
-from support import ANY_PORT, fails, in_thread, interrupt, is_held, noise, signal_at_wait
+from support import (
+    ANY_PORT,
+    fails,
+    in_thread,
+    interrupt,
+    interrupt_once_begun,
+    is_held,
+    noise,
+    signal_at_wait,
+)
 
 ORDERED = {
     "write": lambda client, file: file.write(0, noise(1 << 20)),
@@ -142,11 +152,33 @@ def test_ctrl_c_in_an_operation(peer, client, kind):
         assert file.read(0, 6) == b"usable"
 
 
+@pytest.mark.parametrize("kind", ["write", "read", "commit"])
+@pytest.mark.parametrize("release", ["lock", "remote", "release", "close", "collect"])
+def test_an_idle_program_frees_its_lock_after_ctrl_c(peer, client, kind, release):
+    file = client.open("interrupted", create=1 << 20)
+    lock = file.lock()
+    lock.acquire()
+    with peer.stopped():
+        interrupt(client.list)
+        interrupt_once_begun(client, ORDERED[kind], client, file)
+        if release in ("lock", "remote"):
+            (lock if release == "lock" else file).__exit__(
+                KeyboardInterrupt, KeyboardInterrupt(), None
+            )
+        elif release == "collect":
+            del lock, file
+            gc.collect()
+        else:
+            interrupt(lock.release if release == "release" else file.close)
+    with yonder.connect(peer.address) as other, other.open("interrupted").lock():
+        pass
+
+
 def test_an_interrupted_write_goes_on(peer, client, remote):
     data = bytearray(noise(1 << 20, "goes on"))
     with peer.stopped():
         interrupt(client.list)
-        interrupt(remote.write, 0, data)
+        interrupt_once_begun(client, remote.write, 0, data)
     assert remote.read(0, len(data)) == data
     assert not is_held(data)
 
