@@ -197,5 +197,9 @@ def is_interruption(error: BaseException | None) -> bool:
 
 
 def removal_order(name: str, entries: list[Entry]) -> list[str]:
-    """Put each directory after its contents. With no entries, name itself gives the error."""
-    return [entry.name.removesuffix("/") for entry in reversed(entries)] or [name]
+    """Put each directory after its contents.
+
+    If the listing lacks name, which is then absent or above the key's prefix, it gives the error.
+    """
+    names = [entry.name.removesuffix("/") for entry in reversed(entries)]
+    return names if name in names else [name]

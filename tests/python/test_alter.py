@@ -1,6 +1,8 @@
 """Resizing, renaming, listing by prefix and removing trees."""
 
 import errno
+import os
+import subprocess
 
 import pytest
 import yonder
@@ -44,3 +46,22 @@ async def test_aio(server, directory):
         assert await client.list("d") == [("d/a", 4)]
         await client.remove_tree("d")
     assert not (directory / "d").exists()
+
+
+def test_a_tree_above_the_prefix_of_the_key_stays(tmp_path):
+    kept, key = tmp_path / "served/users/bob/kept", tmp_path / "bob.key"
+    kept.parent.mkdir(parents=True)
+    kept.touch()
+    subprocess.check_call([os.environ["YONDER"], "keygen", key])
+    (tmp_path / "keys").write_text("bob rw bob.key users/bob\n")
+    command = [os.environ["YONDER"], "serve", "served", "--keys", "keys", "--listen", ":0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as serving:
+        try:
+            with yonder.connect(serving.stdout.readline().split()[-1], key_file=key) as client:
+                with fails(errno.EACCES):
+                    client.remove_tree("users")
+                assert kept.exists()
+                client.remove_tree("users/bob")
+        finally:
+            serving.terminate()
+    assert not kept.parent.exists()
