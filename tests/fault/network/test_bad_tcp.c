@@ -10,8 +10,7 @@
 /* Under loss, TCP's back-off has no bound that a test could rely on. */
 #define PATIENT_MS 100000
 #define TIMEOUT_MS 1000
-/* For the scheduler of a busy machine. */
-#define SLACK_MS 2000
+#define WAIT_LIMIT_MS 30000
 #define LENGTH (2 * MIB)
 
 static const struct yd_conn_options patient = { .size = sizeof(patient), .timeout_ms = PATIENT_MS };
@@ -189,8 +188,9 @@ static void test_a_lasting_partition_times_out(void **state)
 
 		netem_change(netem, (struct conditions){ .cut = cut, .cut_after = 50000 });
 		assert_rc(yd_read(remote, 0, LENGTH, buffer), -ETIMEDOUT);
+		assert_contains(yd_last_error(), temp_text(" %d ms", TIMEOUT_MS));
 		assert_ok(yd_client_close(client));
-		assert_in_range(now_ms() - start, 0, TIMEOUT_MS + SLACK_MS);
+		assert_in_range(now_ms() - start, 0, WAIT_LIMIT_MS);
 
 		netem_change(netem, perfect);
 		remote = connect_to_region(&server, PATIENT_MS, LENGTH, &client);

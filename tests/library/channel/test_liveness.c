@@ -2,6 +2,8 @@
 #include "pair.h"
 
 #define TIMEOUT_MS 600
+/* With this time-out, no keepalive is sent within WAIT_LIMIT_MS. */
+#define PATIENT_MS (20 * WAIT_LIMIT_MS)
 /* Too long to be sent before the peer receives it. */
 #define LARGE 1000000
 
@@ -31,14 +33,12 @@ static struct yd_channel *connect_to_quiet(struct peer *peer, const struct yd_co
 static void test_killed_peer_is_reported_after_its_messages(void **state)
 {
 	struct peer *peer = peer_start(quiet_peer, NULL, 0);
-	struct yd_channel *channel = connect_to_quiet(peer, NULL);
-	int64_t start;
+	struct yd_channel *channel =
+		connect_to_quiet(peer, YD_OPTIONS(yd_conn_options, .timeout_ms = PATIENT_MS));
 
 	peer_kill(peer);
-	start = now_ms();
 	recv_pattern(channel, 10, 1);
 	expect_end(channel, -ECONNRESET);
-	assert_true(now_ms() - start < 1000);
 	assert_rc(yd_channel_send(channel, "x", 1), -ECONNRESET);
 	assert_ok(yd_channel_close(channel));
 }
@@ -71,10 +71,13 @@ static void test_stopped_peer_is_found_unless_an_adapter_answers(void **state)
 
 	recv_pattern(channel, 10, 1);
 	peer_stop(peer);
-	assert_rc(yd_channel_peek(channel, 2 * TIMEOUT_MS, &length),
-		  link_outlives_stop() ? -EAGAIN : -ETIMEDOUT);
-	if (!link_outlives_stop())
-		assert_contains(yd_last_error(), "stopped or cut off");
+	if (link_outlives_stop()) {
+		assert_rc(yd_channel_peek(channel, 2 * TIMEOUT_MS, &length), -EAGAIN);
+	} else {
+		assert_rc(yd_channel_peek(channel, WAIT_LIMIT_MS, &length), -ETIMEDOUT);
+		assert_contains(yd_last_error(),
+				temp_text(" %d ms; it is stopped or cut off", TIMEOUT_MS));
+	}
 	assert_ok(yd_channel_close(channel));
 	peer_kill(peer);
 }

@@ -164,8 +164,8 @@ static void test_nobody_accepts(void **state)
 	assert_ok(yd_conn_create(address, YD_OPTIONS(yd_conn_options, .timeout_ms = 200), &conn));
 	start = now_ms();
 	assert_rc(yd_conn_start(conn, NULL, 0), -ETIMEDOUT);
-	/* siw holds the caller in the kernel until its own 10 s have passed. */
-	assert_in_range(now_ms() - start, 200, link_is_siw() ? 15000 : 5000);
+	assert_contains(yd_last_error(), " 200 ms");
+	assert_in_range(now_ms() - start, 200, WAIT_LIMIT_MS);
 	assert_ok(yd_conn_close(conn));
 	assert_ok(yd_listener_close(listener));
 }

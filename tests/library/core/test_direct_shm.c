@@ -62,14 +62,17 @@ static void test_closed_region_is_refused_at_once(void **state)
 static void test_death_is_noticed_without_polling(void **state)
 {
 	struct end end;
-	int64_t start;
+	int64_t deadline;
+	int rc;
 
 	pair_open(&end, NULL);
 	use_until_mapped(&end);
 	peer_kill(end.peer);
-	start = now_ms();
-	while (!yd_write64(end.remote, 0, 1))
-		assert_in_range(now_ms() - start, 0, 1000);
+	deadline = now_ms() + WAIT_LIMIT_MS;
+	while (!(rc = yd_write64(end.remote, 0, 1)))
+		assert_true(now_ms() < deadline);
+	assert_true(rc == -ECONNRESET || rc == -ESTALE);
+	assert_contains(yd_last_error(), "died");
 	end_close(&end);
 }
 

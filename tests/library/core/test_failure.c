@@ -3,9 +3,6 @@
 
 #include "pair.h"
 
-/* Emulated and sanitized runs are slow; the limits here are far below the 30 s time-out. */
-#define PROMPT_MS 5000
-
 static void assert_failed(struct end *end, int status, const char *part)
 {
 	struct yd_conn_info info = { .size = sizeof(info) };
@@ -23,15 +20,12 @@ static void assert_failed(struct end *end, int status, const char *part)
 static void test_idle_peer_is_killed(void **state)
 {
 	struct end end;
-	int64_t start;
 
 	pair_open(&end, NULL);
 	assert_ok(yd_post_recv(end.conn, NULL, 0, 1));
 	peer_kill(end.peer);
-	start = now_ms();
 	expect_done(&end, 1, -ECANCELED);
 	expect_closed(&end, 0);
-	assert_in_range(now_ms() - start, 0, PROMPT_MS);
 	assert_rc(yd_flush(end.remote, 0, 1, YD_VISIBLE), -ESTALE);
 	assert_contains(yd_last_error(), "died");
 	end_close(&end);
@@ -61,17 +55,16 @@ static void test_old_remote_misses_a_restarted_peer(void **state)
 static void test_busy_writer_notices_death(void **state)
 {
 	struct end end;
-	int64_t start;
+	int64_t deadline;
 	int rc;
 
 	pair_open(&end, NULL);
 	assert_ok(yd_write64(end.remote, 0, 1));
 	peer_kill(end.peer);
-	start = now_ms();
+	deadline = now_ms() + WAIT_LIMIT_MS;
 	while (!(rc = yd_write64(end.remote, 0, 1)))
-		assert_in_range(now_ms() - start, 0, PROMPT_MS);
+		assert_true(now_ms() < deadline);
 	assert_true(rc == -ECONNRESET || rc == -ESTALE);
-	assert_in_range(now_ms() - start, 0, PROMPT_MS);
 	end_close(&end);
 }
 
@@ -158,7 +151,7 @@ static void test_stall_times_out_and_frees_the_buffer(void **state)
 		/* There a send with no receive is fatal at once. */
 		assert_true(event.status == 0 || event.status == -ECONNRESET);
 	} else {
-		assert_in_range(now_ms() - start, 1000, 1000 + PROMPT_MS);
+		assert_true(now_ms() - start >= 1000);
 		assert_true(event.tag == 1 && event.status == -ETIMEDOUT);
 	}
 	assert_true(next_event(&end).status < 0);

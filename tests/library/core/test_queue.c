@@ -11,11 +11,12 @@
 static void test_poll_times_out(void **state)
 {
 	struct yd_event event;
-	int64_t start = now_ms();
 	struct end end;
 	size_t count = 1;
+	int64_t start;
 
 	end_open(&end, NULL);
+	start = now_ms();
 	assert_ok(yd_queue_poll(end.queue, 1, 30, &event, &count));
 	assert_int_equal(count, 0);
 	assert_true(now_ms() - start >= 30);
