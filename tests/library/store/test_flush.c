@@ -291,7 +291,8 @@ static void test_a_slow_disk_has_its_own_time_out(void **state)
 	fixture_call(&fixture, control_disk, STALL_NEXT);
 	began = now_ms();
 	assert_rc(yd_flush(remote, 0, 8, YD_DURABLE), -ETIMEDOUT);
-	assert_in_range(now_ms() - began, 1400, 5000);
+	assert_contains(yd_last_error(), " 1500 ms");
+	assert_in_range(now_ms() - began, 1400, 30000);
 	assert_ok(yd_client_close(client));
 
 	/* The sync outlives the client that asked for it. */

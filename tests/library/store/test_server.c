@@ -9,6 +9,9 @@
 #include "server_fixture.h"
 
 #define SHORT_TIMEOUT_MS 1000
+#define WAIT_LIMIT_MS 30000
+/* With this time-out, no keepalive is sent within WAIT_LIMIT_MS. */
+#define PATIENT_MS (20 * WAIT_LIMIT_MS)
 
 static int start_on(const char *address, const char *directory, struct yd_server **server)
 {
@@ -176,17 +179,19 @@ static void test_threads_share_at_once(void **state)
 	assert_ok(yd_server_stop(server));
 }
 
-static void test_a_killed_server_gives_an_error_within_a_second(void **state)
+static void test_a_killed_server_gives_an_error_at_once(void **state)
 {
 	struct fixture fixture = FIXTURE(.shares = false);
-	struct yd_client *client = fixture_connect(&fixture);
-	struct yd_remote *remote = create_region(client, "file", KIB);
-	int64_t killed;
+	struct yd_client *client = NULL;
+	struct yd_remote *remote;
+	int rc;
 
+	assert_ok(yd_client_connect(
+		fixture.address, YD_OPTIONS(yd_conn_options, .timeout_ms = PATIENT_MS), &client));
+	remote = create_region(client, "file", KIB);
 	peer_kill(fixture.peer);
-	killed = now_ms();
-	assert_int_not_equal(yd_flush(remote, 0, 8, YD_DURABLE), 0);
-	assert_in_range(now_ms() - killed, 0, 1000);
+	rc = yd_flush(remote, 0, 8, YD_DURABLE);
+	assert_true(rc && rc != -ETIMEDOUT);
 	assert_rc(yd_write(remote, 0, "x", 1), -ESTALE);
 	assert_rc(yd_client_remove(client, "file"), -ESTALE);
 	assert_ok(yd_remote_close(remote));
@@ -208,8 +213,9 @@ static void test_a_stopped_server_times_out(void **state)
 	peer_stop(fixture.peer);
 	stopped = now_ms();
 	assert_rc(yd_flush(remote, 0, 8, YD_DURABLE), -ETIMEDOUT);
+	assert_contains(yd_last_error(), temp_text(" %d ms", SHORT_TIMEOUT_MS));
 	assert_ok(yd_client_close(client));
-	assert_in_range(now_ms() - stopped, 0, 2 * SHORT_TIMEOUT_MS);
+	assert_in_range(now_ms() - stopped, 0, WAIT_LIMIT_MS);
 	peer_continue(fixture.peer);
 	client = fixture_connect(&fixture);
 	assert_usable(client);
@@ -232,9 +238,9 @@ static void write_until_killed(struct peer *test, const void *argument)
 }
 
 /* The server has one place to spare, so a connection proves that the last client has lost it. */
-static void await_free_place(const struct fixture *fixture, int within_ms)
+static void await_free_place(const struct fixture *fixture)
 {
-	int64_t deadline = now_ms() + within_ms;
+	int64_t deadline = now_ms() + WAIT_LIMIT_MS;
 	struct yd_client *client = NULL;
 	int rc;
 
@@ -248,7 +254,8 @@ static void test_others_carry_on_when_a_client_dies_or_stops(void **state)
 {
 	for (int stops = 0; stops < 2; stops++) {
 		struct fixture fixture =
-			FIXTURE(.max_clients = 2, .timeout_ms = 2 * SHORT_TIMEOUT_MS);
+			FIXTURE(.max_clients = 2,
+				.timeout_ms = stops ? 2 * SHORT_TIMEOUT_MS : PATIENT_MS);
 		struct yd_client *bystander = fixture_connect(&fixture), *surplus;
 		struct peer *victim =
 			peer_start_local(write_until_killed, &fixture, sizeof(fixture));
@@ -263,7 +270,7 @@ static void test_others_carry_on_when_a_client_dies_or_stops(void **state)
 		assert_usable(bystander);
 		/* An adapter answers for a stopped client, which then counts as idle. */
 		if (!stops || !link_outlives_stop())
-			await_free_place(&fixture, stops ? 4 * SHORT_TIMEOUT_MS : 1000);
+			await_free_place(&fixture);
 		assert_usable(bystander);
 		assert_ok(yd_client_close(bystander));
 		fixture_stop(&fixture);
@@ -322,7 +329,7 @@ int main(void)
 		cmocka_unit_test(test_a_server_without_a_directory),
 		cmocka_unit_test(test_misuse),
 		cmocka_unit_test(test_threads_share_at_once),
-		cmocka_unit_test(test_a_killed_server_gives_an_error_within_a_second),
+		cmocka_unit_test(test_a_killed_server_gives_an_error_at_once),
 		cmocka_unit_test(test_a_stopped_server_times_out),
 		cmocka_unit_test(test_others_carry_on_when_a_client_dies_or_stops),
 		cmocka_unit_test(test_an_idle_server_rests),
