@@ -23,7 +23,6 @@ struct batch {
 };
 
 struct library {
-	const char *name;
 	/* Connects the ends, and registers their memory. */
 	void (*start)(const struct end *end, char *memory, size_t length);
 	/* Lets the library serve the other end, without waiting. */

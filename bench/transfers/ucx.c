@@ -143,7 +143,6 @@ static void receive_batch(const struct batch *batch)
 }
 
 const struct library library_ucx = {
-	.name = "ucx",
 	.start = start,
 	.poll = progress,
 	.read = read_batch,

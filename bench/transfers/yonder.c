@@ -145,7 +145,6 @@ static void receive_batch(const struct batch *batch)
 }
 
 const struct library library_yonder = {
-	.name = "yonder",
 	.start = start,
 	.poll = poll_queue,
 	.read = read_batch,

@@ -202,8 +202,7 @@ static void test_a_changed_challenge_never_gives_clear_text(void **state)
 	target_stop(&target);
 }
 
-/* A client with an adapter sends this to a forged port, from where a relay can pass it on by TCP.
- */
+/* A client with an adapter sends this to a forged port, where a relay can pass it on by TCP. */
 static void test_a_hello_for_an_adapter_is_refused_on_tcp(void **state)
 {
 	struct target target = TARGET(0);

@@ -1,5 +1,4 @@
-/* What the library asks of an adapter, seen at the provider table, where other drivers are
- * imitated. */
+/* What the library asks of an adapter, seen through a provider table that imitates drivers. */
 #include <yonder/channel.h>
 
 #include "device/provider.h"

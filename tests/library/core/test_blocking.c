@@ -6,7 +6,7 @@
 #define LONGEST (8 * MIB)
 #define POOL_MAX MIB
 
-/* Writes, checks through the peer's own eyes if asked, and reads back. Both ends are unaligned. */
+/* Writes, checks the peer's memory directly if asked, and reads back. Both ends are unaligned. */
 static void round_trip(struct end *end, size_t length, uint64_t seed, bool peek)
 {
 	uint8_t *memory = malloc(length + 2), *buffer = memory + 1;

@@ -309,8 +309,7 @@ static void confined_model_peer(struct peer *test, const void *shape)
 	model_peer(test, shape);
 }
 
-/* Yama may allow process_vm only to a parent, so the test initiates unless that is to be refused.
- */
+/* Yama may allow process_vm only to a parent, so the test initiates unless it must be refused. */
 static void test_model(void **state)
 {
 	struct style style = *(const struct style *)*state;

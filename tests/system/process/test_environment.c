@@ -1,5 +1,4 @@
-/* The library in a process with closed standard descriptors, or with a limit on the size of files.
- */
+/* The library with closed standard descriptors, a limit on the size of files, or a broken pipe. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
