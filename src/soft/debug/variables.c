@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 
 #include "base/error.h"
 #include "soft/debug/capture.h"
+#include "soft/debug/capture_file.h"
 #include "soft/debug/check.h"
 #include "soft/debug/debug.h"
 #include "soft/debug/fault.h"
@@ -152,10 +154,14 @@ static int apply_network(const char *text)
 {
 	size_t length = strlen(text);
 
-	if (!length || length > SOFT_NETWORK_MAX)
-		return yd_fail(-EINVAL, "'%s' is not a name of 1 to %d bytes", text,
-			       SOFT_NETWORK_MAX);
-	memcpy(soft_settings.network, text, length + 1);
+	if (!length)
+		return yd_fail(-EINVAL, "the name is empty");
+	/* A socket's name has no room for more. Peers of all releases must abbreviate alike. */
+	if (length > SOFT_NETWORK_MAX)
+		(void)snprintf(soft_settings.network, sizeof(soft_settings.network),
+			       "%.7s#%016" PRIx64, text, soft_capture_hash(1, text, length));
+	else
+		memcpy(soft_settings.network, text, length + 1);
 	return 0;
 }
 

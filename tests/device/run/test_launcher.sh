@@ -55,8 +55,7 @@ wrong_usage() {
 		--ports|1-65536|not a range
 		--ports|1--2|not a range
 		--ports|1-4032|the limit is 4031
-		--network||1 to 24 bytes
-		--network|abcdefghijklmnopqrstuvwxy|1 to 24 bytes
+		--network||the name is empty
 		--port-offset|-1|from 0 to 65535
 		--port-offset|65536|from 0 to 65535
 		--port-offset|1x|from 0 to 65535
@@ -104,6 +103,23 @@ networks() {
 	ping_server
 	run_options=(--network one) server=$first
 	ping_server
+}
+
+# The sockets' names are spelt out, because peers of other releases look for them.
+long_network_names() {
+	local link=shm run_options name socket
+	while read -r name socket; do
+		run_options=(--network "$name")
+		serve_pings
+		matches "$(</proc/net/unix)" "@yonder/[0-9]+/$socket/.*:7000$"
+		run_options=(--network "${name}2")
+		exits 255 REJECTED run rping -c -a "$host" -p 7000
+		run_options=(--network "$name")
+		ping_server
+	done <<-'ROWS'
+		abcdefghijklmnopqrstuvwx abcdefghijklmnopqrstuvwx
+		rdma-tests-ubuntu-latest-roce-asan rdma-te#a44ea2213a5ce171
+	ROWS
 }
 
 port_offset() {
@@ -237,7 +253,7 @@ if [[ $link == tcp ]]; then
 else
 	tests+=(arguments_and_status signals wrong_usage hints shm_alone_by_default networks sysfs
 		other_files_are_untouched sysfs_from_many_at_once unsafe_temporary_directory print_env
-		sanitized_program installed)
+		long_network_names sanitized_program installed)
 fi
 for test in "${tests[@]}"; do
 	echo "$test"
