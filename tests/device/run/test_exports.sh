@@ -24,9 +24,10 @@ unversioned=$(nm -D --defined-only "$ours" | awk '$2 != "A" && $3 !~ /@/ { print
 equal "$(nm -D --defined-only "${theirs[@]}" | sed -n 's/.* \(.*\)@@IBVERBS_PRIVATE.*/\1/p' |
 	sort | comm -23 - <(echo "$unversioned"))" ''
 
-# A name without a version hides that of any library, so only libc's and rdma-core's may be there.
+# A name without a version hides that of any library, so only libc's and rdma-core's may be there,
+# and AddressSanitizer's hook.
 libc=$(ldd "$ours" | awk '$1 ~ /^libc\.so/ { print $3 }')
-equal "$(comm -23 <(grep -Ev '^(_*(ibv|verbs)_|execute_ioctl$|__ioctl_final_)' <<<"$unversioned") \
+equal "$(comm -23 <(grep -Ev '^(_*(ibv|verbs)_|execute_ioctl$|__ioctl_final_|__asan_default_options$)' <<<"$unversioned") \
 	<(nm -D --defined-only "$libc" | sed 's/.* //; s/@.*//' | sort))" ''
 
 # Each name by which the libraries are opened leads to the device, and the rest is still there.

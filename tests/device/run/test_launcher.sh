@@ -227,6 +227,7 @@ sanitized_program() {
 		}
 	C
 	ASAN_OPTIONS=detect_leaks=0 run sanitized
+	run env ASAN_OPTIONS=detect_leaks=0 sanitized
 }
 
 installed() {
