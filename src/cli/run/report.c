@@ -58,6 +58,7 @@ static bool print_stats(const struct yd_run_stats *stats)
 	fprintf(stderr, "  %-16s %12" PRIu64 "\n", "findings", yd_run_stats_finding_count(stats));
 	fprintf(stderr, "  %-16s %12" PRIu64 "\n", "suppressed", stats->suppressed);
 	fprintf(stderr, "  %-16s %12" PRIu64 "\n", "leaked objects", stats->leaked);
+	fprintf(stderr, "  %-16s %12" PRIu64 "\n", "faults fired", stats->faults_fired);
 	return !ferror(stderr);
 }
 
@@ -161,6 +162,7 @@ static void write_report(FILE *out, const struct yd_run_stats *stats, char **com
 		fprintf(out, "  \"%s\": %" PRIu64 ",\n", counters[i].key, stats->counters[i]);
 	fprintf(out, "  \"suppressed\": %" PRIu64 ",\n  \"leaked_objects\": %" PRIu64 ",\n",
 		stats->suppressed, stats->leaked);
+	fprintf(out, "  \"faults_fired\": %" PRIu64 ",\n", stats->faults_fired);
 	write_findings(out, stats);
 	fputs("}\n", out);
 }

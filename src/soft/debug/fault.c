@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "soft/debug/debug.h"
 #include "soft/debug/fault_rule.h"
+#include "soft/debug/run_stats.h"
 #include "soft/verbs/engine.h"
 #include "soft/verbs/lock.h"
 
@@ -390,6 +391,8 @@ static bool fires(enum soft_fault_kind kind, const struct soft_device *device, c
 				continue;
 			fired = true;
 			faults->fired++;
+			if (soft_run_stats)
+				soft_run_stats->faults_fired++;
 			to_stderr = faults->to_stderr;
 			winner = *rule;
 			*hit = candidate;

@@ -200,6 +200,7 @@ void yd_run_stats_add_to_outer(const struct yd_run_stats *stats)
 	outer->count_correction += stats->count_correction;
 	outer->suppressed += stats->suppressed;
 	outer->leaked += stats->leaked;
+	outer->faults_fired += stats->faults_fired;
 	for (size_t i = 0; i < RULE_WORDS; i++)
 		outer->findings[i].matched_rules |= stats->findings[i].matched_rules;
 }

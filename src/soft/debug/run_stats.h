@@ -80,6 +80,12 @@ struct yd_run_stats {
 			char before_correction[offsetof(struct yd_run_stats_finding, reserved)];
 			_Atomic uint64_t count_correction;
 		};
+		/* In the reserved word of the second entry. */
+		struct {
+			char before_faults[sizeof(struct yd_run_stats_finding) +
+					   offsetof(struct yd_run_stats_finding, reserved)];
+			_Atomic uint64_t faults_fired;
+		};
 		/* Two totals, in the last two words of the last finding. */
 		struct {
 			char before_totals[YD_RUN_STATS_FINDINGS *

@@ -106,6 +106,15 @@ resized_run_stats_fail_the_run() {
 	done
 }
 
+faults_are_counted() {
+	launch --report report --fault ibv_open_device@2 ibv_devinfo >/dev/null
+	reported '[.passed, .faults_fired]' '[true,0]'
+	exits 0 '^  faults fired +2$' launch --stats --report report --fault ibv_open_device \
+		sh -c 'ibv_devinfo; "$YONDER" run --report inner ibv_devinfo; true'
+	reported '[.faults_fired, .finding_count, .findings]' '[2,0,[]]'
+	reported .faults_fired 1 inner
+}
+
 bad_input() {
 	exits 1 'cannot write absent/report' launch --report absent/report touch ran
 	[[ ! -e ran ]] || fail "the command ran"
@@ -125,6 +134,7 @@ status_passes_through
 signals_pass_through
 corrupt_run_stats_fail_a_strict_run
 resized_run_stats_fail_the_run
+faults_are_counted
 bad_input
 equal "$(find . -name 'ledger-*')" ''
 
