@@ -204,6 +204,25 @@ static int start_capture(void)
 	return rc ? rc : set_variable("YONDER_RUN_PCAP", path);
 }
 
+/* A capture or a socket may also come from a variable, such as an enclosing run's. */
+static int check_outputs_differ(void)
+{
+	const struct {
+		const char *name, *path;
+	} outputs[] = {
+		{ "--report", reporting.report },
+		{ pcap ? "--pcap" : "YONDER_RUN_PCAP", pcap ? pcap : getenv("YONDER_RUN_PCAP") },
+		{ "--control", getenv("YONDER_RUN_CONTROL") },
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(outputs); i++)
+		for (size_t j = i + 1; outputs[i].path && j < ARRAY_LEN(outputs); j++)
+			if (outputs[j].path && run_is_same_file(outputs[i].path, outputs[j].path))
+				return yd_fail(-EINVAL, "%s and %s name the same file, %s",
+					       outputs[i].name, outputs[j].name, outputs[i].path);
+	return 0;
+}
+
 static void print_variable(const char *name)
 {
 	const char *value = getenv(name);
@@ -229,7 +248,7 @@ static int run(char **operands)
 		return cli_usage("expected COMMAND");
 	if (print_env && run_reporting_wanted(&reporting))
 		return cli_usage("--stats, --report and --expect-traffic need a COMMAND");
-	if (yd_run_variables_load())
+	if (yd_run_variables_load() || check_outputs_differ())
 		return cli_report_usage();
 	if (yd_run_network_leaks_to_tcp())
 		run_warn(

@@ -124,6 +124,43 @@ int run_find_library(char directory[PATH_MAX])
 	return strpbrk(directory, LOADER_SYNTAX) ? link_to_plain_name(directory) : 0;
 }
 
+/* ---- Comparing paths ---- */
+
+#define LINKS_MAX 40 /* as in the kernel */
+
+/* Where opening the path would create a file: its directory, and its name there. */
+static bool locate_new_file(const char *given, struct stat *directory, char name[PATH_MAX])
+{
+	char path[PATH_MAX], parent[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s", given);
+	for (int links = 0; links <= LINKS_MAX; links++) {
+		ssize_t length = readlink(path, name, PATH_MAX - 1);
+
+		memcpy(parent, path, strlen(path) + 1);
+		if (length < 0) {
+			snprintf(name, PATH_MAX, "%s", basename(path));
+			return stat(dirname(parent), directory) == 0;
+		}
+		name[length] = '\0';
+		if (run_join(path, *name == '/' ? "" : dirname(parent), name))
+			return false;
+	}
+	return false;
+}
+
+bool run_is_same_file(const char *one, const char *other)
+{
+	char one_name[PATH_MAX], other_name[PATH_MAX];
+	struct stat a, b;
+
+	if ((stat(one, &a) || stat(other, &b)) &&
+	    (!locate_new_file(one, &a, one_name) || !locate_new_file(other, &b, other_name) ||
+	     strcmp(one_name, other_name) != 0))
+		return false;
+	return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 /* ---- The sysfs tree ---- */
 
 #define READABLE (S_IRUSR | S_IRGRP | S_IROTH)

@@ -24,6 +24,8 @@ int run_find_library(char directory[PATH_MAX]);
 /* A path in a directory that only this user can write. */
 int run_private_path(const char *name, char path[PATH_MAX]);
 int run_join(char path[PATH_MAX], const char *directory, const char *name);
+/* Whether two paths lead to one file, or would once it is created. */
+bool run_is_same_file(const char *one, const char *other);
 
 /* Writes the tree of --sysfs for the devices that are configured, and gives its root. */
 int run_write_sysfs(char root[PATH_MAX]);

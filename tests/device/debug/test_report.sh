@@ -115,6 +115,20 @@ faults_are_counted() {
 	reported .faults_fired 1 inner
 }
 
+outputs_must_differ() {
+	local other
+	as_user sh -c 'mkdir sub && ln -s ../new sub/link && echo text >old && ln old hard'
+	for other in new ./sub/../new "$work/new" sub/link; do
+		exits 2 'report and --pcap name the same file' launch --pcap new --report "$other" true
+	done
+	exits 2 'same file' launch --pcap old --report hard true
+	exits 2 'same file' launch --control new --report new true
+	exits 2 'same file' launch --control new --pcap sub/link true
+	YONDER_RUN_PCAP=old exits 2 'same file' launch --report old true
+	[[ ! -e new && $(<old) == text ]] || fail "a refused run changed a file"
+	launch --pcap new --report sub/new true
+}
+
 bad_input() {
 	exits 1 'cannot write absent/report' launch --report absent/report touch ran
 	[[ ! -e ran ]] || fail "the command ran"
@@ -135,6 +149,7 @@ signals_pass_through
 corrupt_run_stats_fail_a_strict_run
 resized_run_stats_fail_the_run
 faults_are_counted
+outputs_must_differ
 bad_input
 equal "$(find . -name 'ledger-*')" ''
 
