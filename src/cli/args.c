@@ -282,12 +282,13 @@ static bool print_hint(const struct cli_command *command, const char *typed)
 }
 
 /* getopt has not known the letter in optopt or, if that is 0, the long option in word. */
-static int report_unknown(const struct cli_command *command, const char *word)
+static void report_unknown(const struct cli_command *command, const char *word)
 {
 	const char letter[] = { '-', (char)optopt, '\0' };
 	const char *typed = optopt && optopt != HELP_OPTION ? letter : word;
 
-	return print_hint(command, typed) ? CLI_USAGE : cli_usage("unknown option '%s'", typed);
+	if (!print_hint(command, typed))
+		cli_usage("unknown option '%s'", typed);
 }
 
 /* code is getopt's, and word the argument that it read last. */
@@ -308,6 +309,36 @@ static int take_option(const struct parser *parser, int code, const char *word)
 	return 0;
 }
 
+/* Whether the word at optind can only be the value of an unknown option, since "--" follows. */
+static bool is_stray_value(int argc, char **argv)
+{
+	if (optind >= argc || argv[optind][0] == '-')
+		return false;
+	for (int i = optind; i < argc; i++)
+		if (strcmp(argv[i], "--") == 0)
+			return true;
+	return false;
+}
+
+/* After the bad option for which getopt gave @code: reads the other text options, for misused(). */
+static int finish_misused(const struct cli_command *command, const struct parser *parser, int code,
+			  int argc, char **argv)
+{
+	if (!command->misused)
+		return CLI_USAGE;
+	do {
+		const struct cli_option *option =
+			code >= FIRST_OPTION ? parser->options[code - FIRST_OPTION] : NULL;
+
+		if (option && option->parse == cli_parse_text)
+			(void)cli_parse_text(optarg, option->value);
+		if (code == '?' && is_stray_value(argc, argv))
+			optind++;
+	} while ((code = getopt_long(argc, argv, parser->letters, parser->table, NULL)) != -1);
+	command->misused();
+	return CLI_USAGE;
+}
+
 int cli_run(const struct cli_command *command, int argc, char **argv)
 {
 	struct parser parser;
@@ -324,9 +355,12 @@ int cli_run(const struct cli_command *command, int argc, char **argv)
 			return cli_finish(CLI_DONE);
 		}
 		if (code == '?' && optopt < FIRST_OPTION)
-			return report_unknown(command, argv[optind - 1]);
-		if (take_option(&parser, code, argv[optind - 1]))
-			return cli_report_usage();
+			report_unknown(command, argv[optind - 1]);
+		else if (take_option(&parser, code, argv[optind - 1]))
+			cli_report_usage();
+		else
+			continue;
+		return finish_misused(command, &parser, code, argc, argv);
 	}
 	if (argc - optind < command->min_operands)
 		return cli_usage("expected %s", command->operands);

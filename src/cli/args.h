@@ -51,6 +51,8 @@ struct cli_command {
 	const struct cli_hint *hints;
 	/* operands ends with NULL. Returns an exit status, having reported any failure. */
 	int (*run)(char **operands);
+	/* Optional: called in place of run() after a bad option, with all text options set. */
+	void (*misused)(void);
 };
 
 /* Parses argv[1...] and runs the command, or answers --help. Returns the exit status. */

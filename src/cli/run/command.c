@@ -238,10 +238,16 @@ static void print_variable(const char *name)
 	puts("'");
 }
 
+static void clear_old_report(void)
+{
+	run_clear_old_report(&reporting);
+}
+
 static int run(char **operands)
 {
 	int rc;
 
+	clear_old_report();
 	if (print_env && operands[0])
 		return cli_usage("--print-env takes no COMMAND");
 	if (!print_env && !operands[0])
@@ -337,4 +343,5 @@ const struct cli_command cli_launch = {
 	.takes_command = true,
 	.options = { options },
 	.run = run,
+	.misused = clear_old_report,
 };

@@ -18,6 +18,9 @@
 /* The most call sites, and the most rules, that a strict failure lists. */
 #define LISTED_MAX 10
 
+/* How every report begins. */
+#define REPORT_START "{\n  \"version\": 1,\n  \"passed\": "
+
 #define warn_strict(...) run_warn("--check=strict: " __VA_ARGS__)
 
 static const char *const operations[YD_RUN_OPERATIONS] = {
@@ -145,7 +148,7 @@ static void write_findings(FILE *out, const struct yd_run_stats *stats)
 static void write_report(FILE *out, const struct yd_run_stats *stats, char **command, int status,
 			 bool passed)
 {
-	fprintf(out, "{\n  \"version\": 1,\n  \"passed\": %s,\n", passed ? "true" : "false");
+	fprintf(out, REPORT_START "%s,\n", passed ? "true" : "false");
 	fputs("  \"command\": [", out);
 	for (char **word = command; *word; word++) {
 		fputs(word == command ? "" : ", ", out);
@@ -235,6 +238,25 @@ static int cannot_write(const char *path)
 	return cli_report(yd_fail(yd_errno(), "--report: cannot write %s: %m", path));
 }
 
+static bool holds_report(const char *path)
+{
+	char start[sizeof(REPORT_START)] = "";
+	struct stat status;
+	FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+	bool found = file && fread(start, sizeof(start) - 1, 1, file) == 1 &&
+		     strcmp(start, REPORT_START) == 0;
+
+	if (file)
+		fclose(file);
+	return found;
+}
+
+void run_clear_old_report(const struct run_reporting *reporting)
+{
+	if (reporting->report && holds_report(reporting->report) && truncate(reporting->report, 0))
+		run_warn("--report: cannot empty the earlier report in %s: %m", reporting->report);
+}
+
 bool run_reporting_wanted(const struct run_reporting *reporting)
 {
 	return reporting->stats || reporting->report || reporting->expect_traffic;
@@ -242,9 +264,7 @@ bool run_reporting_wanted(const struct run_reporting *reporting)
 
 int run_and_report(const struct run_reporting *reporting, char **command)
 {
-	/*
-	 * The report is opened first, so that a bad path costs no run and no old report survives.
-	 */
+	/* The report is opened first, so that a bad path costs no run. */
 	FILE *report = reporting->report ? fopen(reporting->report, "we") : NULL;
 	static struct yd_run_stats stats;
 	int rc, status;

@@ -48,6 +48,8 @@ struct run_reporting {
 };
 
 bool run_reporting_wanted(const struct run_reporting *reporting);
+/* Empties the file of --report if it holds a report, which a run that cannot start would leave. */
+void run_clear_old_report(const struct run_reporting *reporting);
 /* Supervises the command, and reports what it did. Returns the launcher's exit status. */
 int run_and_report(const struct run_reporting *reporting, char **command);
 

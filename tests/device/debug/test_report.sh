@@ -129,6 +129,31 @@ outputs_must_differ() {
 	launch --pcap new --report sub/new true
 }
 
+no_report_is_stale() {
+	local status words
+	while read -r status words; do
+		read -ra words <<<"$words"
+		launch --report report true
+		exits "$status" . launch "${words[@]}"
+		equal "$(<report)" ''
+		echo '{ "passed": true }' >report
+		exits "$status" . launch "${words[@]}"
+		reported .passed true
+	done <<-'ROWS'
+		2 --report report
+		2 --report report --profile none true
+		2 --profile none --stats --report=report true
+		2 --unknown value --report report -- true
+		2 --report report --address 192.0.2.99 true
+		1 --report report --pcap absent/capture true
+	ROWS
+	launch --report report true
+	launch --report report --help >/dev/null
+	exits 2 unknown launch --unknown viewer --report report
+	exits 2 unknown launch --unknown -- viewer --report report
+	reported .passed true
+}
+
 bad_input() {
 	exits 1 'cannot write absent/report' launch --report absent/report touch ran
 	[[ ! -e ran ]] || fail "the command ran"
@@ -150,6 +175,7 @@ corrupt_run_stats_fail_a_strict_run
 resized_run_stats_fail_the_run
 faults_are_counted
 outputs_must_differ
+no_report_is_stale
 bad_input
 equal "$(find . -name 'ledger-*')" ''
 
