@@ -17,6 +17,7 @@
 #include "cli/commands.h"
 #include "cli/network.h"
 #include "cli/replay/capture.h"
+#include "device/debug.h"
 
 /* ---- Playing one connection ---- */
 
@@ -356,6 +357,26 @@ static int list_or_play(const struct replay_capture *capture, const char *addres
 	return 0;
 }
 
+/*
+ * The server is a program of the enclosing `yonder run`, if there is one, but this command has its
+ * own device. A private network with no link given has shm alone: TCP would reach other jobs.
+ */
+static int join_enclosing_run(void)
+{
+	static const char *const names[] = { "YONDER_RUN_NETWORK", "YONDER_RUN_PORT_OFFSET" };
+	const char *link = getenv("YONDER_RUN_LINK"), *network = getenv("YONDER_RUN_NETWORK");
+
+	for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+		const char *text = getenv(names[i]);
+
+		if (text && *text && yd_run_variable_apply(names[i], text))
+			return yd_fail(-EINVAL, "%s: %s", names[i], yd_error_text());
+	}
+	if (!link || !*link)
+		link = network && *network ? "shm" : NULL;
+	return link && setenv("YONDER_LINK", link, 0) ? yd_fail_memory() : 0;
+}
+
 static int run(char **operands)
 {
 	struct replay_capture *capture = NULL;
@@ -365,6 +386,8 @@ static int run(char **operands)
 		return cli_usage("--list takes no HOST:PORT");
 	if (!list_only && (!operands[1] || !*operands[1]))
 		return cli_usage("expected HOST:PORT");
+	if (!list_only && join_enclosing_run())
+		return cli_report_usage();
 	fd = open(operands[0], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	if (fd < 0)
 		return cli_report(yd_fail(-EIO, "cannot open '%s': %m", operands[0]));

@@ -122,6 +122,16 @@ replay 0 '^all 3 replies match' --ignore 2-2 client.pcap "$host:$port"
 stop_server
 replay 1 'connection 1: .*(refused|listens)' client.pcap "$host:$port"
 
+# Within a run, replay reaches the servers of that run, and no other job's.
+serve 0
+exits 1 'refused|listens' as_user "$YONDER" run --network job "$YONDER" replay client.pcap "$host:$port"
+stop_server
+run_options=(--network job --port-offset 100 --address "$host")
+start_server capture_peer serve "$port" 0
+await_port $((port + 100))
+client "$YONDER" replay client.pcap "$host:$port"
+stop_server
+
 replay 1 'no connection 4; the capture has 3' --list --connection 4 both.pcap
 replay 2 'not a range' --ignore 3-2 client.pcap "$host:$port"
 replay 1 'not a pcap file' --list packets
