@@ -114,6 +114,8 @@ static int use_region(struct cli_client *client)
 	if (!*client->url.name) {
 		snprintf(scratch, sizeof(scratch), "bench-%d-%" PRIx64, getpid(), yd_now());
 		client->url.name = scratch;
+		/* No lookup first: the server would log the missing name as a refusal. */
+		return use_new_region(client);
 	}
 	rc = open_region(client, 0, &end);
 	if (rc == -ENOENT)

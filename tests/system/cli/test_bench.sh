@@ -103,6 +103,8 @@ with_a_server() {
 	echo 'precious data' >dir/full
 	truncate -s 20 dir/zeros
 	serve
+	measures write 8 lat 'round trip' "$url"
+	yonder stat --json "$url" | json '.counters.refusals == 0'
 	for op in write read fadd flush; do
 		measures $op 8 lat 'round trip' "$url"
 		measures $op 8 bw 'between completions' "$url/new"
