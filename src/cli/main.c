@@ -31,7 +31,6 @@ static void print_help(FILE *out)
 	fputs("\nA URL is yonder://HOST[:PORT]/NAME; the default port is 7477.\n"
 	      "Where only a server is meant, HOST[:PORT] will do.\n"
 	      "Sizes: 4096, 1.5G or 1Mi (powers of 1024), 10MB (of 1000). Times: 500ms, 30s, 5m.\n"
-	      "Sizes take K, M, G and T, for powers of 1024.\n"
 	      "The exit status is 0 when done, 1 after a failure, and 2 for wrong usage.\n\n"
 	      "'yonder COMMAND --help' describes a command; 'yonder --version' gives the version.\n",
 	      out);

@@ -1,7 +1,5 @@
 /* `yonder doctor`: checks this host, and then the server if one is named. */
-#include <signal.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "cli/commands.h"
 #include "cli/doctor/doctor.h"
@@ -54,7 +52,6 @@ static int run(char **operands)
 	rc = yd_conn_options_read(&given, &target.options);
 	if (rc)
 		return cli_report(rc);
-	signal(SIGCHLD, SIG_DFL); /* if it was inherited as ignored, checks would get no status */
 	check_this_host(&target);
 	if (target.host)
 		rc = check_server(&target);
