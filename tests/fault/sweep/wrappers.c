@@ -3,7 +3,8 @@
  * for the first argument of each line that starts with WRAP.
  *
  * Left out is what cannot fail on a sound descriptor: closing, unmapping, waiting, changing a
- * watch, setting a timer and using an eventfd. So is getrandom.
+ * watch, setting a timer and using an eventfd. So are getrandom, mremap, copy_file_range, reads
+ * that must not wait, extended attributes, and stat and the like on a whole path.
  */
 #include <dirent.h>
 #include <errno.h>
