@@ -9,8 +9,7 @@
 
 #include "support/internal.h"
 
-/* Holds config/, which lasts as long as the program, and test/, which is emptied after each test.
- */
+/* A directory with config/, kept until the program ends, and test/, emptied after each test. */
 #define ROOT_VARIABLE "YONDER_TEST_ROOT"
 
 struct text {

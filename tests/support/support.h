@@ -1,5 +1,5 @@
 /*
- * What the test programs share. Include it as "support/support.h"; it brings cmocka along.
+ * What the test programs share. Include it as "support/support.h"; it includes cmocka.
  *
  *	static void server(struct peer *test, const void *argument)
  *	{
@@ -85,8 +85,7 @@ const char *listen_address(void);
 /* The library has no hook for tests, so one that alters the device changes its table of calls. */
 void overwrite_constant(const void *constant, const void *bytes, size_t length);
 
-/* Has seccomp refuse process_vm calls for good. Call it in a peer, before anything starts a thread.
- */
+/* Has seccomp refuse process_vm calls for good. Call it in a peer, before any thread starts. */
 void forbid_process_vm(void);
 
 /* ---- Peers ---- */

@@ -48,8 +48,7 @@ void commit_pairs(struct peer *test, const void *argument)
 	assert_ok(yd_client_close(client));
 }
 
-/* A block's pattern is seeded with its length. At their longest, the blocks fill 2/3 of the heap.
- */
+/* A block's pattern is seeded with its length. The blocks fill at most 2/3 of the heap. */
 void commit_heap(struct peer *test, const void *argument)
 {
 	const struct writer_options *options = argument;

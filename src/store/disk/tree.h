@@ -1,4 +1,4 @@
-/* A walk over everything below the served directory, whatever its name or depth, in no order. */
+/* Directory trees below the served directory: walking, removing, and descending to a name. */
 #ifndef YD_STORE_DISK_TREE_H
 #define YD_STORE_DISK_TREE_H
 
@@ -8,8 +8,9 @@
 typedef int yd_tree_visit(void *context, const struct yd_file_info *file);
 
 /*
- * Leaves out root's own .yonder, and the contents of directories that it may not read. Waits for
- * the disk, and sets no error message.
+ * Visits everything below root, whatever its name or depth, in no order. Leaves out root's own
+ * .yonder, and the contents of directories that it may not read. Waits for the disk, and sets no
+ * error message.
  */
 int yd_tree_walk(int root, yd_tree_visit *visit, void *context);
 

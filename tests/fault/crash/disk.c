@@ -1,5 +1,4 @@
-/* store/disk/file.h on a simulated disk. Every question is answered by going through its history.
- */
+/* store/disk/file.h on a simulated disk. Each call scans the list of its operations. */
 #include "disk.h"
 
 #include <errno.h>

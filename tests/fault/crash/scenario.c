@@ -11,7 +11,7 @@
 #include "store/disk/recover.h"
 #include "store/server/commit.h"
 
-#define PATIENCE_MS 60000
+#define WAIT_LIMIT_MS 60000
 #define SMALL_CELL (2 * SECTOR)
 #define LARGE_CELL ((size_t)600 << 10)
 
@@ -68,10 +68,10 @@ static int start(struct session *session, uint64_t *epoch)
 	int rc;
 
 	stop(session);
-	rc = yd_server_start(
-		listen_address(),
-		YD_OPTIONS(yd_server_options, .directory = "simulated", .timeout_ms = PATIENCE_MS),
-		&session->server);
+	rc = yd_server_start(listen_address(),
+			     YD_OPTIONS(yd_server_options, .directory = "simulated",
+					.timeout_ms = WAIT_LIMIT_MS),
+			     &session->server);
 	if (rc)
 		return rc;
 	assert_true(stored_epoch() > 0);
@@ -79,7 +79,7 @@ static int start(struct session *session, uint64_t *epoch)
 	assert_ok(yd_server_address(session->server, address));
 	assert_ok(yd_client_connect(
 		address,
-		YD_OPTIONS(yd_conn_options, .queue = session->queue, .timeout_ms = PATIENCE_MS),
+		YD_OPTIONS(yd_conn_options, .queue = session->queue, .timeout_ms = WAIT_LIMIT_MS),
 		&session->client));
 	return 0;
 }
@@ -124,7 +124,7 @@ static int hold_commit(struct session *session, size_t index, size_t count)
 	assert_ok(yd_queue_create(session->context, &session->second_queue));
 	assert_ok(yd_client_connect(address,
 				    YD_OPTIONS(yd_conn_options, .queue = session->second_queue,
-					       .timeout_ms = PATIENCE_MS),
+					       .timeout_ms = WAIT_LIMIT_MS),
 				    &session->second_client));
 	for (size_t i = 0; i < count; i++)
 		assert_ok(yd_client_open(session->second_client, names[spans[i].region], NULL,
@@ -215,7 +215,7 @@ static void await_commit(struct session *session, struct yd_queue *queue)
 	do {
 		size_t count = 0;
 
-		assert_ok(yd_queue_poll(queue, 1, PATIENCE_MS, &event, &count));
+		assert_ok(yd_queue_poll(queue, 1, WAIT_LIMIT_MS, &event, &count));
 		assert_int_equal(count, 1);
 	} while (event.type != YD_EVENT_DONE);
 	conclude(session, event.tag, event.status);
@@ -293,8 +293,7 @@ static bool touches(const struct step *step, enum region region, unsigned cell)
 	return false;
 }
 
-/* @found is NULL if the region is missing. A plain write may be torn, so any sector of it will do.
- */
+/* @found is NULL if the region is missing. A plain write may be torn between any sectors. */
 static bool explains(const struct scenario *scenario, size_t step, enum region region,
 		     unsigned cell, const uint8_t *found, size_t start, size_t length)
 {

@@ -143,8 +143,7 @@ static void test_power_cut_anywhere(void **state)
 	struct disk disk = { 0 };
 
 	record(&disk, run_steps);
-	/* This disk can tear a rename between two directories, so the last is cut only once done.
-	 */
+	/* This disk can tear a rename between directories, so no cut falls in the last step. */
 	for (size_t at = states[0].position; at <= disk.count; at++)
 		if (at <= states[state_count - 2].position ||
 		    at >= states[state_count - 1].position)

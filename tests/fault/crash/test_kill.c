@@ -253,26 +253,26 @@ static void serve(struct peer *test, const void *argument)
 		pause();
 }
 
-struct cast {
+struct processes {
 	struct place place;
 	struct peer *server, *workers[JOBS];
 	uint64_t unacknowledged; /* turns found whole, though their client never heard so */
 };
 
-static void replace_the_dead(struct cast *cast)
+static void restart_killed(struct processes *procs)
 {
-	if (!cast->server) {
-		cast->server = peer_start(serve, &cast->place, sizeof(cast->place));
-		snprintf(cast->place.address, sizeof(cast->place.address), "%s",
-			 peer_recv_text(cast->server));
+	if (!procs->server) {
+		procs->server = peer_start(serve, &procs->place, sizeof(procs->place));
+		snprintf(procs->place.address, sizeof(procs->place.address), "%s",
+			 peer_recv_text(procs->server));
 	}
 	for (enum job job = 0; job < JOBS; job++) {
-		if (cast->workers[job])
+		if (procs->workers[job])
 			continue;
-		cast->place.job = job;
-		cast->workers[job] = peer_start_local(work, &cast->place, sizeof(cast->place));
-		cast->unacknowledged += peer_recv_u64(cast->workers[job]);
-		peer_await(cast->workers[job]);
+		procs->place.job = job;
+		procs->workers[job] = peer_start_local(work, &procs->place, sizeof(procs->place));
+		procs->unacknowledged += peer_recv_u64(procs->workers[job]);
+		peer_await(procs->workers[job]);
 	}
 }
 
@@ -282,22 +282,22 @@ static void kill_one(struct peer **peer)
 	*peer = NULL;
 }
 
-static void kill_someone(struct cast *cast, uint64_t *random)
+static void kill_someone(struct processes *procs, uint64_t *random)
 {
 	uint64_t victim = random_below(random, 2 * (uint64_t)JOBS);
 
 	/* This waits for nothing: it picks the moment. */
 	nanosleep(&(struct timespec){ .tv_nsec = (long)random_below(random, 8000000) }, NULL);
 	for (enum job job = 0; job < JOBS; job++)
-		assert_false(peer_ready(cast->workers[job]));
+		assert_false(peer_ready(procs->workers[job]));
 	if (victim < JOBS) {
-		kill_one(&cast->workers[victim]);
+		kill_one(&procs->workers[victim]);
 		return;
 	}
-	kill_one(&cast->server);
+	kill_one(&procs->server);
 	for (enum job job = 0; job < JOBS; job++) {
-		peer_await(cast->workers[job]);
-		kill_one(&cast->workers[job]);
+		peer_await(procs->workers[job]);
+		kill_one(&procs->workers[job]);
 	}
 }
 
@@ -305,20 +305,20 @@ static void test_kills(void **state)
 {
 	unsigned kills = getenv("YONDER_TEST_LONG") ? LONG_KILLS : SHORT_KILLS;
 	uint64_t random = test_seed();
-	struct cast cast = { 0 };
+	struct processes procs = { 0 };
 	_Atomic uint64_t *progress;
 
-	snprintf(cast.place.directory, sizeof(cast.place.directory), "%s", temp_dir());
-	progress = map_progress(&cast.place);
-	replace_the_dead(&cast);
+	snprintf(procs.place.directory, sizeof(procs.place.directory), "%s", temp_dir());
+	progress = map_progress(&procs.place);
+	restart_killed(&procs);
 	for (unsigned i = 0; i < kills; i++) {
-		kill_someone(&cast, &random);
-		replace_the_dead(&cast);
+		kill_someone(&procs, &random);
+		restart_killed(&procs);
 	}
 	print_message("%u kills in %zu commits and %zu turns of the heap; %zu were found whole "
 		      "without having been acknowledged\n",
 		      kills, (size_t)progress[COMMITS], (size_t)progress[HEAP],
-		      (size_t)cast.unacknowledged);
+		      (size_t)procs.unacknowledged);
 	munmap((void *)progress, JOBS * sizeof(*progress));
 }
 

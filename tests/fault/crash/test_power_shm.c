@@ -92,7 +92,7 @@ static const struct step large_commit[] = {
 };
 
 /* Each change is tried again, at once and after a restart. */
-static const struct step insisting[] = {
+static const struct step retries[] = {
 	{ START },
 	{ CREATE, { { A } } },
 	{ CREATE, { { B } } },
@@ -119,7 +119,7 @@ struct trial {
 
 static size_t recoveries;
 
-static bool is_thorough(void)
+static bool is_long(void)
 {
 	return getenv("YONDER_TEST_LONG");
 }
@@ -129,13 +129,13 @@ static bool is_sanitized(void)
 {
 	const char *sanitizers = getenv("YONDER_SANITIZE");
 
-	return sanitizers && *sanitizers && !is_thorough();
+	return sanitizers && *sanitizers && !is_long();
 }
 
 /* Whether to pass over a crash at this position. Most is at stake just before each sync. */
 static bool is_passed_over(const struct scenario *scenario, size_t position)
 {
-	if (position == scenario->disk.count || is_thorough())
+	if (position == scenario->disk.count || is_long())
 		return false;
 	if (scenario->steps == large_commit && is_sanitized())
 		return true;
@@ -146,7 +146,7 @@ static bool is_passed_over(const struct scenario *scenario, size_t position)
 static bool survives(struct disk *remains, const char *how, void *context)
 {
 	struct trial *trial = context;
-	struct cut again = { remains->count, trial->cut.removed, is_thorough() };
+	struct cut again = { remains->count, trial->cut.removed, is_long() };
 	const char *wrong;
 	bool good;
 
@@ -219,11 +219,11 @@ static void test_power_cut_anywhere(void **state)
 {
 	for (size_t i = 0; i < ARRAY_LEN(scenarios); i++) {
 		struct scenario scenario;
-		struct trial trial = { &scenario, { .random_ways = is_thorough() ? 16 : 3 } };
+		struct trial trial = { &scenario, { .random_ways = is_long() ? 16 : 3 } };
 
 		run_without_faults(&scenario, scenarios[i]);
-		trial.depth = is_thorough() ? scenarios[i] != large_commit
-					    : scenarios[i] == commits && !is_sanitized();
+		trial.depth = is_long() ? scenarios[i] != large_commit
+					: scenarios[i] == commits && !is_sanitized();
 		assert_survives_all(&trial);
 		scenario_free(&scenario);
 	}
@@ -231,11 +231,11 @@ static void test_power_cut_anywhere(void **state)
 }
 
 /* A sync that only recovery makes is missed only if recovery is cut short. */
-static bool is_missed(const struct scenario *told, size_t count, const struct sync_site *site)
+static bool is_missed(const struct scenario *runs, size_t count, const struct sync_site *site)
 {
 	for (unsigned depth = 0; depth <= 1; depth++) {
 		for (size_t i = 0; i < count; i++) {
-			struct trial trial = { &told[i], { 0, site, 2 }, depth };
+			struct trial trial = { &runs[i], { 0, site, 2 }, depth };
 
 			if (survives_all(&trial))
 				continue;
@@ -251,21 +251,21 @@ static void test_removing_any_sync_is_caught(void **state)
 {
 	const struct sync_site *const *sites = __start_sync_sites;
 	size_t count = ((uintptr_t)__stop_sync_sites - (uintptr_t)sites) / sizeof(void *);
-	struct scenario told[2];
+	struct scenario runs[2];
 
 	assert_true(count > 0);
-	run_without_faults(&told[0], commits);
-	run_without_faults(&told[1], names_and_flushes);
+	run_without_faults(&runs[0], commits);
+	run_without_faults(&runs[1], names_and_flushes);
 	for (size_t i = 0; i < (is_sanitized() ? 1 : count); i++)
-		if (!is_missed(told, ARRAY_LEN(told), sites[i]))
+		if (!is_missed(runs, ARRAY_LEN(runs), sites[i]))
 			fail_msg("nothing is lost without the sync at %s:%ld", sites[i]->file,
 				 sites[i]->line);
-	for (size_t i = 0; i < ARRAY_LEN(told); i++)
-		scenario_free(&told[i]);
+	for (size_t i = 0; i < ARRAY_LEN(runs); i++)
+		scenario_free(&runs[i]);
 }
 
 /* The step during which the disk first failed, or the scenario's length. */
-static size_t find_unlucky(const struct scenario *scenario)
+static size_t find_failed_step(const struct scenario *scenario)
 {
 	size_t step = 0;
 
@@ -303,10 +303,10 @@ static bool has_failed_sync(const struct disk *disk)
 	return false;
 }
 
-static void assert_reported_until_restart(const struct scenario *scenario, size_t unlucky)
+static void assert_reported_until_restart(const struct scenario *scenario, size_t failed_step)
 {
-	enum action action = scenario->steps[unlucky].action;
-	size_t step = unlucky + 1;
+	enum action action = scenario->steps[failed_step].action;
+	size_t step = failed_step + 1;
 
 	if (action < FLUSH)
 		return;
@@ -321,22 +321,22 @@ static void assert_reported_until_restart(const struct scenario *scenario, size_
 static bool try_fault(const struct step *steps, struct fault fault)
 {
 	struct scenario scenario;
-	struct trial trial = { &scenario, { .random_ways = is_thorough() ? 4 : 0 } };
-	size_t unlucky;
+	struct trial trial = { &scenario, { .random_ways = is_long() ? 4 : 0 } };
+	size_t failed_step;
 
 	scenario_run(&scenario, steps, fault);
-	unlucky = find_unlucky(&scenario);
-	if (unlucky < scenario.count) {
-		assert_reported(&scenario, unlucky, fault.error);
-		if (steps == insisting && !fault.lasting)
-			assert_reported_until_restart(&scenario, unlucky);
+	failed_step = find_failed_step(&scenario);
+	if (failed_step < scenario.count) {
+		assert_reported(&scenario, failed_step, fault.error);
+		if (steps == retries && !fault.lasting)
+			assert_reported_until_restart(&scenario, failed_step);
 		trial.cut.position = scenario.disk.count;
-		if (is_thorough() ? steps != large_commit : steps == insisting && !is_sanitized())
-			trial.cut.position = scenario.outcomes[unlucky].begun;
+		if (is_long() ? steps != large_commit : steps == retries && !is_sanitized())
+			trial.cut.position = scenario.outcomes[failed_step].begun;
 		assert_survives_all(&trial);
 	}
 	scenario_free(&scenario);
-	return unlucky < scenario.count;
+	return failed_step < scenario.count;
 }
 
 /* Fails the first change or sync, then the second, and so on. */
@@ -349,13 +349,13 @@ static void try_faults(const struct step *steps, struct fault fault)
 
 static void test_disk_errors(void **state)
 {
-	try_faults(insisting, (struct fault){ EIO });
+	try_faults(retries, (struct fault){ EIO });
 	if (is_sanitized())
 		return;
-	try_faults(insisting, (struct fault){ ENOSPC, .lasting = true });
+	try_faults(retries, (struct fault){ ENOSPC, .lasting = true });
 	try_faults(names_and_flushes, (struct fault){ ENOSPC });
 	try_faults(commits_together, (struct fault){ ENOSPC });
-	for (size_t i = 0; is_thorough() && i < ARRAY_LEN(scenarios); i++) {
+	for (size_t i = 0; is_long() && i < ARRAY_LEN(scenarios); i++) {
 		try_faults(scenarios[i], (struct fault){ EIO });
 		try_faults(scenarios[i], (struct fault){ EIO, .lasting = true });
 	}

@@ -59,8 +59,7 @@ static enum locked is_locked(const struct alteration *alteration, unsigned name)
 	enum locked locked = file && file->lock.wanted == NEVER ? MAYBE_LOCKED : UNLOCKED;
 
 	for_each_client(client)
-		for_each_handle(handle, client)
-		{
+		for_each_handle(handle, client) {
 			if (client == alteration->client || !handle->lock || handle->file != file)
 				continue;
 			if (handle->name == name && !server_is_impaired())
@@ -113,8 +112,9 @@ static void check_rename(const struct alteration *alteration)
 	name_change(alteration->name, alteration->change, NULL);
 	name_change(alteration->new_name, alteration->change, file);
 	for_each_client(client)
-		for_each_handle(handle, client) if (handle->name == alteration->name) handle->name =
-			alteration->new_name;
+		for_each_handle(handle, client)
+			if (handle->name == alteration->name)
+				handle->name = alteration->new_name;
 }
 
 /* ---- Removals ---- */
@@ -171,7 +171,8 @@ static void shrink(struct alteration *alteration, const struct file *file)
 	bool is_open = false;
 
 	for_each_client(client)
-		for_each_handle(handle, client) is_open |= handle->file == file;
+		for_each_handle(handle, client)
+			is_open |= handle->file == file;
 	alteration->request.length = file->length;
 	expect_shrink(alteration, -EINVAL);
 	alteration->request.forced = true;

@@ -243,8 +243,7 @@ void check_all(void)
 	for_each_file(file)
 		if (file->kind == DATA_FILE && file->fd >= 0)
 			inspect_contents(step, file);
-	/* The first pass finds the commits of which a part was seen, and the second needs them
-	 * whole. */
+	/* The first pass finds the commits that were seen; the second needs them whole. */
 	for (int pass = 0; pass < 2; pass++)
 		for (struct result *result = results; result; result = result->next)
 			result->check(result);

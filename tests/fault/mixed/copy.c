@@ -122,8 +122,7 @@ void copies_end(void)
 		command_abandon(&copies[i].command);
 }
 
-/* ---- Repeated copies. These make several files of one length, so they are checked directly. ----
- */
+/* ---- Repeated copies. Their files share lengths, so they are checked without the model. ---- */
 
 static void interrupt_first_copy(struct copy *copy)
 {

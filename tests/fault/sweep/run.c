@@ -35,8 +35,7 @@ bool note_result(struct run *run, int rc)
 
 /* ---- Leaks; LeakSanitizer finds those of the heap ---- */
 
-/* Of the entries in a directory of /proc/self, those that link to a name with @part, or else all.
- */
+/* Counts the entries in a directory of /proc/self: those that link to @part, or all if NULL. */
 static unsigned count_entries(const char *path, const char *part)
 {
 	DIR *dir = opendir(path);

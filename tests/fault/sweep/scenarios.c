@@ -47,7 +47,7 @@ static bool run_serve(struct session *session)
 	return start_server(session) && stop_server(session);
 }
 
-/* That the server starts again is all. */
+/* The restart itself is the check, so the file only has to be unchanged. */
 static void verify_serve(struct session *session, bool succeeded)
 {
 	assert_false(is_written(session->first));

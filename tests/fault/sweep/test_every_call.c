@@ -17,8 +17,8 @@
 #include "fault/sweep/run.h"
 #include "support/internal.h"
 
-/* A side whose calls fail for good may be unable to say so. */
-#define HASTY_MS 500
+/* Short, since a side whose calls keep failing may leave its peer to time out. */
+#define SHORT_TIMEOUT_MS 500
 #define SAMPLED_SWEEPS_IN 12
 #define CALLS_MAX 10000
 
@@ -68,11 +68,10 @@ static const char *unexplained_error(void)
 	return NULL;
 }
 
-/* A busy machine can cause a time-out by itself, so such a run is repeated with a longer time-out.
- */
+/* A busy machine can cause a time-out by itself, so such a run is repeated with a longer one. */
 static const char *judge(const struct run *plan)
 {
-	static const int timeouts_ms[] = { HASTY_MS, 8 * HASTY_MS, WAIT_LIMIT_MS };
+	static const int timeouts_ms[] = { SHORT_TIMEOUT_MS, 8 * SHORT_TIMEOUT_MS, WAIT_LIMIT_MS };
 
 	for (size_t i = 0; i < ARRAY_LEN(timeouts_ms); i++) {
 		const char *wrong = run_steps(plan, timeouts_ms[i]);

@@ -88,7 +88,7 @@ resume_downwards() {
 
 # Whichever end cannot skip single blocks, the file comes out right.
 resume_changed_file() {
-	random_file large $((3 << 20))
+	random_file large $((3 * MiB))
 	cp large dir/large
 	start_server
 	printf changed | dd of=large bs=1M seek=1 conv=notrunc status=none

@@ -43,7 +43,7 @@ static void must(int rc, const char *call)
 		err(1, "%s", call);
 }
 
-static struct ibv_mr *enrol(void *memory, size_t length, unsigned rights)
+static struct ibv_mr *reg_mr(void *memory, size_t length, unsigned rights)
 {
 	struct ibv_mr *region = ibv_reg_mr(id->pd, memory, length, rights);
 
@@ -102,7 +102,7 @@ static void send_region(struct ibv_mr *region)
 static void post_attr_receive(void)
 {
 	MUST(rdma_post_recv(id, NULL, &theirs, sizeof(theirs),
-			    enrol(&theirs, sizeof(theirs), IBV_ACCESS_LOCAL_WRITE)));
+			    reg_mr(&theirs, sizeof(theirs), IBV_ACCESS_LOCAL_WRITE)));
 }
 
 static void await_attr(void)
@@ -115,10 +115,10 @@ static void await_attr(void)
 static struct ibv_mr *offer_buffer(uint32_t length)
 {
 	static struct buffer_attr mine;
-	struct ibv_mr *region = enrol(buffer, length, ALL_RIGHTS);
+	struct ibv_mr *region = reg_mr(buffer, length, ALL_RIGHTS);
 
 	mine = (struct buffer_attr){ (uintptr_t)buffer, length, region->rkey };
-	send_region(enrol(&mine, sizeof(mine), 0));
+	send_region(reg_mr(&mine, sizeof(mine), 0));
 	return region;
 }
 
@@ -143,7 +143,7 @@ static void buffer_client(const char *host, const char *port, char *text)
 	MUST(rdma_connect(id, &parameters));
 	copy = offer_buffer(length);
 	await_attr();
-	MUST(rdma_post_write(id, NULL, text, length, enrol(text, length, 0), 0, theirs.address,
+	MUST(rdma_post_write(id, NULL, text, length, reg_mr(text, length, 0), 0, theirs.address,
 			     theirs.key));
 	await_completion(IBV_WC_RDMA_WRITE);
 	MUST(rdma_post_read(id, NULL, buffer, length, copy, 0, theirs.address, theirs.key));
@@ -176,8 +176,8 @@ static void file_server(const char *host, const char *path)
 		err(1, "%s", path);
 	take_request(host);
 	message.address = (uintptr_t)buffer;
-	message.key = enrol(buffer, sizeof(buffer), ALL_RIGHTS)->rkey;
-	outbox = enrol(&message, sizeof(message), 0);
+	message.key = reg_mr(buffer, sizeof(buffer), ALL_RIGHTS)->rkey;
+	outbox = reg_mr(&message, sizeof(message), 0);
 	MUST(rdma_accept(id, &parameters));
 	length = ask(outbox);
 	printf("name of %u bytes: %s\n", length, buffer);

@@ -268,8 +268,7 @@ static void test_a_program_that_is_behind_holds_up_the_sender(void **state)
 	program_stop(program);
 }
 
-/* The server frees names as it goes, yet each outlasts its file, and blocking calls, until a poll.
- */
+/* An event's name outlasts its file, and blocking calls, though the server frees old names. */
 static void test_the_name_in_an_event_lasts_until_the_next_poll(void **state)
 {
 	struct program *program = program_start();

@@ -1,5 +1,4 @@
-/* Shared memory on an adapter: how often it is pinned, what a key reaches, and persistent memory.
- */
+/* Shared memory on an adapter: pinning, what an rkey reaches, and persistent memory. */
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -1,5 +1,4 @@
-/* Batches of reads and writes of malloc()ed memory, and posted long messages, in both directions.
- */
+/* Batches of reads and writes of malloc()ed memory, and posted long messages, both ways. */
 #include "program.h"
 
 #define AREA (2 * MIB)
