@@ -57,7 +57,7 @@ struct yd_copy_options {
 struct yd_copy_progress {
 	_Atomic uint64_t files;	      /* all but directories: done, compared or listed */
 	_Atomic uint64_t directories; /* done, compared or listed */
-	_Atomic uint64_t skipped;     /* of the files, those that a resumed copy found finished */
+	_Atomic uint64_t skipped;     /* of the files, those that were left as they were */
 	_Atomic uint64_t bytes;	      /* of content dealt with, holes and skipped parts included */
 	_Atomic uint64_t sent;	      /* of content that crossed the link */
 	_Atomic uint64_t total_bytes; /* what bytes will come to; 0 until that is known */
@@ -84,9 +84,6 @@ struct yd_copy_observer {
 };
 
 /* ---- The user's end ---- */
-
-/* Refuses patterns that match less than rsync's: --delete would remove what they are to protect. */
-int yd_copy_check_excludes(const struct yd_copy_options *options);
 
 struct yd_copy_transport;
 

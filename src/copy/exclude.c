@@ -1,11 +1,8 @@
 #include "copy/exclude.h"
 
-#include <errno.h>
 #include <fnmatch.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "copy/record.h"
 
 static bool pattern_matches(const char *pattern, const char *path)
@@ -36,8 +33,7 @@ bool yd_is_excluded(const struct yd_copy_options *options, const char *path, boo
 
 	if (!strcmp(path, "."))
 		return false;
-	if (!strncmp(path, "./", 2))
-		path += 2;
+	path = yd_copy_path_without_dot(path);
 	for (size_t i = 0; i < options->exclude_count; i++) {
 		const char *pattern = options->excludes[i];
 		size_t length = strlen(pattern);
@@ -53,41 +49,4 @@ bool yd_is_excluded(const struct yd_copy_options *options, const char *path, boo
 			return true;
 	}
 	return false;
-}
-
-/* Whether an anchored pattern can match anything, given the name that a path begins with. */
-static bool can_match_a_source(const struct yd_copy_options *options, const char *pattern)
-{
-	char first[YD_NAME_MAX], top[YD_NAME_MAX];
-
-	snprintf(first, sizeof(first), "%.*s", (int)strcspn(pattern + 1, "/"), pattern + 1);
-	for (size_t i = 0; i < options->source_count; i++) {
-		size_t length;
-		const char *name = yd_copy_top_name(options->sources[i], &length);
-
-		snprintf(top, sizeof(top), "%.*s", (int)length, name);
-		if (!strcmp(top, ".") || !fnmatch(first, top, 0))
-			return true;
-	}
-	return false;
-}
-
-int yd_copy_check_excludes(const struct yd_copy_options *options)
-{
-	for (size_t i = 0; i < options->exclude_count; i++) {
-		const char *pattern = options->excludes[i];
-
-		if (strstr(pattern, "**"))
-			return yd_fail(
-				-EINVAL,
-				"in '%s', ** would match no slash; exclude the directory, or "
-				"the last part alone",
-				pattern);
-		if (pattern[0] == '/' && !can_match_a_source(options, pattern))
-			return yd_fail(-EINVAL,
-				       "'%s' matches nothing; begin it with the source's own name, "
-				       "or write the source as SOURCE/.",
-				       pattern);
-	}
-	return 0;
 }

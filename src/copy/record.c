@@ -238,3 +238,8 @@ const char *yd_copy_top_name(const char *operand, size_t *length)
 	*length = 1;
 	return ".";
 }
+
+const char *yd_copy_path_without_dot(const char *path)
+{
+	return strncmp(path, "./", 2) ? path : path + 2;
+}

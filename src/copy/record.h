@@ -32,7 +32,7 @@
 
 /* "Attributes" are mode (with its S_IFMT bits), uid, gid and mtime. */
 enum yd_copy_record_type {
-	/* ---- From the source. Between FILE and its LAST or CANCEL: DATA, ASK, PROGRESS, NOTE. */
+	/* ---- From the source. In an open file, only DATA, REUSE, ASK, PROGRESS and NOTE. */
 
 	/* path, attributes. Comes before what is in it. */
 	YD_COPY_RECORD_DIRECTORY = 1,
@@ -191,5 +191,7 @@ void yd_copy_record_from_stat(struct yd_copy_record *record, const struct stat *
  * "/".
  */
 const char *yd_copy_top_name(const char *operand, size_t *length);
+/* "a" for "./a", which lands in the same place. */
+const char *yd_copy_path_without_dot(const char *path);
 
 #endif

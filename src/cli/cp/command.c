@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/cp/aliases.h"
 #include "cli/cp/operand.h"
+#include "cli/cp/patterns.h"
 #include "cli/cp/probe.h"
 #include "cli/cp/report.h"
 #include "cli/cp/ssh.h"
@@ -214,13 +215,10 @@ static int check_route(enum cp_location_kind kind)
 
 static int check_usage(enum cp_location_kind kind)
 {
-	if ((copy.flags & YD_COPY_CHECK) && (copy.flags & (YD_COPY_RESUME | YD_COPY_DRY_RUN)))
-		return yd_fail(-EINVAL, "--check copies nothing, so it does not go with %s",
-			       copy.flags & YD_COPY_RESUME ? "--resume" : "--dry-run");
+	if ((copy.flags & YD_COPY_CHECK) && (copy.flags & YD_COPY_DRY_RUN))
+		return yd_fail(-EINVAL, "--check copies nothing, so it does not go with --dry-run");
 	if ((copy.flags & YD_COPY_DELETE) && !(copy.flags & YD_COPY_RECURSIVE))
 		return yd_fail(-EINVAL, "--delete needs -r or -a");
-	if ((copy.flags & YD_COPY_DELETE) && yd_copy_check_excludes(&copy))
-		return -EINVAL;
 	if ((copy.flags & YD_COPY_NO_TARGET_DIRECTORY) && copy.source_count > 1)
 		return yd_fail(-EINVAL, "-T takes one source");
 	if ((copy.flags & (YD_COPY_ACLS | YD_COPY_XATTRS)) && !(copy.flags & YD_COPY_KEEPS_MODES))
@@ -247,9 +245,12 @@ static int run(char **operands)
 				   : cp_far_end(ssh_options.ports, far_end == FAR_END_ANY);
 	if (!operands[0] || !operands[1])
 		return cli_usage("expected %s", cli_cp.operands);
-	if (cp_operands_parse((const char **)operands, &far, &copy) || check_usage(far.kind))
+	if (cp_operands_parse((const char **)operands, &far, &copy) || check_usage(far.kind) ||
+	    cp_patterns_check(&copy))
 		return cli_report_usage();
-	if (!(copy.flags & YD_COPY_CHECK))
+	if (copy.flags & YD_COPY_CHECK)
+		copy.flags &= ~(unsigned)YD_COPY_RESUME; /* a check has nothing to resume */
+	else
 		cli_warn_of_name(copy.target);
 	report.flags = copy.flags;
 	cp_report_open(&report);

@@ -247,17 +247,19 @@ static void print_summary(const struct cp_report *report)
 {
 	const struct yd_copy_progress *progress = &report->observer.progress;
 	bool checks = report->flags & YD_COPY_CHECK, lists = report->flags & YD_COPY_DRY_RUN;
+	bool updates = !checks && report->flags & YD_COPY_UPDATE;
 	double seconds = seconds_taken(report);
+	uint64_t files = progress->files, skipped = progress->skipped;
 	uint64_t bytes = progress->bytes, sent = progress->sent;
 	/* What was sent of a file that then failed is not among the bytes. */
 	double moved = (double)(checks ? bytes : YD_MIN(sent, bytes));
 	char text[SIZE_TEXT_MAX];
 
-	print_count(checks  ? "checked "
-		    : lists ? "would copy "
-			    : "copied ",
-		    progress->files, "file");
-	printf(", %s", format_size((double)progress->bytes, text));
+	fputs(checks ? "checked " : lists ? "would copy " : "copied ", stdout);
+	if (updates)
+		printf("%" PRIu64 " of ", files - YD_MIN(skipped, files));
+	print_count("", files, "file");
+	printf(updates ? " (%s in all)" : ", %s", format_size((double)bytes, text));
 	if (!lists)
 		printf(" in %.1f s (%s/s)", seconds,
 		       format_size(moved / YD_MAX(seconds, 1e-6), text));
@@ -273,8 +275,8 @@ static void print_summary(const struct cp_report *report)
 		fputs(", in clear text with CRC", stdout);
 	if (checks)
 		print_count("; ", report->differences, "difference");
-	if (!lists && (report->flags & (YD_COPY_RESUME | YD_COPY_UPDATE)))
-		printf("; %" PRIu64 " already there, %s sent", progress->skipped,
+	if (!lists && !checks && (report->flags & (YD_COPY_RESUME | YD_COPY_UPDATE)))
+		printf("; %" PRIu64 " already there, %s sent", skipped,
 		       format_size((double)progress->sent, text));
 	if (!checks && (report->flags & YD_COPY_DELETE))
 		printf("; %" PRIu64 " %s", progress->deleted, lists ? "to delete" : "deleted");

@@ -42,10 +42,12 @@ struct yd_deleter {
 	unsigned fsyncs;
 	int unsynced; /* a directory whose file system awaits a syncfs(), or -1 */
 	/*
-	 * The source is still sending, and reads only a few notes for each batch. So a walk notes
-	 * only its first name, and ends at its first problem.
+	 * The source is still sending, and reads only a few notes for each batch. So a walk ends at
+	 * its first problem, and in a push the notes for all but its first name are deferred.
 	 */
 	bool during_copy;
+	char *deferred; /* those notes' paths, each with its NUL */
+	size_t deferred_length, deferred_capacity;
 
 	struct yd_dirent_ref start; /* of the walk */
 	size_t depth;
@@ -78,8 +80,8 @@ static void set_path(struct yd_deleter *deleter, const char *path, size_t length
 /* "./a" and "a" land in the same place, so they share a key. A collision only keeps a file. */
 static uint64_t name_key(const struct yd_deleter *deleter, bool directory)
 {
-	size_t skip = strncmp(deleter->path, "./", 2) ? 0 : 2;
-	uint64_t hash = yd_copy_hash(deleter->path + skip, deleter->path_length - skip);
+	const char *path = yd_copy_path_without_dot(deleter->path);
+	uint64_t hash = yd_copy_hash(path, strlen(path));
 
 	return directory ? ~hash : hash;
 }
@@ -87,10 +89,11 @@ static uint64_t name_key(const struct yd_deleter *deleter, bool directory)
 /* The same for every spelling of the path. Only ASCII letters count. */
 static uint64_t caseless_key(struct yd_deleter *deleter)
 {
-	size_t skip = strncmp(deleter->path, "./", 2) ? 0 : 2, length = deleter->path_length - skip;
+	const char *path = yd_copy_path_without_dot(deleter->path);
+	size_t length = strlen(path);
 
 	for (size_t i = 0; i < length; i++)
-		deleter->caseless_path[i] = (char)tolower((unsigned char)deleter->path[skip + i]);
+		deleter->caseless_path[i] = (char)tolower((unsigned char)path[i]);
 	deleter->caseless_path[length] = '\0'; /* hashed too, so that no name_key() is the same */
 	return yd_copy_hash(deleter->caseless_path, length + 1);
 }
@@ -121,6 +124,17 @@ static int keep_entry(struct yd_deleter *deleter)
 	return 0;
 }
 
+/*
+ * Keeps an entry that may not be removed. During the copy it blocks a change of kind. That is
+ * reported here, except for the very name, whose own record a real copy is about to refuse.
+ */
+static int keep_obstacle(struct yd_deleter *deleter, const char *why)
+{
+	if (deleter->during_copy && (deleter->depth || only_lists(deleter)))
+		return yd_fail(-ENOTEMPTY, "%s, and is not deleted", why);
+	return keep_entry(deleter);
+}
+
 /* Sets display_path to the entry's path at the target, cut to what a record can carry. */
 static int find_display_path(struct yd_deleter *deleter)
 {
@@ -147,32 +161,50 @@ static int report(struct yd_deleter *deleter, int rc)
 			      rc);
 }
 
-static int note_removal(struct yd_deleter *deleter)
+static int send_removal_note(struct yd_sink *sink, const char *path)
 {
-	struct yd_sink *sink = deleter->sink;
-	struct yd_copy_record note = { .type = YD_COPY_RECORD_NOTE,
-				       .mode = YD_COPY_DELETED,
-				       .path = deleter->display_path,
-				       .data = "" };
-	int rc;
+	bool checks = sink->flags & YD_COPY_CHECK;
+	const char *reason = checks ? "only the target has it" : "";
+	const struct yd_copy_record note = { .type = YD_COPY_RECORD_NOTE,
+					     .mode = checks ? YD_COPY_DIFFERS : YD_COPY_DELETED,
+					     .path = path,
+					     .path_length = strlen(path),
+					     .data = reason,
+					     .data_length = strlen(reason) };
 
-	if (sink->flags & YD_COPY_CHECK) {
-		note.mode = YD_COPY_DIFFERS;
-		note.data = "only the target has it";
-	} else {
-		deleter->count++;
-	}
-	if (deleter->during_copy && deleter->depth)
-		return 0;
-	rc = find_display_path(deleter);
-	if (rc)
-		return rc;
-	note.path_length = strlen(note.path);
-	note.data_length = strlen(note.data);
 	if (sink->observer)
 		return yd_copy_deliver_note(&note, sink->observer);
 	yd_sink_answer(sink, &note);
 	return 0;
+}
+
+static int defer_note(struct yd_deleter *deleter)
+{
+	size_t size = strlen(deleter->display_path) + 1, length = deleter->deferred_length + size;
+
+	if (length > deleter->deferred_capacity) {
+		char *grown = realloc(deleter->deferred, 2 * length);
+
+		if (!grown)
+			return yd_fail_memory();
+		deleter->deferred = grown;
+		deleter->deferred_capacity = 2 * length;
+	}
+	memcpy(deleter->deferred + deleter->deferred_length, deleter->display_path, size);
+	deleter->deferred_length = length;
+	return 0;
+}
+
+static int note_removal(struct yd_deleter *deleter)
+{
+	int rc = find_display_path(deleter);
+
+	deleter->count += !(deleter->sink->flags & YD_COPY_CHECK);
+	if (rc)
+		return rc;
+	if (deleter->during_copy && deleter->depth && !deleter->sink->observer)
+		return defer_note(deleter);
+	return send_removal_note(deleter->sink, deleter->display_path);
 }
 
 /* ---- Removing one name ---- */
@@ -255,20 +287,20 @@ static bool predates_copy(const struct yd_deleter *deleter, const struct stat *s
 static int remove_temporary(struct yd_deleter *deleter, const struct stat *status)
 {
 	const struct yd_target_dir parent = { .fd = parent_fd(deleter) };
-	const char *name = entry_name(deleter);
+	const char *name = entry_name(deleter), *in_use = "another copy may be using it";
 	struct stat opened, named;
 	int fd, rc;
 
 	if (strcmp(strrchr(name, '.'), ".part") != 0 && !predates_copy(deleter, status))
-		return keep_entry(deleter);
+		return keep_obstacle(deleter, in_use);
 	if (S_ISLNK(status->st_mode))
 		return remove_entry(deleter, false);
 	fd = S_ISREG(status->st_mode) ? yd_dir_open_file(&parent, name, O_RDONLY, &opened) : -1;
 	if (fd < 0)
-		return keep_entry(deleter);
+		return keep_obstacle(deleter, in_use);
 	if (is_locked(fd) || yd_dir_lstat(&parent, name, &named) ||
 	    !yd_stat_same_file(&named, &opened))
-		rc = keep_entry(deleter);
+		rc = keep_obstacle(deleter, in_use);
 	else
 		rc = remove_entry(deleter, false);
 	close(fd);
@@ -375,6 +407,9 @@ static int leave_directory(struct yd_deleter *deleter)
 
 static bool is_protected(const struct yd_deleter *deleter, const struct stat *status)
 {
+	/* A pattern such as ".*" would keep abandoned partial files for ever. */
+	if (yd_name_is_temporary(entry_name(deleter)))
+		return false;
 	return !strcasecmp(entry_name(deleter), YD_STATE_DIRECTORY) ||
 	       (deleter->state_dir.st_mode && yd_stat_same_file(status, &deleter->state_dir)) ||
 	       yd_is_excluded(deleter->sink->target.options, deleter->path,
@@ -425,12 +460,11 @@ static int visit(struct yd_deleter *deleter)
 {
 	const struct yd_target_dir parent = { .fd = parent_fd(deleter) };
 	bool as_file = source_has(deleter, false), as_directory = source_has(deleter, true);
-	/* A copy deals with a change of kind as the name arrives. A check has reported it. */
-	bool changes_kind = deleter->during_copy || deleter->sink->flags & YD_COPY_DRY_RUN;
 	struct stat status;
 	int rc;
 
-	if (as_file && !as_directory && !changes_kind)
+	/* A change of kind is dealt with as the name arrives, or a check has reported it. */
+	if (as_file && !as_directory && !deleter->during_copy)
 		return keep_entry(deleter);
 	rc = yd_dir_lstat(&parent, entry_name(deleter), &status);
 	if (rc || !status.st_mode)
@@ -443,9 +477,12 @@ static int visit(struct yd_deleter *deleter)
 		rc = check_not_source(deleter, &status);
 		return rc ? rc : enter_directory(deleter, &status, false);
 	}
-	if ((as_directory && !changes_kind) || is_target_operand(deleter) ||
-	    is_protected(deleter, &status))
+	if (as_directory && !deleter->during_copy)
 		return keep_entry(deleter);
+	if (is_target_operand(deleter))
+		return keep_obstacle(deleter, "the target is of another kind");
+	if (is_protected(deleter, &status))
+		return keep_obstacle(deleter, "it is excluded or reserved at the target");
 	if (!as_file && !as_directory && has_other_spelling(deleter, &status))
 		return yd_fail(-EEXIST, "the source spells it in another case, which the target "
 					"ignores, so it is not deleted");
@@ -504,9 +541,11 @@ static int walk(struct yd_deleter *deleter)
 		(void)restore_directory(deleter, level);
 		closedir(level->directory);
 	}
-	if (rc && deleter->during_copy && deleter->path_length > length)
-		yd_error_set(YD_QUOTED " is in the way: %s", deleter->path, yd_error_text());
-	if (!rc && deleter->count != count && deleter->during_copy)
+	if (rc && deleter->during_copy && deleter->path_length > length &&
+	    !find_display_path(deleter))
+		yd_error_set(YD_QUOTED " is in the way: %s", deleter->display_path,
+			     yd_error_text());
+	if (!rc && deleter->count != count && deleter->during_copy && !only_lists(deleter))
 		rc = sync_directory(deleter->start.dir->fd);
 	yd_dirent_ref_release(&deleter->start);
 	return rc;
@@ -563,6 +602,7 @@ void yd_deleter_destroy(struct yd_deleter *deleter)
 		close(deleter->unsynced);
 	yd_hash_set_clear(&deleter->names);
 	yd_hash_set_clear(&deleter->sources);
+	free(deleter->deferred);
 	free(deleter);
 }
 
@@ -620,7 +660,7 @@ int yd_sink_handle_name(struct yd_sink *sink, const struct yd_copy_record *recor
 	if (rc < 0)
 		return rc;
 	/* What an earlier source sent stays. The record that follows reports a bad path. */
-	if (known || only_lists(deleter) ||
+	if (known || sink->flags & YD_COPY_CHECK ||
 	    yd_target_find(&sink->target, record->path, record->path_length, &deleter->start))
 		return 0;
 	if (!yd_target_check_outside(&sink->target, record, &deleter->start))
@@ -637,7 +677,10 @@ int yd_sink_finish_deleting(struct yd_sink *sink)
 	if (!deleter)
 		return 0;
 	deleter->during_copy = false;
-	if (sink->source_complete && !sink->had_problem)
+	for (size_t at = 0; !rc && at < deleter->deferred_length;
+	     at += strlen(deleter->deferred + at) + 1)
+		rc = send_removal_note(sink, deleter->deferred + at);
+	if (!rc && sink->source_complete && !sink->had_problem)
 		rc = walk_tops(deleter);
 	if (!rc && deleter->unsynced >= 0 && syncfs(deleter->unsynced))
 		rc = yd_fail_errno("sync the target after deleting");

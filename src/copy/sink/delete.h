@@ -10,7 +10,7 @@
 struct yd_sink;
 struct yd_deleter;
 
-/* Keeps the name. In a real copy, also removes what has it and is of another kind. */
+/* Keeps the name. Also removes, or in a dry run lists, what has it and is of another kind. */
 int yd_sink_handle_name(struct yd_sink *sink, const struct yd_copy_record *record);
 /* Remembers a source operand, which is not removed if it lies inside the target. */
 int yd_sink_handle_source(struct yd_sink *sink, const struct yd_copy_record *record);

@@ -308,7 +308,7 @@ int yd_sink_check_distinct(const struct yd_copy_record *record, uint64_t identit
 {
 	if (!identity || record->stamp != identity)
 		return 0;
-	if (record->type == YD_COPY_RECORD_DIRECTORY)
+	if (S_ISDIR(record->mode))
 		return yd_fail(-EINVAL, "a directory is not copied into itself");
 	return yd_fail(-EINVAL, "the source and the target are the same file");
 }

@@ -255,13 +255,35 @@ static int describe(struct yd_sink *sink, const struct yd_copy_record *ask,
 	return rc;
 }
 
+/* For a dry run: fails if the copy would refuse this top-level directory as lying in its source. */
+static int check_dry_run(const struct yd_sink *sink, const struct yd_copy_record *ask,
+			 const struct yd_dirent_ref *dirent)
+{
+	struct stat status;
+	int rc;
+
+	if (!(sink->flags & YD_COPY_DRY_RUN) || !S_ISDIR(ask->mode) ||
+	    memchr(ask->path, '/', ask->path_length))
+		return 0;
+	rc = yd_target_check_outside(&sink->target, ask, dirent);
+	if (rc || yd_dir_lstat(dirent->dir, dirent->name, &status) || !status.st_mode)
+		return rc;
+	return yd_sink_check_distinct(ask, yd_copy_file_identity(&status));
+}
+
 int yd_sink_handle_ask(struct yd_sink *sink, const struct yd_copy_record *record)
 {
 	struct yd_copy_record have = { .type = YD_COPY_RECORD_HAVE };
 	struct yd_dirent_ref dirent = { 0 };
 	char text[PATH_MAX];
 	int rc = yd_target_find(&sink->target, record->path, record->path_length, &dirent);
+	int refusal = rc ? 0 : check_dry_run(sink, record, &dirent);
 
+	if (refusal) {
+		yd_dirent_ref_release(&dirent);
+		yd_sink_answer(sink, &have);
+		return refusal;
+	}
 	if (!rc)
 		rc = describe(sink, record, &dirent, &have, text);
 	if (!rc && !(have.flags & YD_COPY_RECORD_RESUME))
@@ -274,6 +296,8 @@ int yd_sink_handle_ask(struct yd_sink *sink, const struct yd_copy_record *record
 		rc = 0;
 	if (rc)
 		have.hints = YD_COPY_HINT_NOT_COMPARED;
+	if (have.flags & YD_COPY_RECORD_LAST && !(have.hints & YD_COPY_HINT_OLD_FILE))
+		sink->newer_files++;
 	yd_sink_answer(sink, &have);
 	return rc;
 }

@@ -365,7 +365,7 @@ static int receive_and_commit(struct yd_sink *sink)
 		return rc;
 	/* The source's last progress came before the last sync. */
 	if (sink->observer && !(sink->flags & (YD_COPY_CHECK | YD_COPY_DRY_RUN))) {
-		sink->observer->progress.files = sink->committer.files;
+		sink->observer->progress.files = sink->committer.files + sink->newer_files;
 		sink->observer->progress.bytes = sink->committer.bytes;
 	}
 	done.offset = sink->committer.files;

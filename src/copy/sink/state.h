@@ -77,6 +77,7 @@ struct yd_sink {
 	struct yd_target target;
 	struct yd_sink_committer committer;
 
+	uint64_t newer_files; /* that -u has left; the committer never sees them */
 	bool in_file, ended;
 	struct yd_item file;  /* if in_file; its fd is -1 once it has been given up */
 	struct stat file_old; /* what had its name when it was opened */

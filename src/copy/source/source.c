@@ -80,6 +80,24 @@ static bool has_link(const struct yd_walk_entry *entry, const struct yd_match *m
 	return entry->text && !yd_match_difference(match, entry, false);
 }
 
+/* A link that is right counts as skipped only under --update: release 0.1 did not count it. */
+static void count_kept_link(struct source *source)
+{
+	yd_copy_progress_add(&source->batcher.progress->skipped,
+			     !!(source->flags & YD_COPY_UPDATE));
+}
+
+/*
+ * A dry run asks about a top-level directory, which the sink refuses if the copy would lie inside
+ * it. Under --update it asks about all, to list only the missing ones.
+ */
+static bool dry_run_asks_about(const struct source *source, const struct yd_walk_entry *entry)
+{
+	return source->flags & YD_COPY_DRY_RUN && S_ISDIR(entry->status.st_mode) &&
+	       !entry->leaving &&
+	       (source->flags & YD_COPY_UPDATE || entry->path_length == entry->top_length);
+}
+
 /* ---- Copying. A result of 1 means that the entry was sent; 0, that a problem was noted. ---- */
 
 static void start_size_scan(struct source *source)
@@ -113,15 +131,20 @@ static int send_name(struct source *source, const struct yd_walk_entry *entry,
 	if (first) {
 		struct yd_copy_record link = yd_entry_record(entry, YD_COPY_RECORD_HARDLINK);
 
-		if (first->stamp && first->stamp == match->stamp)
+		if (first->stamp && first->stamp == match->stamp) {
 			link.hints |= YD_COPY_HINT_OLD_FILE;
+			count_kept_link(source);
+		}
 		count_skipped(source, entry, match);
 		return send_record(source, link, first->path);
 	}
 	if (entry->text) {
 		struct yd_copy_record link = yd_entry_record(entry, YD_COPY_RECORD_SYMLINK);
 
-		link.hints |= has_link(entry, match) ? YD_COPY_HINT_OLD_FILE : 0;
+		if (has_link(entry, match)) {
+			link.hints |= YD_COPY_HINT_OLD_FILE;
+			count_kept_link(source);
+		}
 		return send_record(source, link, entry->text);
 	}
 	if (is_up_to_date(source, entry, match)) {
@@ -156,7 +179,12 @@ static int list_entry(struct source *source, const struct yd_walk_entry *entry,
 			return 0;
 		return yd_batcher_note(&source->batcher, YD_COPY_DIFFERS, entry, difference);
 	}
-	if (has_link(entry, match))
+	if (has_link(entry, match)) {
+		count_kept_link(source);
+		return 0;
+	}
+	if (source->flags & YD_COPY_UPDATE && S_ISDIR(entry->status.st_mode) &&
+	    S_ISDIR(match->mode))
 		return 0;
 	if (!is_up_to_date(source, entry, match))
 		return yd_batcher_note(&source->batcher, YD_COPY_LISTED, entry, NULL);
@@ -181,6 +209,7 @@ static int process_entry(struct source *source, const struct yd_walk_entry *entr
 	if (match->newer) {
 		if (!(source->flags & YD_COPY_SKIP_NEWER))
 			return yd_fail(-EPROTO, "the receiving end has declined a file");
+		yd_copy_progress_add(&source->batcher.progress->files, 1);
 		yd_copy_progress_add(&source->batcher.progress->skipped, 1);
 		return 0;
 	}
@@ -241,7 +270,8 @@ static int add_pending(struct source *source, struct yd_walk_entry *entry)
 	else if (entry->text)
 		pending->asked = !pending->later_name;
 	else
-		pending->asked = S_ISREG(entry->status.st_mode);
+		pending->asked =
+			S_ISREG(entry->status.st_mode) || dry_run_asks_about(source, entry);
 	pending->entry.path = memcpy(strings, entry->path, path_size);
 	if (entry->text)
 		pending->entry.text = memcpy(strings + path_size, entry->text, text_size);
@@ -413,14 +443,15 @@ static int visit(struct yd_walk *walk, struct yd_walk_entry *entry)
 {
 	static const struct yd_match unknown;
 	struct source *source = container_of(walk, struct source, walk);
+	bool compares = source->flags & (YD_COPY_CHECK | YD_COPY_RESUME | YD_COPY_UPDATE);
 	int rc;
 
-	if (!(source->flags & (YD_COPY_CHECK | YD_COPY_RESUME | YD_COPY_UPDATE)))
+	if (!compares && !dry_run_asks_about(source, entry))
 		return process_entry(source, entry, &unknown);
 	rc = depends_on_pending(source, entry) ? resolve_pending(source) : 0;
 	if (!rc)
 		rc = add_pending(source, entry);
-	if (!rc && may_merge(source, entry))
+	if (!rc && (!compares || may_merge(source, entry)))
 		return resolve_pending(source);
 	if (rc || !group_is_full(source))
 		return rc;

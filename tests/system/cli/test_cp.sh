@@ -36,7 +36,7 @@ wrong_usage() {
 	misused 'for an option' cp -- a -v:b
 	misused 'longer than' cp a "$(printf %02000d 0):b"
 	misused '-T takes one source' cp -T a b h:
-	misused 'does not go with --resume' cp --check --resume a h:
+	misused 'does not go with --dry-run' cp --check -n a h:
 	misused 'not for a URL' cp --ports 7000 a yonder://localhost/
 	misused 'is for a URL' cp --key-file key a h:
 	misused 'more than a host' cp --data-host h:1 a h:

@@ -47,7 +47,7 @@ lists_and_removes() {
 	! yonder cp --check "$@" >checked || fail "the check found nothing"
 	matches "$(<checked)" '^to/sub/old: only the target has it$'
 	equal "$(find "$to" -printf '%p %m %C@\n')" "$before"
-	yonder cp --json "$@" | json '.ok and .deleted == 12'
+	yonder cp --json "$@" | json '.ok and .deleted == 12 and (.notes | length) == 12'
 	holds "$to" 'b.o kept kept/a.o same sub sub/same sub/was-link was-dir was-file was-file/new'
 	holds outside file
 	prints 1000 stat -c %Y "$to/sub"
@@ -62,7 +62,10 @@ problems_stop_it() {
 	rm "$from/fifo"
 	# The sink's problem: an excluded file keeps a directory in a file's way.
 	files "$from/blocked" "$to/blocked/a.o"
-	exits 1 'is a directory' yonder cp -aT --delete --exclude '*.o' "$source" "$target"
+	exits 1 "to/blocked/a.o' is in the way" yonder cp -aTn --delete --exclude '*.o' "$source" "$target"
+	matches "$(<"$work/stdout")" '; 0 to delete'
+	exits 1 "to/blocked/a.o' is in the way" yonder cp -aT --delete --exclude '*.o' "$source" "$target"
+	exits 1 'another kind' yonder cp -aTn --delete "$source/new" "$target"
 	holds "$to" 'blocked blocked/a.o new old'
 	exits 1 'is a directory' yonder cp -aT --delete "$source/new" "$target"
 	holds "$to" 'blocked blocked/a.o new old'
@@ -142,7 +145,16 @@ rsyncs_patterns_delete_nothing() {
 	misused 'match no slash' cp -aT --delete --exclude 'keep/**' tree copy
 	misused 'matches nothing' cp -aT --delete --exclude /keep tree copy
 	exits 2 'no -h' yonder cp -avhT --delete tree copy
-	yonder cp -aT --delete --exclude /tree/keep tree copy
+	misused 'rule of rsync' cp -aT --delete --exclude '- keep' tree copy
+	misused 'rule of rsync' cp -aT --delete --exclude '+ keep' tree copy
+	misused 'backslash' cp -aT --delete --exclude 'a\b' tree copy
+	misused 'in rsync below it' cp -aT --delete --exclude '/*/x' tree copy
+	misused 'in rsync below it' cp -a --delete --exclude /tree/x tree/ copy
+	exits 0 'whole source' yonder cp -aT --delete --exclude tree tree/ copy
+	exits 0 'with its own name' yonder cp -an --delete tree/ copy
+	exits 0 '^$' yonder cp -an --delete --exclude /tree/x tree copy
+	files copy/.yonder-0123456789abcdef.part
+	exits 0 '^$' yonder cp -a --delete --exclude '/*/x' --exclude '.*' tree/. copy
 	exits 0 'write 9000000K' yonder cp -a --delete --exclude /keep --bwlimit 9000000 tree/. copy
 	holds copy 'keep keep/x keep/x/old new'
 }

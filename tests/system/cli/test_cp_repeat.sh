@@ -113,7 +113,7 @@ update_trusts_size_and_time() {
 	touch --date @1000.25 from/d/*
 	copy '.files == 204 and .skipped == 0' --update
 	before=$(find to ! -type d -printf '%p %i %C@\n')
-	copy '.files == 204 and .skipped == 202 and .sent == 0' --update
+	copy '.files == 204 and .skipped == 204 and .sent == 0' --update
 	equal "$(find to ! -type d -printf '%p %i %C@\n')" "$before"
 
 	echo x >to/d/aa
