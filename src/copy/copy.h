@@ -1,7 +1,7 @@
 /*
  * The file copier, as the command sees it. A copy has a source, which reads, and a sink, which
- * writes. One of them is at the user's end; the other is at the far end, in a server or in a
- * process that ssh started.
+ * writes. One of them is at the user's end; the other is at the far end: in a server, in a
+ * process that ssh started or, for a local copy, in another thread.
  */
 #ifndef YD_COPY_COPY_H
 #define YD_COPY_COPY_H
@@ -82,6 +82,19 @@ struct yd_copy_observer {
 	void (*note)(struct yd_copy_observer *observer, enum yd_copy_note kind, const char *path,
 		     const char *reason);
 };
+
+/*
+ * Whether --exclude leaves the path out. Patterns are a shell's: wildcards match no slash. Each is
+ * tried on the last components of the path; with a leading slash it must match the whole path, and
+ * with a trailing one, a directory.
+ */
+bool yd_is_excluded(const struct yd_copy_options *options, const char *path, bool directory);
+
+/*
+ * The first component of the paths that an operand gives: "b" for "a/b/"; "." for "a/.", ".." and
+ * "/".
+ */
+const char *yd_copy_top_name(const char *operand, size_t *length);
 
 /* ---- The user's end ---- */
 

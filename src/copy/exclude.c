@@ -1,8 +1,8 @@
-#include "copy/exclude.h"
-
+/* The patterns of --exclude. */
 #include <fnmatch.h>
 #include <string.h>
 
+#include "copy/copy.h"
 #include "copy/record.h"
 
 static bool pattern_matches(const char *pattern, const char *path)

@@ -93,8 +93,9 @@ enum yd_copy_record_type {
 	 * Ends the answer to the oldest ASK: attributes (mode 0 if nothing is there), size, stamp,
 	 * and a symlink's text as data. With YD_COPY_RECORD_RESUME it describes a partial file, cut
 	 * to the size asked about, and all size bytes were hashed. Otherwise it describes what has
-	 * the name itself, which was hashed only if it is a regular file of the size asked about.
-	 * offset is 0 unless that has several names, and is then the same for each of them.
+	 * the name itself, which was hashed only if it is a regular file: of the size asked about,
+	 * or with YD_COPY_HINT_ANY_BLOCK of any size. offset is 0 unless that has several names,
+	 * and is then the same for each of them.
 	 */
 	YD_COPY_RECORD_HAVE,
 	/* So far, offset files and links with size bytes are durable. LAST answers END. */
@@ -186,11 +187,6 @@ uint64_t yd_copy_file_identity(const struct stat *status);
 /* Sets the attributes, the identity as the stamp, and the size if it is a regular file. */
 void yd_copy_record_from_stat(struct yd_copy_record *record, const struct stat *status);
 
-/*
- * The first component of the paths that an operand gives: "b" for "a/b/"; "." for "a/.", ".." and
- * "/".
- */
-const char *yd_copy_top_name(const char *operand, size_t *length);
 /* "a" for "./a", which lands in the same place. */
 const char *yd_copy_path_without_dot(const char *path);
 

@@ -89,11 +89,4 @@ int yd_copy_transport_check(struct yd_copy_transport *transport);
  */
 int yd_copy_transport_fail(struct yd_copy_transport *transport, int status);
 
-/*
- * A FAILURE message carries Linux's generic errno numbers, which MIPS, SPARC and others do not use.
- * These convert from and to a negative status. Whatever has no counterpart becomes EIO.
- */
-uint32_t yd_copy_encode_errno(int status);
-int yd_copy_decode_errno(uint32_t code);
-
 #endif

@@ -6,7 +6,6 @@
 #include "base/util.h"
 #include "cli/cp/operand.h"
 #include "cli/network.h"
-#include "copy/exclude.h"
 #include "fuzz.h"
 #include "soft/debug/fault.h"
 #include "store/name.h"

@@ -8,8 +8,6 @@
 
 #include "base/error.h"
 #include "cli/io.h"
-#include "copy/exclude.h"
-#include "copy/record.h"
 
 static void warn(const char *subject, const char *text)
 {

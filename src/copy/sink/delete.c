@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "copy/exclude.h"
 #include "copy/sink/state.h"
 #include "store/name.h"
 
@@ -77,7 +76,7 @@ static void set_path(struct yd_deleter *deleter, const char *path, size_t length
 	cut_path(deleter, length);
 }
 
-/* "./a" and "a" land in the same place, so they share a key. A collision only keeps a file. */
+/* A collision only keeps a file. */
 static uint64_t name_key(const struct yd_deleter *deleter, bool directory)
 {
 	const char *path = yd_copy_path_without_dot(deleter->path);
@@ -374,7 +373,7 @@ static int restore_directory(struct yd_deleter *deleter, const struct level *lev
 		return yd_fail_errno("restore the directory's mode");
 	if (!level->changed && !level->widened)
 		return 0;
-	if (!level->stale && sink->flags & (YD_COPY_ARCHIVE | YD_COPY_PRESERVE) &&
+	if (!level->stale && sink->flags & YD_COPY_KEEPS_MODES &&
 	    !yd_stat_same_file(&level->status, &sink->root) && futimens(fd, times))
 		return yd_fail_errno("restore the directory's time");
 	if (deleter->fsyncs == FSYNCS_MAX && base->syncfs_is_safe &&

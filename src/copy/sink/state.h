@@ -104,7 +104,7 @@ struct yd_sink {
 	 */
 	struct yd_hash_set published;
 
-	struct yd_deleter *deleter; /* NULL until the first NAME */
+	struct yd_deleter *deleter; /* NULL until the first SOURCE or NAME */
 	bool source_complete;	    /* END said that the source had no problem */
 	atomic_bool had_problem;
 

@@ -16,7 +16,6 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/util.h"
-#include "copy/exclude.h"
 #include "copy/sink/partial.h"
 #include "store/name.h"
 #include "store/rights.h"

@@ -30,17 +30,11 @@ static int compare_files(const void *left, const void *right)
 	return (a->device > b->device) - (a->device < b->device);
 }
 
-/* "./a", from an operand that ends in ".", lands where "a" does. */
-static const char *without_dot(const char *path)
-{
-	return path + (strncmp(path, "./", 2) ? 0 : 2);
-}
-
 static int compare_names(const void *left, const void *right)
 {
 	const struct yd_hardlink_name *a = left, *b = right;
 
-	return strcmp(without_dot(a->path), without_dot(b->path));
+	return strcmp(yd_copy_path_without_dot(a->path), yd_copy_path_without_dot(b->path));
 }
 
 static struct yd_linked_file *find_file(const struct yd_hardlinks *links, const struct stat *status)
@@ -157,7 +151,7 @@ int yd_hardlinks_claim(struct yd_hardlinks *links, const struct yd_walk_entry *e
 
 static uint64_t path_key(const struct yd_walk_entry *entry)
 {
-	const char *path = without_dot(entry->path);
+	const char *path = yd_copy_path_without_dot(entry->path);
 
 	return yd_copy_hash(path, strlen(path));
 }

@@ -16,7 +16,6 @@
 #include "base/util.h"
 #include "base/wait.h"
 #include "copy/acl.h"
-#include "copy/exclude.h"
 #include "copy/record.h"
 #include "copy/source/walk.h"
 #include "copy/xattrs.h"

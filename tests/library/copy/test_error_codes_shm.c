@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "copy/transport.h"
+#include "copy/error_codes.h"
 #include "support/support.h"
 
 static void test_codes(void **state)
