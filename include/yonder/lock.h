@@ -50,8 +50,8 @@ YD_API int yd_lock_acquire(struct yd_remote *remote, enum yd_lock_mode mode, int
  * after it, even with YD_FENCE. So post what the lock guards once the event has come.
  *
  * @lock is held if the event's status is 0, and void otherwise. Releasing it before then withdraws
- * the request, whose status is -ECANCELED unless the server had answered already. A server of the
- * first release cannot do that: the release then waits until the lock is granted or refused.
+ * the request, whose status is -ECANCELED unless the server had answered already. A server of
+ * release 0.1 cannot do that: the release then waits until the lock is granted or refused.
  * Return: 0, -EAGAIN if the connection's depth is used up, -ENOLCK if the client waits for 128
  * locks already, or -EDEADLK, -EINVAL or -ESTALE as yd_lock_acquire().
  */
