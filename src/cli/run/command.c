@@ -217,7 +217,8 @@ static int check_outputs_differ(void)
 
 	for (size_t i = 0; i < ARRAY_LEN(outputs); i++)
 		for (size_t j = i + 1; outputs[i].path && j < ARRAY_LEN(outputs); j++)
-			if (outputs[j].path && run_is_same_file(outputs[i].path, outputs[j].path))
+			if (outputs[j].path && *outputs[j].path &&
+			    run_is_same_file(outputs[i].path, outputs[j].path))
 				return yd_fail(-EINVAL, "%s and %s name the same file, %s",
 					       outputs[i].name, outputs[j].name, outputs[i].path);
 	return 0;

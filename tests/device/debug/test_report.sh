@@ -127,6 +127,7 @@ outputs_must_differ() {
 	YONDER_RUN_PCAP=old exits 2 'same file' launch --report old true
 	[[ ! -e new && $(<old) == text ]] || fail "a refused run changed a file"
 	launch --pcap new --report sub/new true
+	YONDER_RUN_PCAP='' YONDER_RUN_CONTROL='' launch true
 }
 
 no_report_is_stale() {
