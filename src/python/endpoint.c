@@ -306,13 +306,14 @@ static int endpoint_clear(struct py_endpoint *self)
 
 	if (self->generation != py_generation || !queue)
 		return 0;
+	/* The queue stays taken, or that thread would step operations on what is being freed. */
 	py_queue_take(self);
 	forget_library_objects(self);
-	py_queue_give_back(self);
 	thread = PyEval_SaveThread();
 	yd_channel_close(channel);
 	yd_queue_destroy(queue);
 	PyEval_RestoreThread(thread);
+	py_queue_give_back(self);
 	py_endpoint_cancel_all(self);
 	py_ops_release_finished(self);
 	return 0;
