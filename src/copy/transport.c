@@ -730,6 +730,9 @@ static void *transport_thread(void *argument)
 
 		post_messages(transport);
 		rc = receive_next(transport);
+		/* A last message that could not be posted brings no event to wait for. */
+		if (!rc && is_finished(transport))
+			break;
 		if (rc >= 0)
 			rc = yd_queue_poll(transport->queue, ARRAY_LEN(events), rc ? 0 : POLL_MS,
 					   events, &count);
