@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -343,6 +344,8 @@ static int run(char **operands)
 		return cli_usage(
 			"--keys and --key-file exclude each other; list that key in the keys file");
 	cli_raise_file_limit();
+	/* The server's threads take turns to admit clients, and each arena would keep its peak. */
+	mallopt(M_ARENA_MAX, 1);
 	signal(SIGPIPE, SIG_IGN); /* the server outlives whoever reads its log */
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
