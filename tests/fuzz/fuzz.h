@@ -43,6 +43,7 @@ void fuzz_ring(struct input input);
 void fuzz_shm(struct input input);
 void fuzz_stored(struct input input);
 void fuzz_tls(struct input input);
+void fuzz_tunnel(struct input input);
 void fuzz_url(struct input input);
 void fuzz_wire(struct input input);
 

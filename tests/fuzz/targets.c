@@ -21,6 +21,7 @@ const struct target targets[] = {
 	{ "shm", fuzz_shm },
 	{ "stored", fuzz_stored },
 	{ "tls", fuzz_tls },
+	{ "tunnel", fuzz_tunnel },
 	{ "url", fuzz_url },
 	{ "wire", fuzz_wire },
 	{ NULL },
