@@ -40,11 +40,20 @@ static struct yd_remote *open_numbered(const struct worker *worker, const char *
 
 static void join(struct worker *worker)
 {
+	bool on_tcp = worker->group->number % 2;
+	struct yd_conn_info info = { .size = sizeof(info) };
+	struct yd_conn *conn;
 	struct yd_lock *lock;
 
-	assert_ok(yd_client_connect(worker->group->address,
-				    YD_OPTIONS(yd_conn_options, .timeout_ms = WAIT_LIMIT_MS),
-				    &worker->client));
+	assert_ok(yd_client_connect(
+		worker->group->address,
+		YD_OPTIONS(yd_conn_options, .link = on_tcp ? YD_LINK_TCP : YD_LINK_SHM,
+			   .encrypt = YD_ENCRYPT_REQUIRE, .timeout_ms = WAIT_LIMIT_MS),
+		&worker->client));
+	assert_ok(yd_client_conn(worker->client, &conn));
+	assert_ok(yd_conn_query(conn, &info));
+	assert_int_equal(info.link, on_tcp ? YD_LINK_TCP : YD_LINK_SHM);
+	assert_int_equal(info.protection, on_tcp ? YD_PROTECTION_TLS : YD_PROTECTION_NONE);
 	worker->own = open_numbered(worker, "own", worker->number, OWN_LENGTH);
 	worker->ledger = open_numbered(worker, "ledger", worker->number % LEDGERS, LEDGER_LENGTH);
 	/* Held for good. Once it is granted, no write of a killed predecessor may arrive. */
@@ -180,7 +189,7 @@ void group_main(struct peer *test, const void *argument)
 	uint64_t done = 0, order;
 
 	dice = group->seed;
-	setenv("YONDER_LINK", group->number % 2 ? "tcp" : "shm", 1);
+	setenv("YONDER_LINK", "auto", 1);
 	for (unsigned i = 0; i < group->clients; i++) {
 		workers[i].group = group;
 		workers[i].number = group->number * group->clients + i;

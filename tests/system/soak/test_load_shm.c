@@ -1,7 +1,8 @@
 /*
- * Many clients on one server, half of them over TCP, whose processes are killed at random. With
- * YONDER_SOAK_SECONDS there are 1,000 of them, for that long.
+ * Many clients on one server, half of them over TCP with TLS, whose processes are killed at random.
+ * With YONDER_SOAK_SECONDS there are 1,000 of them, for that long.
  */
+#include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -68,9 +69,10 @@ static void report(const char *when, const struct soak *soak, struct usage usage
 {
 	printf("%-9s %8" PRIu64 " operations %5" PRIu64 " kills | %5" PRIu64
 	       " descriptors %3" PRIu64 " threads %5" PRIu64 " mappings %7" PRIu64
-	       " KiB resident %7" PRIu64 " KiB heap\n",
+	       " KiB resident (%" PRIu64 " shared) %7" PRIu64 " KiB heap (%" PRIu64 " mapped)\n",
 	       when, soak->operations, soak->kills, usage.descriptors, usage.threads,
-	       usage.mappings, usage.resident / KIB, usage.heap / KIB);
+	       usage.mappings, usage.resident / KIB, usage.shared / KIB, usage.heap / KIB,
+	       usage.arenas / KIB);
 }
 
 /* Kills for a time, and at least twice. Gives the mean of the server's usage. */
@@ -90,10 +92,29 @@ static struct usage churn(struct soak *soak, int64_t duration_ms)
 		sum.threads += usage.threads;
 		sum.mappings += usage.mappings;
 		sum.resident += usage.resident;
+		sum.shared += usage.shared;
 		sum.heap += usage.heap;
+		sum.arenas += usage.arenas;
 	}
 	return (struct usage){ sum.descriptors / samples, sum.threads / samples,
-			       sum.mappings / samples, sum.resident / samples, sum.heap / samples };
+			       sum.mappings / samples,	  sum.resident / samples,
+			       sum.shared / samples,	  sum.heap / samples,
+			       sum.arenas / samples };
+}
+
+/* What a server opens on first use and keeps: the journal, and what its threads wait on. */
+#define KEPT_DESCRIPTORS 8
+
+/* On a slow disk the journal grows further files, which stay open too. */
+static uint64_t kept_descriptors(const struct soak *soak)
+{
+	glob_t files = { 0 };
+	uint64_t count;
+
+	glob(temp_text("%s/.yonder/journal-*", soak->server.directory), 0, NULL, &files);
+	count = files.gl_pathc;
+	globfree(&files);
+	return KEPT_DESCRIPTORS + count;
 }
 
 /* Nothing tells when the server has cleared up after its last client, so this asks until it has. */
@@ -112,11 +133,10 @@ static void assert_flat(struct usage early, struct usage late)
 	assert_in_range(late.descriptors, 0, early.descriptors + early.descriptors / 50);
 	assert_in_range(late.mappings, 0, early.mappings + early.mappings / 50);
 	assert_in_range(late.heap, 0, early.heap + early.heap / 50);
-	assert_in_range(late.resident, 0, early.resident + early.resident / 10);
+	assert_in_range(late.arenas, 0, early.arenas + early.arenas / 50);
+	/* The touched pages of the connections' buffers vary with the load. */
+	assert_in_range(late.resident, 0, early.resident + early.resident / 20);
 }
-
-/* What a server opens on first use and keeps: the journal, and what its threads wait on. */
-#define KEPT_DESCRIPTORS 8
 
 static void test_load(void **state)
 {
@@ -128,6 +148,7 @@ static void test_load(void **state)
 			     .kill_pause_us = duration_ms ? 900000 : 0,
 			     .dice = test_seed() };
 	struct usage before = server_usage(&soak.server), quarters[QUARTERS], after;
+	uint64_t most;
 
 	report("before", &soak, before);
 	gather(&soak);
@@ -136,11 +157,13 @@ static void test_load(void **state)
 		report(temp_text("quarter %d", i + 1), &soak, quarters[i]);
 	}
 	dismiss(&soak);
-	after = await_descriptors(&soak, before.descriptors + KEPT_DESCRIPTORS);
+	most = before.descriptors + kept_descriptors(&soak);
+	after = await_descriptors(&soak, most);
 	report("after", &soak, after);
-	assert_in_range(after.descriptors, 0, before.descriptors + KEPT_DESCRIPTORS);
-	if (duration_ms)
-		assert_flat(quarters[1], quarters[QUARTERS - 1]);
+	assert_in_range(after.descriptors, 0, most);
+	/* The first quarter is the warm-up, in which connections reach their usual age. */
+	for (int i = 2; duration_ms && i < QUARTERS; i++)
+		assert_flat(quarters[1], quarters[i]);
 	measured_server_stop(&soak.server);
 }
 

@@ -33,15 +33,19 @@ static uint64_t count_lines(const char *path)
 	return count;
 }
 
-static uint64_t resident_bytes(void)
+enum statm_field { RESIDENT = 1, SHARED };
+
+static uint64_t statm_bytes(enum statm_field field)
 {
 	FILE *file = fopen("/proc/self/statm", "re");
-	char line[128];
+	char line[128], *at = line;
 
 	assert_non_null(file);
 	assert_non_null(fgets(line, sizeof(line), file));
 	fclose(file);
-	return strtoull(line + strcspn(line, " "), NULL, 10) * (unsigned)getpagesize();
+	for (unsigned i = 0; i < field; i++)
+		at += strcspn(at, " ") + 1;
+	return strtoull(at, NULL, 10) * (unsigned)getpagesize();
 }
 
 struct usage own_usage(void)
@@ -54,8 +58,10 @@ struct usage own_usage(void)
 		.descriptors = count_entries("/proc/self/fd"),
 		.threads = count_entries("/proc/self/task"),
 		.mappings = count_lines("/proc/self/maps"),
-		.resident = resident_bytes(),
+		.resident = statm_bytes(RESIDENT),
+		.shared = statm_bytes(SHARED),
 		.heap = heap.uordblks + heap.hblkhd,
+		.arenas = heap.arena + heap.hblkhd,
 		.cpu_us = (uint64_t)(cpu.tv_sec * 1000000 + cpu.tv_nsec / 1000),
 	};
 }
@@ -87,6 +93,7 @@ static void serve(struct peer *test, const void *directory)
 	struct yd_server *server;
 
 	raise_file_limit();
+	mallopt(M_ARENA_MAX, 1); /* as `yonder serve` does */
 	setenv("YONDER_LINK", "auto", 1);
 	assert_ok(yd_server_start(
 		listen_address(),

@@ -12,7 +12,8 @@
 
 struct usage {
 	uint64_t descriptors, threads, mappings;
-	uint64_t resident, heap; /* bytes */
+	uint64_t resident, shared; /* bytes; the second is a part of the first */
+	uint64_t heap, arenas;	   /* bytes that malloc() has given out, and that it has mapped */
 	uint64_t cpu_us;
 };
 
