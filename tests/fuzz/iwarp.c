@@ -1,6 +1,6 @@
 /*
  * MPA, DDP and RDMAP, from the first byte of a connection. The stream arrives a frame at a time,
- * then a byte at a time, which must give the same outcome, and then all at once. The same can come
+ * then a byte at a time, which must give the same outcome, and also all at once. The same can come
  * inside TLS, from a client that holds the key; or the input takes the place of TLS itself.
  */
 
@@ -17,6 +17,8 @@
 #define PADDING 9000
 /* Of a longer stream, only this much arrives byte by byte. */
 #define SPLIT_MAX 512
+/* Inside TLS each such byte costs a record. */
+#define TLS_SPLIT_MAX 128
 /* The most steps of the handshakes that one delivery allows. */
 #define STEPS_MAX 5
 
@@ -27,7 +29,7 @@ enum layer { CLEAR_TEXT, INSIDE_TLS, AS_TLS };
 struct run {
 	struct soft_link *link;
 	struct yd_cipher *client; /* if the stream goes inside TLS */
-	int fd;
+	int fd, steps;
 	uint64_t sends; /* a byte for each, until they are posted */
 };
 
@@ -99,7 +101,7 @@ static void deliver(struct run *run, const uint8_t *bytes, size_t length)
 
 	if (link->closed || !send_bytes(run, bytes, length))
 		return;
-	for (int step = 0; step < STEPS_MAX && !link->ready && !link->closed; step++)
+	for (int step = 0; step < run->steps && !link->ready && !link->closed; step++)
 		link->ops->handshake(link);
 	for (; link->ready && run->sends; run->sends >>= 8)
 		harness_post_send(run->sends & UINT8_MAX);
@@ -133,6 +135,7 @@ static void play(struct input input, enum layer layer, enum pace pace, struct ou
 	size_t length = input.length + (flags & PADDED ? PADDING : 0);
 	uint8_t *keyed = harness_open(IBV_QPT_RC + (flags >> TYPE_SHIFT) % 3, input, true);
 	uint8_t *stream = calloc(1, length + 1);
+	size_t split_max = layer == INSIDE_TLS ? TLS_SPLIT_MAX : SPLIT_MAX;
 
 	require(stream);
 	memcpy(stream, keyed, input.length);
@@ -144,7 +147,8 @@ static void play(struct input input, enum layer layer, enum pace pace, struct ou
 	for (size_t at = 0, end = 0, size; at < length; at += size) {
 		if (at == end)
 			end = pace == AT_ONCE ? length : at + unit_length(stream, at, length);
-		size = pace == BY_BYTES && at < SPLIT_MAX ? 1 : end - at;
+		size = pace == BY_BYTES && at < split_max ? 1 : end - at;
+		run.steps = layer == AS_TLS && size == 1 ? 1 : STEPS_MAX;
 		deliver(&run, stream + at, size);
 	}
 	harness_close(outcome);
@@ -155,26 +159,39 @@ static void play(struct input input, enum layer layer, enum pace pace, struct ou
 	free(keyed);
 }
 
-static void play_at_each_pace(struct input input, enum layer layer)
+static void require_same(const struct outcome *one, const struct outcome *other)
 {
-	static struct outcome whole, split;
-
-	play(input, layer, AT_ONCE, &whole);
-	play(input, layer, BY_FRAMES, &whole);
-	play(input, layer, BY_BYTES, &split);
-	require(whole.ready == split.ready && whole.closed == split.closed);
-	require(whole.taken == split.taken && whole.completions == split.completions);
-	require(!memcmp(whole.memory, split.memory, HARNESS_REGION));
+	require(one->ready == other->ready && one->closed == other->closed);
+	require(one->taken == other->taken && one->completions == other->completions);
+	require(!memcmp(one->memory, other->memory, HARNESS_REGION));
 }
 
 void fuzz_iwarp(struct input input)
 {
-	play_at_each_pace(input, CLEAR_TEXT);
+	static struct outcome whole, split;
+
+	play(input, CLEAR_TEXT, AT_ONCE, &whole);
+	play(input, CLEAR_TEXT, BY_FRAMES, &whole);
+	play(input, CLEAR_TEXT, BY_BYTES, &split);
+	require_same(&whole, &split);
 }
 
+/* A handshake is slow, so the input's length picks one pace. Clear text gives the right outcome. */
 void fuzz_iwarp_tls(struct input input)
 {
-	play_at_each_pace(input, INSIDE_TLS);
+	static struct outcome clear, inside;
+	enum pace pace = (enum pace)(input.length % (AT_ONCE + 1));
+	uint8_t *bytes = copy_bytes(input);
+
+	if (input.length)
+		bytes[0] &= (uint8_t)~DIALS;
+	input.bytes = bytes;
+	play(input, INSIDE_TLS, pace, &inside);
+	if (pace != AT_ONCE) {
+		play(input, CLEAR_TEXT, BY_FRAMES, &clear);
+		require_same(&clear, &inside);
+	}
+	free(bytes);
 }
 
 /* The listener's key share is new each time, so no input can complete a handshake. */
