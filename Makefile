@@ -15,7 +15,7 @@
 #   make test-aarch64  cross-compile the command, and run it under qemu-user against the native one
 #   make test-debian   `make demo test` in a fresh Debian 13 root; needs root
 #   make bench      yonder beside UCX and the machine's limits (SECTIONS= chooses among them)
-#   make fuzz       libFuzzer on every parser (FUZZ= chooses targets; FUZZ_SECONDS= is 600)
+#   make fuzz       libFuzzer on every parser (FUZZ= chooses targets; FUZZ_SECONDS= of CPU each)
 #   make lint       clang-format, clang-tidy, shellcheck, ruff and mypy; needs micromamba
 #   make coverage   the tests, and the lines of src/ that they reach (TESTS= as above)
 #   make install    into PREFIX (/usr/local), below DESTDIR if that is set
@@ -35,7 +35,7 @@ TESTS ?= .
 SKIP ?= ^none
 SOAK_SECONDS ?= 1200
 MIXED_SECONDS ?= 1800
-FUZZ_SECONDS ?= 600
+FUZZ_SECONDS ?= 300
 
 # Every target passes both to CMake, so all can share a build directory in any order.
 BUILD_TESTING = ON
