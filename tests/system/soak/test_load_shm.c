@@ -1,6 +1,7 @@
 /*
  * Many clients on one server, half of them over TCP with TLS, whose processes are killed at random.
- * With YONDER_SOAK_SECONDS there are 1,000 of them, for that long.
+ * With YONDER_SOAK_SECONDS there are 1,000 of them, for that long. Usage takes a few minutes to
+ * level off, so a run of less than ten minutes may fail.
  */
 #include <glob.h>
 #include <inttypes.h>
