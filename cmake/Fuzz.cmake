@@ -1,8 +1,8 @@
 # The targets of tests/fuzz. Every build replays their corpus, and `make fuzz` adds libFuzzer.
 
 target_link_libraries(fuzz_helpers PUBLIC yonder_cli)
-foreach(call clock_gettime getaddrinfo fsync fdatasync syncfs yd_file_durability cli_report
-		nc_ring_push yd_copy_transport_answer yd_copy_transport_check yd_copy_transport_fail yd_copy_transport_receive
+foreach(call clock_gettime getaddrinfo fsync fdatasync syncfs sched_yield yd_file_durability
+		cli_report nc_ring_push yd_copy_transport_answer yd_copy_transport_check yd_copy_transport_fail yd_copy_transport_receive
 		yd_copy_transport_receive_answer yd_copy_transport_release yd_copy_transport_send yd_copy_transport_take)
 	target_link_options(fuzz_helpers INTERFACE LINKER:--wrap=${call} LINKER:-u,__wrap_${call})
 endforeach()

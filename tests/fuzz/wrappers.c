@@ -20,6 +20,12 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
 	return 0;
 }
 
+/* A yield often returns at once, and the wait then spins. The shortest sleep lets others work. */
+int __wrap_sched_yield(void)
+{
+	return nanosleep(&(struct timespec){ .tv_nsec = 1 }, NULL);
+}
+
 int __wrap_getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
 		       struct addrinfo **found)
 {
