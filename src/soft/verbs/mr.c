@@ -167,8 +167,12 @@ static int memory_fd = -1;
 
 static int own_memory_fd(void)
 {
-	if (memory_fd < 0)
+	static pid_t owner; /* _Fork() and clone() run no fork handler */
+
+	if (memory_fd < 0 || owner != getpid()) {
 		memory_fd = YD_NEW_FD(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+		owner = getpid();
+	}
 	return memory_fd;
 }
 
