@@ -363,15 +363,10 @@ static int list_or_play(const struct replay_capture *capture, const char *addres
  */
 static int join_enclosing_run(void)
 {
-	static const char *const names[] = { "YONDER_RUN_NETWORK", "YONDER_RUN_PORT_OFFSET" };
 	const char *link = getenv("YONDER_RUN_LINK"), *network = getenv("YONDER_RUN_NETWORK");
 
-	for (size_t i = 0; i < ARRAY_LEN(names); i++) {
-		const char *text = getenv(names[i]);
-
-		if (text && *text && yd_run_variable_apply(names[i], text))
-			return yd_fail(-EINVAL, "%s: %s", names[i], yd_error_text());
-	}
+	if (network && *network && yd_run_variable_apply("YONDER_RUN_NETWORK", network))
+		return yd_fail(-EINVAL, "YONDER_RUN_NETWORK: %s", yd_error_text());
 	if (!link || !*link)
 		link = network && *network ? "shm" : NULL;
 	return link && setenv("YONDER_LINK", link, 0) ? yd_fail_memory() : 0;

@@ -129,7 +129,7 @@ stop_server
 run_options=(--network job --port-offset 100 --address "$host")
 start_server capture_peer serve "$port" 0
 await_port $((port + 100))
-client "$YONDER" replay client.pcap "$host:$port"
+client "$YONDER" replay client.pcap "$host:$((port + 100))"
 stop_server
 
 replay 1 'no connection 4; the capture has 3' --list --connection 4 both.pcap
