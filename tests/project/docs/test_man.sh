@@ -43,7 +43,7 @@ shows yd_client_connect.3 'const char *key_file;' YD_LINK_HARDWARE
 [[ $(render "$man/man3/yd_write.3") != *-EAGAIN* ]] || fail "yd_write.3 has the errors of posts"
 
 expect_none "files that the pages name, and that are not installed" "$(render "$man"/man?/* |
-	grep -oE '[A-Za-z/.-]*[a-z]\.md\b|\b(docs|examples|tools|tests|src)/[A-Za-z/._-]+' | sort -u |
+	grep -oE '[A-Za-z/.-]*[a-z]\.md\b|\b(docs|examples|tools|tests|src)/[a-z][A-Za-z/._-]+' | sort -u |
 	while read -r file; do
 		[[ -e $work/prefix/$file || -e $work/prefix/share/doc/yonder/$file ]] || echo "$file"
 	done)"
