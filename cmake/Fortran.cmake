@@ -94,5 +94,6 @@ target_link_libraries(yonder_forward_fortran PUBLIC MPI::MPI_Fortran
 	PRIVATE $<BUILD_INTERFACE:yonder_forward>)
 set_target_properties(yonder_forward_fortran PROPERTIES OUTPUT_NAME yonder-forward-fortran
 	INSTALL_RPATH $ORIGIN)
+target_link_options(yonder_forward_fortran PRIVATE LINKER:-z,nodelete) # MPI_Finalize calls back
 yonder_version_library(yonder_forward_fortran cmake/libyonder-forward-fortran.map)
 yonder_publish(yonder_forward_fortran forward_fortran)

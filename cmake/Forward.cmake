@@ -35,7 +35,6 @@ target_include_directories(yonder_forward PRIVATE src)
 target_compile_definitions(yonder_forward PRIVATE _GNU_SOURCE _FILE_OFFSET_BITS=64)
 target_link_libraries(yonder_forward PRIVATE yonder_counted Threads::Threads
 	PUBLIC yonder_shared PkgConfig::yonder_pnetcdf MPI::MPI_C)
-target_link_options(yonder_forward PRIVATE LINKER:-z,nodelete) # MPI_Finalize() calls back
 set_target_properties(yonder_forward PROPERTIES OUTPUT_NAME yonder-forward
 	C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN)
 yonder_version_library(yonder_forward cmake/libyonder-forward.map)

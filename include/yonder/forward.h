@@ -225,7 +225,7 @@ YD_API int yd_forward_close(struct yd_forward_file *file);
 /**
  * yd_forward_finalize() - close the files still open, release the I/O ranks and free @forward
  *
- * MPI_Finalize() does this if the program has not, but can report an error only by ending the job.
+ * Without it the last puts are not written, and the job hangs in MPI_Finalize().
  * Return: 0, or the first error.
  */
 YD_API int yd_forward_finalize(struct yd_forward *forward);

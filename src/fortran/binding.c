@@ -36,6 +36,13 @@ struct section {
 	MPI_Offset size;
 };
 
+/* A compute rank's handle, until it is finalized. */
+struct job {
+	struct job *next;
+	struct yd_forward *forward;
+};
+
+static struct job *jobs;
 static struct file *files;
 static int last_ncid = INT_MAX;
 static _Thread_local char message[512];
@@ -151,6 +158,71 @@ static int read_array(const CFI_cdesc_t *descriptor, struct yd_array *array)
 
 /* ---- Jobs and files ---- */
 
+static void forget_file(struct file **link)
+{
+	struct file *file = *link;
+
+	*link = file->next;
+	free(file);
+}
+
+static struct job **find_job(const struct yd_forward *forward)
+{
+	struct job **link = &jobs;
+
+	while (*link && (*link)->forward != forward)
+		link = &(*link)->next;
+	return link;
+}
+
+int yd_fortran_finalize(struct yd_forward *forward)
+{
+	struct job **job_link = find_job(forward), *job = *job_link;
+
+	if (!job)
+		return NC_NOERR;
+	*job_link = job->next;
+	free(job);
+	for (struct file **link = &files; *link;) {
+		if ((*link)->forward == forward)
+			forget_file(link);
+		else
+			link = &(*link)->next;
+	}
+	return check(yd_forward_finalize(forward));
+}
+
+/*
+ * PnetCDF has no such call, so ported programs forget it, and their I/O ranks would wait for ever.
+ * MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, which calls this.
+ */
+static int finalize_forgotten(MPI_Comm self, int key, void *value, void *state)
+{
+	(void)self, (void)key, (void)value, (void)state;
+	while (jobs)
+		if (yd_fortran_finalize(jobs->forward)) {
+			(void)fprintf(stderr, "yonder_forward: in MPI_Finalize: %s\n", message);
+			MPI_Abort(MPI_COMM_WORLD, 1);
+		}
+	return MPI_SUCCESS;
+}
+
+static int add_job(struct yd_forward *forward)
+{
+	static int key = MPI_KEYVAL_INVALID;
+	struct job *job = malloc(sizeof(*job));
+
+	if (!job)
+		return fail(NC_ENOMEM, "out of memory for a handle");
+	*job = (struct job){ jobs, forward };
+	jobs = job;
+	if (key == MPI_KEYVAL_INVALID) {
+		MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize_forgotten, &key, NULL);
+		MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+	}
+	return NC_NOERR;
+}
+
 int yd_fortran_init(int comm, int io_ranks, const int *ring_size, const char *link,
 		    const int *timeout_ms, const char *interface, int *compute,
 		    struct yd_forward **forward)
@@ -178,26 +250,7 @@ int yd_fortran_init(int comm, int io_ranks, const int *ring_size, const char *li
 	*compute = MPI_Comm_c2f(split);
 	if (status && options.link == link_count)
 		return fail(status, "link is \"auto\", \"shm\", \"tcp\" or \"hardware\"");
-	return status;
-}
-
-static void forget_file(struct file **link)
-{
-	struct file *file = *link;
-
-	*link = file->next;
-	free(file);
-}
-
-int yd_fortran_finalize(struct yd_forward *forward)
-{
-	for (struct file **link = &files; *link;) {
-		if ((*link)->forward == forward)
-			forget_file(link);
-		else
-			link = &(*link)->next;
-	}
-	return check(yd_forward_finalize(forward));
+	return status || !*forward ? status : add_job(*forward);
 }
 
 /* Creates the file, or with a NULL @mode opens it. */
@@ -206,7 +259,7 @@ static int add_file(struct yd_forward *forward, const char *path, const int *mod
 	struct file *file;
 	int status;
 
-	if (!forward)
+	if (!*find_job(forward))
 		return fail(NC_EINVAL, "files are for compute ranks, between yd_forward_init and "
 				       "yd_forward_finalize");
 	file = malloc(sizeof(*file));

@@ -153,8 +153,6 @@ int yd_forward_finalize(struct yd_forward *forward)
 	for (size_t i = 0; i < YD_FORWARD_FILES_MAX; i++)
 		yd_forward_error_save(&first, yd_forward_close(forward->files[i]));
 	yd_forward_error_save(&first, yd_ring_command(&forward->ring, msg, NULL, 0, &records));
-	if (forward->unfinalized)
-		*forward->unfinalized = NULL;
 	yd_context_destroy(forward->context);
 	free(forward);
 	return yd_forward_error_raise(&first);

@@ -386,36 +386,6 @@ static int run_setup_steps(struct setup *setup, int rc)
 	return error.status ? error.status : rc;
 }
 
-/* Without this, the I/O ranks would wait for ever, and the last puts would stay in the ring. */
-static int finalize_if_forgotten(MPI_Comm self, int key, void *value, void *unused)
-{
-	struct yd_forward **unfinalized = value;
-	int rc = yd_forward_finalize(*unfinalized);
-
-	(void)self, (void)key, (void)unused;
-	free(unfinalized);
-	if (rc) {
-		(void)fprintf(stderr, "yonder-forward: in MPI_Finalize: %s\n",
-			      yd_forward_last_error());
-		MPI_Abort(MPI_COMM_WORLD, 1);
-	}
-	return MPI_SUCCESS;
-}
-
-/* MPI_Finalize() begins by deleting the attributes of MPI_COMM_SELF. */
-static void hook_mpi_finalize(struct yd_forward *forward)
-{
-	int key;
-
-	forward->unfinalized = malloc(sizeof(struct yd_forward *));
-	if (!forward->unfinalized)
-		return;
-	*forward->unfinalized = forward;
-	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize_if_forgotten, &key, NULL);
-	MPI_Comm_set_attr(MPI_COMM_SELF, key, forward->unfinalized);
-	MPI_Comm_free_keyval(&key);
-}
-
 static int take_role(struct setup *setup, MPI_Comm *compute, struct yd_forward **forward)
 {
 	MPI_Comm own;
@@ -430,7 +400,6 @@ static int take_role(struct setup *setup, MPI_Comm *compute, struct yd_forward *
 		yd_collective_reduce(setup->comm, &(int){ 0 }, 1, MPI_INT, MPI_MAX);
 	if (!is_io_rank(setup)) {
 		setup->forward->context = setup->server.context;
-		hook_mpi_finalize(setup->forward);
 		*compute = own;
 		*forward = setup->forward;
 		setup->server.context = NULL;

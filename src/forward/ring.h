@@ -16,8 +16,7 @@ struct yd_ring {
 struct yd_forward {
 	struct yd_context *context;
 	struct yd_ring ring;
-	uint32_t revision;		 /* the lowest among the job's ranks */
-	struct yd_forward **unfinalized; /* what MPI_Finalize() finds, or NULL */
+	uint32_t revision; /* the lowest among the job's ranks */
 	struct yd_forward_file *files[YD_FORWARD_FILES_MAX];
 };
 

@@ -526,12 +526,6 @@ static void lose_compute_rank(void)
 	expect(yd_forward_finalize(forward), -ECONNRESET);
 }
 
-/* The script checks the file, which only MPI_Finalize() closes. */
-static void forget_to_finalize(void)
-{
-	ok(put_row(begin("forgotten.nc"), LENGTH));
-}
-
 static int is_io_rank(int io_ranks)
 {
 	return (rank_in(MPI_COMM_WORLD) + 1) % (size_of(MPI_COMM_WORLD) / io_ranks) == 0;
@@ -565,8 +559,6 @@ int main(int argc, char **argv)
 		row[i] = rank * LENGTH + i + 1;
 	if (!strcmp(argv[1], "compute_killed"))
 		lose_compute_rank();
-	else if (!strcmp(argv[1], "forgotten"))
-		forget_to_finalize();
 	else if (loss)
 		lose_victim(loss);
 	else

@@ -58,9 +58,6 @@ program fortran_model
     OK(nf90mpi_close(ncid))
     call first_run()
     call restart()
-#ifdef FORWARDED
-    OK(yd_forward_finalize(forward))
-#endif
   end if
   call MPI_Finalize(error)
 
@@ -353,7 +350,11 @@ contains
 #ifndef FORWARDED
     OK(nf90mpi_enddef(ncid))
 #endif
+    call write_record(records + 2)
+    ! With forwarding, MPI_Finalize must do what the program has forgotten.
+#ifndef FORWARDED
     OK(nf90mpi_close(ncid))
+#endif
   end subroutine restart
 
 end program fortran_model

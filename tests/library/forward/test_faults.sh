@@ -25,8 +25,6 @@ mkdir small
 mount -n -t tmpfs -o size=256k small small
 echo "This is text, and longer than any signature of a netCDF file." >text.nc
 run_scenario errors 4 2
-"${mpirun[@]}" -n 3 "$programs/faults" forgotten 1
-cmp <(ncdump -v fixed forgotten.nc | sed '1,/^data:/d' | grep -oE '[0-9]+') <(seq $((2 * 65536)))
 # Without this option, mpirun itself ends the job when a rank dies.
 run_scenario killed 4 2 --enable-recovery
 run_scenario compute_killed 2 1 --enable-recovery
