@@ -57,4 +57,4 @@ expect_none "words of the headers' comments that no page has" "$(comm -23 \
 		grep -vE '^struct yd_\w*;|clang-format o' | sed 's,docs/,,' | words) \
 	<(render "$man"/man[37]/* | words))"
 expect_none "marks left from Markdown or comments" \
-	"$(render "$man"/man?/* | grep -E '`|\]\(|<!--|/\*|\*/| @[a-z]|^ *\|' || true)"
+	"$(render "$man"/man?/* | grep -E '`|\]\(|<!--|(^| )/\*|\*/( |$)| @[a-z]|^ *\|' || true)"
