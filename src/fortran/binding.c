@@ -209,17 +209,16 @@ static int finalize_forgotten(MPI_Comm self, int key, void *value, void *state)
 
 static int add_job(struct yd_forward *forward)
 {
-	static int key = MPI_KEYVAL_INVALID;
 	struct job *job = malloc(sizeof(*job));
+	int key;
 
 	if (!job)
 		return fail(NC_ENOMEM, "out of memory for a handle");
 	*job = (struct job){ jobs, forward };
 	jobs = job;
-	if (key == MPI_KEYVAL_INVALID) {
-		MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize_forgotten, &key, NULL);
-		MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
-	}
+	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize_forgotten, &key, NULL);
+	MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+	MPI_Comm_free_keyval(&key); /* it lasts as long as the attribute */
 	return NC_NOERR;
 }
 
