@@ -69,11 +69,11 @@ static void dismiss(struct soak *soak)
 static void report(const char *when, const struct soak *soak, struct usage usage)
 {
 	printf("%-9s %8" PRIu64 " operations %5" PRIu64 " kills | %5" PRIu64
-	       " descriptors %3" PRIu64 " threads %5" PRIu64 " mappings %7" PRIu64
+	       " descriptors %3" PRIu64 " threads %5" PRIu64 " MiB of addresses %7" PRIu64
 	       " KiB resident (%" PRIu64 " shared) %7" PRIu64 " KiB heap (%" PRIu64 " mapped)\n",
 	       when, soak->operations, soak->kills, usage.descriptors, usage.threads,
-	       usage.mappings, usage.resident / KIB, usage.shared / KIB, usage.heap / KIB,
-	       usage.arenas / KIB);
+	       usage.address_space / MIB, usage.resident / KIB, usage.shared / KIB,
+	       usage.heap / KIB, usage.arenas / KIB);
 }
 
 /* Kills for a time, and at least twice. Gives the mean of the server's usage. */
@@ -91,15 +91,15 @@ static struct usage churn(struct soak *soak, int64_t duration_ms)
 		usage = server_usage(&soak->server);
 		sum.descriptors += usage.descriptors;
 		sum.threads += usage.threads;
-		sum.mappings += usage.mappings;
+		sum.address_space += usage.address_space;
 		sum.resident += usage.resident;
 		sum.shared += usage.shared;
 		sum.heap += usage.heap;
 		sum.arenas += usage.arenas;
 	}
-	return (struct usage){ sum.descriptors / samples, sum.threads / samples,
-			       sum.mappings / samples,	  sum.resident / samples,
-			       sum.shared / samples,	  sum.heap / samples,
+	return (struct usage){ sum.descriptors / samples,   sum.threads / samples,
+			       sum.address_space / samples, sum.resident / samples,
+			       sum.shared / samples,	    sum.heap / samples,
 			       sum.arenas / samples };
 }
 
@@ -132,7 +132,7 @@ static struct usage await_descriptors(const struct soak *soak, uint64_t most)
 static void assert_flat(struct usage early, struct usage late)
 {
 	assert_in_range(late.descriptors, 0, early.descriptors + early.descriptors / 50);
-	assert_in_range(late.mappings, 0, early.mappings + early.mappings / 50);
+	assert_in_range(late.address_space, 0, early.address_space + early.address_space / 100);
 	assert_in_range(late.heap, 0, early.heap + early.heap / 50);
 	assert_in_range(late.arenas, 0, early.arenas + early.arenas / 50);
 	/* The touched pages of the connections' buffers vary with the load. */

@@ -21,19 +21,7 @@ static uint64_t count_entries(const char *path)
 	return count;
 }
 
-static uint64_t count_lines(const char *path)
-{
-	FILE *file = fopen(path, "re");
-	uint64_t count = 0;
-
-	assert_non_null(file);
-	for (int c; (c = getc_unlocked(file)) != EOF;)
-		count += c == '\n';
-	fclose(file);
-	return count;
-}
-
-enum statm_field { RESIDENT = 1, SHARED };
+enum statm_field { MAPPED, RESIDENT, SHARED };
 
 static uint64_t statm_bytes(enum statm_field field)
 {
@@ -57,7 +45,7 @@ struct usage own_usage(void)
 	return (struct usage){
 		.descriptors = count_entries("/proc/self/fd"),
 		.threads = count_entries("/proc/self/task"),
-		.mappings = count_lines("/proc/self/maps"),
+		.address_space = statm_bytes(MAPPED),
 		.resident = statm_bytes(RESIDENT),
 		.shared = statm_bytes(SHARED),
 		.heap = heap.uordblks + heap.hblkhd,

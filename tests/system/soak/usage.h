@@ -11,7 +11,8 @@
 #define MIB ((uint64_t)1 << 20)
 
 struct usage {
-	uint64_t descriptors, threads, mappings;
+	uint64_t descriptors, threads;
+	uint64_t address_space; /* a count of mappings would vary with how the kernel merges them */
 	uint64_t resident, shared; /* bytes; the second is a part of the first */
 	uint64_t heap, arenas;	   /* bytes that malloc() has given out, and that it has mapped */
 	uint64_t cpu_us;
