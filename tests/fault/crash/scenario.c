@@ -229,6 +229,8 @@ static void await_posted(struct session *session)
 
 static int release_commit(struct session *session)
 {
+	if (!session->second_queue) /* a disk error came before the commit could be held */
+		return -ENOTCONN;
 	disk_hold_syncs(NULL);
 	await_commit(session, session->second_queue);
 	assert_ok(yd_client_close(session->second_client));
