@@ -100,10 +100,16 @@ int yd_client_post_rename(struct yd_client *client, const char *name, const char
 	return move(client, name, new_name, flags, &tag);
 }
 
-int yd_client_post_remove_unlocked(struct yd_client *client, const char *name, uint64_t tag)
+/* A rename to no name is a removal that heeds locks. */
+static int remove_unlocked(struct yd_client *client, const char *name, const uint64_t *tag)
 {
 	return send_request(client, (struct yd_request){ .type = YD_REQUEST_RENAME }, name, "",
-			    &tag);
+			    tag);
+}
+
+int yd_client_post_remove_unlocked(struct yd_client *client, const char *name, uint64_t tag)
+{
+	return remove_unlocked(client, name, &tag);
 }
 
 /* ---- Removing a tree ---- */
@@ -122,17 +128,11 @@ struct removal {
 	struct yd_saved_error first_problem;
 };
 
-static int request_removal(struct yd_client *client, const char *name)
-{
-	return send_request(client, (struct yd_request){ .type = YD_REQUEST_RENAME }, name, "",
-			    NULL);
-}
-
 /* Fails only if no other name could be removed either. */
 static int remove_name(struct removal *removal, const char *name)
 {
 	struct yd_conn *conn;
-	int rc = request_removal(removal->client, name);
+	int rc = remove_unlocked(removal->client, name, NULL);
 
 	/* A directory that an earlier problem has left occupied is no further problem. */
 	if (!rc || rc == -ENOENT || (rc == -EISDIR && removal->first_problem.status))
@@ -151,10 +151,9 @@ static int remove_or_defer(void *context, const struct yd_listing_entry *entry)
 	struct removal *removal = context;
 	struct directory *directory;
 
-	/* A listing leaves out a directory above the key's prefix. The server says why that stays.
-	 */
+	/* A listing omits a directory above the key's prefix. The server says why it stays. */
 	if (!removal->found && *removal->path && entry->name_length > strlen(removal->path) + 1 &&
-	    request_removal(removal->client, removal->path) == -EACCES)
+	    remove_unlocked(removal->client, removal->path, NULL) == -EACCES)
 		return -EACCES;
 	removal->found = true;
 	if (entry->name[entry->name_length - 1] != '/')
