@@ -6,6 +6,16 @@
 #define TESTS_PER_SLEEP 16 /* each advances a collective by at most one step */
 #define SLEEP_MIN_NS 20000
 #define SLEEP_MAX_NS 2000000
+#define UNLIKELY_TAG 31013
+
+/* MPICH advances the network only for a probe that finds nothing, and not on MPI_COMM_SELF. */
+void yd_collective_progress(void)
+{
+	int rank, found;
+
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Iprobe(rank, UNLIKELY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+}
 
 void yd_collective_reduce(MPI_Comm comm, void *values, int count, MPI_Datatype type, MPI_Op op)
 {
@@ -25,6 +35,7 @@ void yd_collective_reduce(MPI_Comm comm, void *values, int count, MPI_Datatype t
 			delay.tv_nsec *= 2;
 	}
 	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	yd_collective_progress();
 }
 
 int yd_collective_error(MPI_Comm comm, struct yd_forward_error *error)

@@ -4,6 +4,12 @@
 
 #include "forward/error.h"
 
+/*
+ * Lets MPI advance. MPICH may end a collective with a message unsent, and sends it only during a
+ * later call. So a rank repeats this while it waits outside MPI.
+ */
+void yd_collective_progress(void);
+
 /* Reduces @values in place. */
 void yd_collective_reduce(MPI_Comm comm, void *values, int count, MPI_Datatype type, MPI_Op op);
 

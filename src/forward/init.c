@@ -392,12 +392,7 @@ static int take_role(struct setup *setup, MPI_Comm *compute, struct yd_forward *
 	int rc;
 
 	MPI_Comm_split(setup->comm, is_io_rank(setup), setup->rank, &own);
-	/*
-	 * MPICH may return with a message unsent, while it still connects to a peer, and sends it
-	 * only during a later call. So no rank stops calling MPI until all have split.
-	 */
-	if (setup->forward->revision)
-		yd_collective_reduce(setup->comm, &(int){ 0 }, 1, MPI_INT, MPI_MAX);
+	yd_collective_progress();
 	if (!is_io_rank(setup)) {
 		setup->forward->context = setup->server.context;
 		*compute = own;

@@ -19,6 +19,8 @@
 #include <string.h>
 #include <yonder/channel.h>
 
+#include "base/clock.h"
+#include "forward/collective.h"
 #include "forward/writer.h"
 
 #define EVENTS_MAX 64
@@ -61,8 +63,8 @@ static void send_msg(struct yd_io_peer *peer, enum yd_forward_msg_kind kind, uin
 	(void)yd_channel_send(peer->channel, &msg, sizeof(msg));
 }
 
-static void send_error(struct yd_io_peer *peer, enum yd_forward_msg_kind kind, uint64_t value,
-		       const struct yd_forward_error *error)
+static void send_status(struct yd_io_peer *peer, enum yd_forward_msg_kind kind, uint64_t value,
+			const struct yd_forward_error *error)
 {
 	const struct yd_forward_reply message = { { .kind = kind, .value = value }, *error };
 
@@ -128,19 +130,17 @@ static bool handle_io_rank_msg(struct io_state *state, struct yd_io_peer *peer,
 static bool receive(struct io_state *state, struct yd_io_peer *peer)
 {
 	struct yd_forward_msg *msg;
+	const char *cause;
 	size_t length;
 
 	if (peer->command || yd_channel_peek(peer->channel, 0, &length))
 		return false;
-	msg = malloc(length + 1);
-	if (!msg)
-		fail_peer(state, peer, "out of memory for its message");
-	else if (yd_channel_recv(peer->channel, length, 0, msg, &length))
-		fail_peer(state, peer, yd_last_error());
-	else if (length < sizeof(*msg) ||
-		 !(peer->ring ? handle_compute_rank_msg(state, peer, &msg, length - sizeof(*msg))
+	cause = yd_forward_msg_receive(peer->channel, length, &msg);
+	if (cause)
+		fail_peer(state, peer, cause);
+	else if (!(peer->ring ? handle_compute_rank_msg(state, peer, &msg, length - sizeof(*msg))
 			      : handle_io_rank_msg(state, peer, msg, length)))
-		fail_peer(state, peer, "it sent a malformed message");
+		fail_peer(state, peer, YD_FORWARD_MALFORMED);
 	free(msg);
 	return true;
 }
@@ -262,7 +262,8 @@ static void finish_command(struct io_state *state)
 
 	for_each_peer(peer, state)
 		if (peer->ring && kind != YD_FORWARD_FILL_RECORD)
-			send_error(peer, YD_FORWARD_REPLY, (uint64_t)round->records, &round->error);
+			send_status(peer, YD_FORWARD_REPLY, (uint64_t)round->records,
+				    &round->error);
 	if (kind == YD_FORWARD_OPEN && !round->error.status)
 		send_schema(state);
 	for_each_peer(peer, state) {
@@ -336,7 +337,7 @@ static void *run_puller(void *argument)
 	}
 	for_each_peer(peer, state) {
 		if (state->failure.status)
-			send_error(peer, YD_FORWARD_LOST, 0, &state->failure);
+			send_status(peer, YD_FORWARD_LOST, 0, &state->failure);
 		else if (!peer->ring)
 			send_msg(peer, YD_FORWARD_BYE, 0);
 	}
@@ -347,11 +348,22 @@ static void *run_puller(void *argument)
 	return NULL;
 }
 
+/* Another rank may still need this one's part in the last collective. */
+static void await_round(struct io_state *state)
+{
+	for (uint64_t delay = YD_MS;; delay = delay < YD_SECOND / 2 ? 2 * delay : YD_SECOND) {
+		const struct timespec until = yd_timespec(yd_clock_ns(CLOCK_REALTIME) + delay);
+
+		if (!sem_timedwait(&state->start, &until))
+			return;
+		yd_collective_progress();
+	}
+}
+
 static void run_writer(struct io_state *state)
 {
 	for (;;) {
-		if (sem_wait(&state->start))
-			continue;
+		await_round(state);
 		if (atomic_load(&state->stopping))
 			return;
 		yd_writer_round(&state->writer, &state->round);

@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <yonder/channel.h>
 
 #include "forward/error.h"
 
@@ -96,6 +97,23 @@ static inline struct yd_forward_msg *yd_forward_msg_create(struct yd_forward_msg
 	if (message && length)
 		memcpy(message + 1, body, length);
 	return message;
+}
+
+#define YD_FORWARD_MALFORMED "it sent a malformed message"
+
+/*
+ * Receives the waiting message, whose @length a peek gave. Returns NULL, or why its sender counts
+ * as lost. The caller frees @out in both cases.
+ */
+static inline const char *yd_forward_msg_receive(struct yd_channel *channel, size_t length,
+						 struct yd_forward_msg **out)
+{
+	*out = malloc(length + 1);
+	if (!*out)
+		return "out of memory for its message";
+	if (yd_channel_recv(channel, length, 0, *out, &length))
+		return yd_last_error();
+	return length < sizeof(**out) ? YD_FORWARD_MALFORMED : NULL;
 }
 
 static inline size_t yd_padded(size_t bytes)

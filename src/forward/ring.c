@@ -6,6 +6,8 @@
 #include <string.h>
 #include <yonder/channel.h>
 
+#include "forward/collective.h"
+
 /* Waking the I/O rank costs more than a small put, so puts are announced in eighths of the ring. */
 #define ANNOUNCEMENTS_PER_LAP 8
 #define PROGRESS_MS 2 /* between calls into MPI during a wait */
@@ -59,7 +61,7 @@ static int receive_msg(struct yd_ring *ring, int timeout_ms, struct yd_forward_r
 		ring->lost = reply->error;
 		return yd_forward_error_raise(&ring->lost);
 	}
-	return fail_ring(ring, "it sent a malformed message");
+	return fail_ring(ring, YD_FORWARD_MALFORMED);
 }
 
 /* Whether this thread may call MPI now, whatever the program's other threads do. */
@@ -83,12 +85,11 @@ static bool may_call_mpi(void)
  */
 static int await_msg(struct yd_ring *ring, struct yd_forward_reply *reply)
 {
-	int rc, timeout_ms = may_call_mpi() ? PROGRESS_MS : -1, found;
+	int rc, timeout_ms = may_call_mpi() ? PROGRESS_MS : -1;
 
 	while ((rc = receive_msg(ring, timeout_ms, reply)) == -EAGAIN)
 		if (timeout_ms == PROGRESS_MS)
-			MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found,
-				   MPI_STATUS_IGNORE);
+			yd_collective_progress();
 	return rc;
 }
 
@@ -218,6 +219,7 @@ int yd_ring_command(struct yd_ring *ring, struct yd_forward_msg msg, const void 
 int yd_ring_receive_schema(struct yd_ring *ring, struct yd_forward_msg **out, size_t *body_length)
 {
 	struct yd_forward_msg *msg;
+	const char *cause;
 	size_t length;
 	int rc;
 
@@ -226,16 +228,10 @@ int yd_ring_receive_schema(struct yd_ring *ring, struct yd_forward_msg **out, si
 	while (rc == -EAGAIN);
 	if (rc)
 		return fail_ring(ring, yd_last_error());
-	msg = malloc(length + 1);
-	if (!msg)
-		rc = fail_ring(ring, "out of memory for its message");
-	else if (yd_channel_recv(ring->channel, length, 0, msg, &length))
-		rc = fail_ring(ring, yd_last_error());
-	else if (length < sizeof(*msg) || msg->kind != YD_FORWARD_SCHEMA)
-		rc = fail_ring(ring, "it sent a malformed message");
-	if (rc) {
+	cause = yd_forward_msg_receive(ring->channel, length, &msg);
+	if (cause || msg->kind != YD_FORWARD_SCHEMA) {
 		free(msg);
-		return rc;
+		return fail_ring(ring, cause ? cause : YD_FORWARD_MALFORMED);
 	}
 	*out = msg;
 	*body_length = length - sizeof(*msg);

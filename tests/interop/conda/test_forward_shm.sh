@@ -16,10 +16,12 @@ build() {
 	MAKEFLAGS='' quietly make -f CMakeFiles/"$1".dir/build.make CMakeFiles/"$1".dir/depend
 	MAKEFLAGS='' quietly make --jobs "$(nproc)" "$1/fast"
 }
-for target in yonder_forward forward_writer forward_model example_heat yonder_fortran_objects \
+for target in yonder_forward forward_{writer,model,faults} example_heat yonder_fortran_objects \
 	yonder_forward_fortran forward_fortran_{direct,forwarded,refusals}; do
 	build "$target"
 done
 matches "$(ldd tests/forward/writer)" "libmpi\.so[.0-9]* => $mpich/"
 
-ctest --parallel "$(nproc)" -R '^forward/(equal|model|heat|hosts|fortran:)' --no-tests=error --output-on-failure
+# MPICH ends a job that loses a rank, so only one scenario of the faults runs.
+YONDER_TEST_FILTER=errors ctest --parallel "$(nproc)" --no-tests=error --output-on-failure \
+	-R '^forward/(equal|model|heat|hosts|fortran:|faults:shm)'

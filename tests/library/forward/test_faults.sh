@@ -7,6 +7,8 @@ source "$(dirname "$0")/lib.sh"
 run_scenario() {
 	local job line passed=0
 
+	# shellcheck disable=SC2053 # the filter is a pattern
+	[[ $1 == ${YONDER_TEST_FILTER:-*} ]] || return 0
 	exec 3< <(exec "${mpirun[@]}" "${@:4}" -n $(($2 + $3)) "$programs/faults" "$1" "$3" 2>&1)
 	job=$!
 	while ((passed < $2)) && read -r line <&3; do
