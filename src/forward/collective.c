@@ -7,6 +7,7 @@
 #define SLEEP_MIN_NS 20000
 #define SLEEP_MAX_NS 2000000
 #define UNLIKELY_TAG 31013
+#define UNSENT_MAX 64 /* more than a collective's tree has levels; a probe may send only one */
 
 /* MPICH advances the network only for a probe that finds nothing, and not on MPI_COMM_SELF. */
 void yd_collective_progress(void)
@@ -15,6 +16,12 @@ void yd_collective_progress(void)
 
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Iprobe(rank, UNLIKELY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+}
+
+void yd_collective_flush(void)
+{
+	for (int i = 0; i < UNSENT_MAX; i++)
+		yd_collective_progress();
 }
 
 void yd_collective_reduce(MPI_Comm comm, void *values, int count, MPI_Datatype type, MPI_Op op)
@@ -35,7 +42,6 @@ void yd_collective_reduce(MPI_Comm comm, void *values, int count, MPI_Datatype t
 			delay.tv_nsec *= 2;
 	}
 	MPI_Wait(&request, MPI_STATUS_IGNORE);
-	yd_collective_progress();
 }
 
 int yd_collective_error(MPI_Comm comm, struct yd_forward_error *error)

@@ -10,6 +10,9 @@
  */
 void yd_collective_progress(void);
 
+/* Sends what the last collective left, before a wait during which this rank cannot call MPI. */
+void yd_collective_flush(void);
+
 /* Reduces @values in place. */
 void yd_collective_reduce(MPI_Comm comm, void *values, int count, MPI_Datatype type, MPI_Op op);
 

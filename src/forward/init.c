@@ -312,6 +312,7 @@ static int connect_ranks(struct setup *setup)
 	MPI_Request request;
 
 	yd_collective_reduce(setup->comm, setup->ports, setup->ranks, MPI_INT, MPI_MAX);
+	yd_collective_flush();
 	rc = connect_upstream(setup);
 	failed = rc != 0;
 	MPI_Iallreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, setup->comm, &request);
@@ -392,7 +393,7 @@ static int take_role(struct setup *setup, MPI_Comm *compute, struct yd_forward *
 	int rc;
 
 	MPI_Comm_split(setup->comm, is_io_rank(setup), setup->rank, &own);
-	yd_collective_progress();
+	yd_collective_flush();
 	if (!is_io_rank(setup)) {
 		setup->forward->context = setup->server.context;
 		*compute = own;

@@ -22,6 +22,5 @@ for target in yonder_forward forward_{writer,model,faults} example_heat yonder_f
 done
 matches "$(ldd tests/forward/writer)" "libmpi\.so[.0-9]* => $mpich/"
 
-# MPICH ends a job that loses a rank, so only one scenario of the faults runs.
-YONDER_TEST_FILTER=errors ctest --parallel "$(nproc)" --no-tests=error --output-on-failure \
+ctest --parallel "$(nproc)" --no-tests=error --output-on-failure \
 	-R '^forward/(equal|model|heat|hosts|fortran:|faults:shm)'

@@ -7,8 +7,6 @@ source "$(dirname "$0")/lib.sh"
 run_scenario() {
 	local job line passed=0
 
-	# shellcheck disable=SC2053 # the filter is a pattern
-	[[ $1 == ${YONDER_TEST_FILTER:-*} ]] || return 0
 	exec 3< <(exec "${mpirun[@]}" "${@:4}" -n $(($2 + $3)) "$programs/faults" "$1" "$3" 2>&1)
 	job=$!
 	while ((passed < $2)) && read -r line <&3; do
@@ -27,6 +25,8 @@ mkdir small
 mount -n -t tmpfs -o size=256k small small
 echo "This is text, and longer than any signature of a netCDF file." >text.nc
 run_scenario errors 4 2
+# MPICH's mpirun has no way to keep a job running after a rank is killed.
+[[ $(mpirun --version) != HYDRA* ]] || exit 0
 # Without this option, mpirun itself ends the job when a rank dies.
 run_scenario killed 4 2 --enable-recovery
 run_scenario compute_killed 2 1 --enable-recovery
