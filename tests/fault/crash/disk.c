@@ -17,6 +17,7 @@ static unsigned faults;
 static atomic_int nodes_made;
 static pthread_cond_t hold_changed = PTHREAD_COND_INITIALIZER;
 static int held_node;
+static struct yd_queue *hold_queue;
 static bool holding;
 
 static void unlock(pthread_mutex_t **held)
@@ -494,19 +495,19 @@ int yd_file_pace_writeback(int fd)
 	return 0;
 }
 
-void disk_hold_syncs(const char *path)
+void disk_hold_syncs(const char *path, struct yd_queue *queue)
 {
 	LOCK_UNTIL_RETURN();
 	held_node = path ? resolve(path) : 0;
+	hold_queue = queue;
 	holding = false;
 	pthread_cond_broadcast(&hold_changed);
 }
 
-void disk_await_held_sync(void)
+bool disk_holds_sync(void)
 {
 	LOCK_UNTIL_RETURN();
-	while (!holding)
-		pthread_cond_wait(&hold_changed, &mutex);
+	return holding;
 }
 
 int disk_sync(int fd, const struct sync_site *site)
@@ -516,7 +517,7 @@ int disk_sync(int fd, const struct sync_site *site)
 
 	while (node_of(fd) == held_node) {
 		holding = true;
-		pthread_cond_broadcast(&hold_changed);
+		yd_queue_wake(hold_queue);
 		pthread_cond_wait(&hold_changed, &mutex);
 	}
 	rc = next_status();

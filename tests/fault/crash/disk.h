@@ -52,9 +52,9 @@ void disk_use(struct disk *disk, struct fault fault);
 size_t disk_position(void);
 unsigned disk_faults(void);
 
-/* Makes syncs of the file at @path wait, until this is called with NULL. */
-void disk_hold_syncs(const char *path);
-void disk_await_held_sync(void);
+/* Makes syncs of the file at @path wake @queue and wait, until this is called with NULL. */
+void disk_hold_syncs(const char *path, struct yd_queue *queue);
+bool disk_holds_sync(void);
 
 /* Fills @buffer from the file at @path, and gives the file's length, or -1 if there is none. */
 int64_t disk_load(const char *path, size_t capacity, void *buffer);

@@ -115,10 +115,43 @@ static int replace_file(struct session *session, const struct yd_change *change,
 	return rc ? rc : yd_file_sync(root);
 }
 
+static void close_second_client(struct session *session)
+{
+	assert_ok(yd_client_close(session->second_client));
+	assert_ok(yd_queue_destroy(session->second_queue));
+	session->second_queue = NULL;
+}
+
+/* Polls once, before @end. A held sync wakes the queue, so there may be no event. */
+static bool poll_done(struct yd_queue *queue, int64_t end, struct yd_event *event)
+{
+	size_t count = 0;
+
+	assert_true(now_ms() < end);
+	assert_ok(yd_queue_poll(queue, 1, WAIT_LIMIT_MS, event, &count));
+	return count && event->type == YD_EVENT_DONE;
+}
+
+/* A disk error may end the commit before it reaches the sync. */
+static int await_held_sync(struct yd_queue *queue)
+{
+	int64_t end = now_ms() + WAIT_LIMIT_MS;
+	struct yd_event event;
+
+	while (!disk_holds_sync()) {
+		if (poll_done(queue, end, &event)) {
+			assert_int_not_equal(event.status, 0);
+			return event.status;
+		}
+	}
+	return 0;
+}
+
 static int hold_commit(struct session *session, size_t index, size_t count)
 {
 	const struct span *spans = session->scenario->steps[index].spans;
 	char address[YD_ADDRESS_MAX];
+	int rc = 0;
 
 	assert_ok(yd_server_address(session->server, address));
 	assert_ok(yd_queue_create(session->context, &session->second_queue));
@@ -126,13 +159,19 @@ static int hold_commit(struct session *session, size_t index, size_t count)
 				    YD_OPTIONS(yd_conn_options, .queue = session->second_queue,
 					       .timeout_ms = WAIT_LIMIT_MS),
 				    &session->second_client));
-	for (size_t i = 0; i < count; i++)
-		assert_ok(yd_client_open(session->second_client, names[spans[i].region], NULL,
-					 &session->changes[index][i].remote));
-	disk_hold_syncs(names[spans[0].region]);
-	assert_ok(yd_post_commit(session->changes[index], count, 0, index));
-	disk_await_held_sync();
-	return 0;
+	for (size_t i = 0; !rc && i < count; i++)
+		rc = yd_client_open(session->second_client, names[spans[i].region], NULL,
+				    &session->changes[index][i].remote);
+	if (!rc) {
+		disk_hold_syncs(names[spans[0].region], session->second_queue);
+		assert_ok(yd_post_commit(session->changes[index], count, 0, index));
+		rc = await_held_sync(session->second_queue);
+	}
+	if (rc) {
+		disk_hold_syncs(NULL, NULL);
+		close_second_client(session);
+	}
+	return rc;
 }
 
 static int change(struct session *session, size_t index)
@@ -210,14 +249,11 @@ static void conclude(struct session *session, size_t index, int status)
 
 static void await_commit(struct session *session, struct yd_queue *queue)
 {
+	int64_t end = now_ms() + WAIT_LIMIT_MS;
 	struct yd_event event;
 
-	do {
-		size_t count = 0;
-
-		assert_ok(yd_queue_poll(queue, 1, WAIT_LIMIT_MS, &event, &count));
-		assert_int_equal(count, 1);
-	} while (event.type != YD_EVENT_DONE);
+	while (!poll_done(queue, end, &event))
+		continue;
 	conclude(session, event.tag, event.status);
 }
 
@@ -231,10 +267,10 @@ static int release_commit(struct session *session)
 {
 	if (!session->second_queue) /* a disk error came before the commit could be held */
 		return -ENOTCONN;
-	disk_hold_syncs(NULL);
+	disk_hold_syncs(NULL, NULL);
 	await_commit(session, session->second_queue);
-	assert_ok(yd_client_close(session->second_client));
-	return yd_queue_destroy(session->second_queue);
+	close_second_client(session);
+	return 0;
 }
 
 static void take_step(struct session *session, size_t index)

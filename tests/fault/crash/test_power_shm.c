@@ -279,6 +279,10 @@ static void assert_reported(const struct scenario *scenario, size_t step, int er
 	/* It may have been that of a later commit, posted with this one. */
 	while (!scenario->outcomes[step].status && scenario->steps[step].action == POST)
 		step++;
+	/* Or that of a step which ran while this one was held. */
+	if (scenario->steps[step].action == HOLD)
+		while (!scenario->outcomes[step].status && scenario->steps[step].action != RELEASE)
+			step++;
 	if (scenario->outcomes[step].status == -error)
 		return;
 	/* A server that has a state starts on a full disk. */
@@ -355,6 +359,7 @@ static void test_disk_errors(void **state)
 	try_faults(retries, (struct fault){ ENOSPC, .lasting = true });
 	try_faults(names_and_flushes, (struct fault){ ENOSPC });
 	try_faults(commits_together, (struct fault){ ENOSPC });
+	try_faults(past_a_slow_file, (struct fault){ EIO });
 	for (size_t i = 0; is_long() && i < ARRAY_LEN(scenarios); i++) {
 		try_faults(scenarios[i], (struct fault){ EIO });
 		try_faults(scenarios[i], (struct fault){ EIO, .lasting = true });
