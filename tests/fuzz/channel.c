@@ -1,4 +1,5 @@
 /* A bare connection sends a channel's listener any hello, and then any frames and ring slots. */
+#include "channel/nonblocking.h"
 #include "channel/ring.h"
 #include "core/ulp.h"
 #include "mock.h"
@@ -13,6 +14,7 @@ struct scenario {
 	struct yd_listener *listener;
 	struct yd_channel *channel;
 	struct yd_conn *conn;
+	void *message; /* that is being received */
 	bool answered, closed;
 };
 
@@ -38,20 +40,17 @@ static bool on_collect(void *owner, struct yd_buffered_msg *msg)
 	return more;
 }
 
+/* yd_channel_recv() would wait for the parts of a message, which only this thread could send. */
 static void receive_all(struct scenario *scenario)
 {
 	size_t length;
 
-	while (scenario->channel && !yd_channel_peek(scenario->channel, 0, &length)) {
-		void *message;
-		int rc;
-
+	while (scenario->channel && !yd_channel_finish_recv(scenario->channel) &&
+	       !yd_channel_peek(scenario->channel, 0, &length)) {
 		require(length <= scenario->options.max_message);
-		message = malloc(length);
-		rc = yd_channel_recv(scenario->channel, length, 0, message, &length);
-		free(message);
-		if (rc)
-			return;
+		free(scenario->message);
+		scenario->message = malloc(length);
+		yd_channel_begin_recv(scenario->channel, scenario->message);
 	}
 }
 
@@ -148,6 +147,7 @@ static void play(struct input input, bool scribbles)
 	yd_conn_close(scenario.conn);
 	receive_all(&scenario);
 	require(!yd_context_destroy(context));
+	free(scenario.message);
 }
 
 void fuzz_channel(struct input input)
