@@ -100,7 +100,7 @@ forbidden_includes() {
 			else if (from == "preload" && layer_of(to) !~ /^(base|soft|preload)$/)
 				report(header " is not part of the software device")
 			else if (from == "forward" && to != "forward" &&
-				 header !~ /^(yonder|base\/(fd|signals)\.h$)/)
+				 header !~ /^(yonder|base\/(clock|fd|signals)\.h$)/)
 				report(header " is not in the public API")
 			else if (FILENAME ~ /^include/ && header !~ /^yonder/)
 				report(header " is not public")
