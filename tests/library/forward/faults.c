@@ -503,6 +503,14 @@ static void lose_victim(int number)
 	expect(yd_forward_finalize(forward), -ECONNRESET);
 }
 
+/* One write, since MPICH leaves stdout unbuffered and the ranks' lines would mix. */
+static void report_passed(void)
+{
+	static const char line[] = "passed\n";
+
+	expect((int)write(STDOUT_FILENO, line, strlen(line)), (int)strlen(line));
+}
+
 /* The first rank dies while its I/O rank leaves its messages unread, behind a fill. */
 static void lose_compute_rank(void)
 {
@@ -514,8 +522,7 @@ static void lose_compute_rank(void)
 	if (rank == 0) {
 		for (int record = 0; record < 3; record++)
 			ok(yd_forward_fill_var_rec(file, SERIES, record));
-		puts("passed");
-		fflush(stdout);
+		report_passed();
 		raise(SIGKILL);
 	}
 	do
@@ -563,8 +570,7 @@ int main(int argc, char **argv)
 		lose_victim(loss);
 	else
 		errors();
-	puts("passed");
-	fflush(stdout);
+	report_passed();
 	if (loss)
 		pause(); /* MPI cannot finalise without a rank; the script ends the job */
 	return MPI_Finalize();

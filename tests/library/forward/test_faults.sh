@@ -11,7 +11,7 @@ run_scenario() {
 	job=$!
 	while ((passed < $2)) && read -r line <&3; do
 		echo "$line"
-		[[ $line != passed ]] || passed=$((passed + 1))
+		[[ $line != *passed ]] || passed=$((passed + 1))
 		[[ $line != *"last error:"* ]] || break
 	done
 	[[ $1 == errors && $passed == "$2" ]] || kill "$job" || true
